@@ -11,6 +11,8 @@ const LANES: usize = 16;
 /// Rows whose sums are inverted together.
 const BLOCK_ROWS: usize = 32;
 const BLOCK_LEN: usize = 4096;
+/// So many terms cannot overflow a `u32`.
+const SAFE_TERMS: usize = 4096;
 
 /// The tables for one input scale.
 #[derive(Debug, Clone)]
@@ -48,7 +50,7 @@ impl Softmax {
 
     /// Bytes of scratch memory for rows of `len`.
     pub fn scratch_len(len: usize) -> usize {
-        bytes::<i32>(Softmax::block_len(len))
+        bytes::<i32>(Softmax::block_len(len)).saturating_add(bytes::<u8>(Softmax::block_len(len)))
     }
 
     /// Computes rows of `len` codes, whose bytes are in order once exclusive-ored with `flip`. `encode` gets each share
@@ -65,17 +67,24 @@ impl Softmax {
         encode: impl Fn(u32) -> T + Copy,
     ) {
         let (block_len, bits) = (Softmax::block_len(len), 8 * size_of::<T>() as u32);
-        let powers = take::<i32>(&mut scratch, block_len);
+        let (powers, distances) = (take::<i32>(&mut scratch, block_len), take::<u8>(&mut scratch, block_len));
         vectorize(
             cpu,
             #[inline(always)]
             move || {
                 for (codes, results) in input.chunks(block_len).zip(output.chunks_mut(block_len)) {
+                    for (codes, distances) in codes.chunks_exact(len).zip(distances.chunks_exact_mut(len)) {
+                        let largest = fold_lanes(codes, 0, |code| code ^ flip, u8::max);
+                        map_lanes(codes, distances, |code| largest.wrapping_sub(code ^ flip));
+                    }
+                    self.look_up(&distances[..codes.len()], powers);
                     let mut sums = [1 << 19; BLOCK_ROWS];
-                    for ((codes, powers), sum) in
-                        codes.chunks_exact(len).zip(powers.chunks_exact_mut(len)).zip(&mut sums)
-                    {
-                        *sum = self.row(codes, flip, powers);
+                    for (powers, sum) in powers[..codes.len()].chunks_exact(len).zip(&mut sums) {
+                        *sum = 0;
+                        for part in powers.chunks(SAFE_TERMS) {
+                            let terms = fold_lanes(part, 0, Softmax::term, u32::wrapping_add);
+                            *sum = u32::saturating_add(*sum, terms).min(i32::MAX as u32);
+                        }
                     }
                     let (mut inverses, mut shifts) = ([0; BLOCK_ROWS], [0; BLOCK_ROWS]);
                     for row in 0..BLOCK_ROWS {
@@ -92,45 +101,46 @@ impl Softmax {
                                 (u64::from(power as u32) * inverse + (1 << 30) + (1 << (shift + 30))) >> (shift + 31);
                             encode((share as u32).min((1 << bits) - 1))
                         };
-                        let ((groups, rest), (powers, last_powers)) =
-                            (results.as_chunks_mut::<LANES>(), powers.as_chunks::<LANES>());
-                        for (results, &powers) in groups.iter_mut().zip(powers) {
-                            for lane in 0..LANES {
-                                results[lane] = share(powers[lane]);
-                            }
-                        }
-                        rest.iter_mut().zip(last_powers).for_each(|(result, &power)| *result = share(power));
+                        map_lanes(powers, results, share);
                     }
                 }
             },
         );
     }
 
-    /// Looks up the powers of one row, and returns their sum.
-    #[inline(always)]
-    fn row(&self, codes: &[u8], flip: u8, powers: &mut [i32]) -> u32 {
-        let ((groups, rest), mut lanes) = (codes.as_chunks::<LANES>(), [0u8; LANES]);
-        for group in groups {
-            for lane in 0..LANES {
-                lanes[lane] = lanes[lane].max(group[lane] ^ flip);
-            }
+    /// Plain loads are quicker than any vector form, which the compiler would try if this were inlined.
+    #[inline(never)]
+    fn look_up(&self, distances: &[u8], powers: &mut [i32]) {
+        powers.iter_mut().zip(distances).for_each(|(power, &distance)| *power = self.powers[usize::from(distance)]);
+    }
+}
+
+/// Combines a function of each element, a vector at a time.
+#[inline(always)]
+fn fold_lanes<T: Copy, U: Copy>(row: &[T], neutral: U, map: impl Fn(T) -> U, combine: impl Fn(U, U) -> U) -> U {
+    let ((groups, rest), mut lanes) = (row.as_chunks::<LANES>(), [neutral; LANES]);
+    for group in groups {
+        for lane in 0..LANES {
+            lanes[lane] = combine(lanes[lane], map(group[lane]));
         }
-        let largest = rest.iter().fold(lanes.into_iter().fold(0, u8::max), |largest, code| largest.max(code ^ flip));
-        let power = move |code: u8| self.powers[usize::from(largest.wrapping_sub(code ^ flip))];
-        let ((whole, last), mut sum) = (powers.as_chunks_mut::<LANES>(), 0u64);
-        for (to, &group) in whole.iter_mut().zip(groups) {
-            let mut terms = 0;
-            for lane in 0..LANES {
-                to[lane] = power(group[lane]);
-                terms += Softmax::term(to[lane]);
-            }
-            sum += u64::from(terms);
+    }
+    let whole = if groups.is_empty() { neutral } else { lanes.into_iter().fold(neutral, &combine) };
+    rest.iter().fold(whole, |total, &element| combine(total, map(element)))
+}
+
+/// Maps a row to one as long, a vector at a time. The last vector overlaps the one before.
+#[inline(always)]
+fn map_lanes<T: Copy, U>(from: &[T], to: &mut [U], map: impl Fn(T) -> U) {
+    let Some(last) = from.len().checked_sub(LANES) else {
+        return to.iter_mut().zip(from).for_each(|(to, &from)| *to = map(from));
+    };
+    let mut done = 0;
+    while done < from.len() {
+        let (group, to): ([T; LANES], _) = (from[done.min(last)..].as_chunks().0[0], &mut to[done.min(last)..][..LANES]);
+        for lane in 0..LANES {
+            to[lane] = map(group[lane]);
         }
-        for (to, &code) in last.iter_mut().zip(rest) {
-            *to = power(code);
-            sum += u64::from(Softmax::term(*to));
-        }
-        sum.min(i32::MAX as u64) as u32
+        done += LANES;
     }
 }
 

@@ -4,6 +4,7 @@ mod arena;
 mod calls;
 mod executor;
 mod fuse;
+mod groups;
 mod interpreter;
 mod plan;
 mod program;

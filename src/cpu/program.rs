@@ -42,8 +42,10 @@ impl Program {
             return Err(Error::UnsupportedOperators(missing));
         }
         super::calls::check(&model.contents.graphs, &limits)?;
-        let graphs = model.contents.graphs.iter().cloned().map(Arc::new).collect();
         let (budget, cache) = (Budget::new(limits.tensor_bytes), Arc::clone(&model.contents.cache));
+        let mut graphs = model.contents.graphs.to_vec();
+        graphs.iter_mut().for_each(|graph| super::groups::merge(graph, &registry, &budget));
+        let graphs = graphs.into_iter().map(Arc::new).collect();
         Ok(Program { graphs, registry, cpu, threads, limits, budget, cache, handles: Mutex::default() })
     }
 

@@ -2,7 +2,7 @@
 
 use std::{ops::Range, sync::Arc};
 
-use super::Conv;
+use super::{Conv, layers::Job};
 use crate::{
     Cpu, ThreadPool,
     scratch::{bytes, take},
@@ -166,7 +166,8 @@ impl Chain {
     #[inline(always)]
     fn run_link(&self, link: &Link, input: &[u8], output: &mut [u8], scratch: &mut [u8], pool: &ThreadPool) {
         let Some(table) = &link.table else { return link.conv.run(input, output, scratch, pool) };
-        link.conv.run_then(input, output, scratch, pool, &|results| look_up_in_place(self.cpu, table, results));
+        let look_up = |results: &mut [u8]| look_up_in_place(self.cpu, table, results);
+        link.conv.run_job(Job { afterwards: Some(&look_up), ..Job::new(input, output, scratch, pool) });
     }
 
     fn run_in_turn(&self, input: &[u8], output: &mut [u8], mut scratch: &mut [u8], pool: &ThreadPool) {

@@ -9,6 +9,7 @@ use super::{
     simd::{Dot, Format, Simd},
     stage::{Staging, stage},
     tile::{Sweep, sweep},
+    winograd::loops::{InputTile, OutputTile, Products, gather, multiply, spread},
 };
 use crate::{Cpu, Isa, Multiplier};
 
@@ -22,6 +23,19 @@ pub struct Kernel {
     /// For one pixel of a dense layer.
     pub row: Option<unsafe fn(&Row)>,
     pub stage: unsafe fn(&Staging, *mut u8),
+}
+
+/// The loops of Winograd's method, for a [`Dot`] of 16-bit numbers.
+#[derive(Debug)]
+pub struct Transforms {
+    pub format: Format,
+    /// What transforming a vector of a tile's inputs or sums costs, in steps.
+    pub mixing_steps: usize,
+    pub stage: unsafe fn(&Staging, *mut u8),
+    pub spread: unsafe fn(&InputTile),
+    /// These two are for blocks of one vector, two vectors and so on.
+    pub multiply: &'static [unsafe fn(&Products)],
+    pub gather: &'static [unsafe fn(&OutputTile)],
 }
 
 /// What packing needs to know of a [`Simd`].
@@ -43,6 +57,8 @@ pub struct Kernels {
     /// For runs of inputs too short to fill the steps of `dense`.
     pub shallow: Option<Kernel>,
     pub depthwise: Kernel,
+    /// None where 16-bit products are so much slower than 8-bit ones that it would gain nothing.
+    pub winograd: Option<Transforms>,
     pub pairwise: unsafe fn(&Formula, &[u8], &[u8], &mut [u8]),
     pub peak: unsafe fn() -> f64,
 }
@@ -51,6 +67,20 @@ pub struct Kernels {
 macro_rules! kernel {
     ($dot:ty: $($rows:literal x $vectors:literal),+) => {
         Kernel::new::<$dot>(&[$(sweep::<$dot, $rows, $vectors>),+])
+    };
+}
+
+/// [`Transforms`] with the given numbers of tiles by vectors.
+macro_rules! transforms {
+    ($dot:ty, $mixing_steps:literal: $($rows:literal x $vectors:literal),+) => {
+        Some(Transforms {
+            format: <$dot>::FORMAT,
+            mixing_steps: $mixing_steps,
+            stage: stage::<$dot>,
+            spread: spread::<<$dot as Dot>::Simd>,
+            multiply: &[$(multiply::<$dot, $rows, $vectors>),+],
+            gather: &[$(gather::<<$dot as Dot>::Simd, $vectors>),+],
+        })
     };
 }
 
@@ -72,7 +102,7 @@ impl Kernels {
     /// `D` is the product of `dense`.
     const fn new<D: Dot>(dense: Kernel, depthwise: Kernel) -> Kernels {
         let (pairwise, peak) = (pairwise::run::<D::Simd>, peak::trial::<D>);
-        Kernels { dense, few_pixels: None, shallow: None, depthwise, pairwise, peak }
+        Kernels { dense, few_pixels: None, shallow: None, depthwise, winograd: None, pairwise, peak }
     }
 
     /// The kernels for `cpu`, or none if it uses the plain ones.
@@ -104,7 +134,10 @@ impl Kernels {
                 kernel!(Plain<16, 1>: 8 x 1, 8 x 2, 8 x 3, 6 x 4),
             ),
             Kernels::new::<Plain<8, 2>>(kernel!(Plain<8, 2>: 8 x 1, 6 x 2), kernel!(Plain<8, 3>: 8 x 1, 6 x 2)),
-            Kernels::new::<Plain<4, 4>>(kernel!(Plain<4, 4>: 4 x 1, 4 x 2), kernel!(Plain<4, 5>: 4 x 1, 4 x 2)),
+            Kernels {
+                winograd: transforms!(Plain<4, 4>, 100: 4 x 1, 4 x 2, 4 x 3),
+                ..Kernels::new::<Plain<4, 4>>(kernel!(Plain<4, 4>: 4 x 1, 4 x 2), kernel!(Plain<4, 5>: 4 x 1, 4 x 2))
+            },
         ];
         let arrays = ARRAYS.iter().map(|kernels| (format!("arrays of {}", kernels.dense.vectors.lanes), kernels));
         let real = Cpu::available().filter_map(|cpu| Some((cpu.isa().to_string(), Kernels::of(cpu)?)));
@@ -123,6 +156,7 @@ mod x86 {
 
     pub static AVX2: Kernels = Kernels {
         few_pixels: Some(kernel!(Pairs<false, 1>: 2 x 1, 2 x 2, 2 x 3, 2 x 4)),
+        winograd: transforms!(Pairs<false, 2>, 240: 8 x 1, 6 x 2),
         ..Kernels::new::<Pairs<false, 2>>(kernel!(Pairs<false, 2>: 8 x 1, 6 x 2), kernel!(Pairs<true, 2>: 8 x 1, 6 x 2))
     };
 
@@ -134,6 +168,7 @@ mod x86 {
         use avx2::Quads;
         Kernels {
             few_pixels: Some(kernel!(Quads<false, EVEX>: 2 x 1, 2 x 2, 2 x 3, 2 x 4)),
+            winograd: transforms!(avx2::SummedPairs<EVEX>, 400: 8 x 1, 6 x 2),
             ..Kernels::new::<Quads<false, EVEX>>(
                 kernel!(Quads<false, EVEX>: 8 x 1, 6 x 2),
                 kernel!(Quads<true, EVEX>: 8 x 1, 6 x 2),
@@ -141,10 +176,10 @@ mod x86 {
         }
     }
 
-    pub static AVX512_VNNI: Kernels = Kernels::new::<avx512::Quads<false>>(
+    pub static AVX512_VNNI: Kernels = Kernels { winograd: transforms!(avx512::Pairs, 280: 8 x 1, 8 x 2, 8 x 3, 6 x 4), ..Kernels::new::<avx512::Quads<false>>(
         kernel!(avx512::Quads<false>: 8 x 1, 8 x 2, 8 x 3, 6 x 4),
         kernel!(avx512::Quads<true>: 8 x 1, 8 x 2, 8 x 3, 6 x 4),
-    );
+    )};
 }
 
 #[cfg(target_arch = "aarch64")]
@@ -156,6 +191,7 @@ mod arm {
 
     pub static NEON: Kernels = Kernels {
         few_pixels: Some(kernel!(Widening<1>: 2 x 1, 2 x 2, 2 x 3, 2 x 4)),
+        winograd: transforms!(Widening<2>, 100: 8 x 1, 8 x 2, 6 x 3, 4 x 4),
         ..Kernels::new::<Widening<2>>(
             kernel!(Widening<2>: 8 x 1, 8 x 2, 6 x 3, 4 x 4),
             kernel!(WideningLanes: 8 x 1, 8 x 2, 4 x 3, 4 x 4),

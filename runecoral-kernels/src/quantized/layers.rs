@@ -6,7 +6,8 @@ use super::{
     Code, ConvShape, Finish, Layer,
     kernels::{Kernel, Kernels},
     reference::{Reference, Strides},
-    tiled::{Afterwards, Tiled},
+    tiled::Tiled,
+    winograd::Winograd,
 };
 use crate::{
     Cpu, ThreadPool,
@@ -20,6 +21,28 @@ const FEW_PIXELS: usize = 2;
 enum Engine {
     Plain(Box<Reference>, Vec<u8>),
     Tiled(Box<Tiled>),
+    Winograd(Box<Winograd>),
+}
+
+/// What is done with results while they are in the cache.
+pub(super) type Afterwards<'a> = Option<&'a (dyn Fn(&mut [u8]) + Sync)>;
+
+/// One run of a layer, on as many images as the output holds.
+pub(super) struct Job<'a> {
+    pub input: &'a [u8],
+    /// What each image is padded with, if not the layer's own zero point.
+    pub zero_points: &'a [i32],
+    pub output: &'a mut [u8],
+    pub scratch: &'a mut [u8],
+    pub pool: &'a ThreadPool,
+    /// It gets each part of the output once.
+    pub afterwards: Afterwards<'a>,
+}
+
+impl<'a> Job<'a> {
+    pub fn new(input: &'a [u8], output: &'a mut [u8], scratch: &'a mut [u8], pool: &'a ThreadPool) -> Job<'a> {
+        Job { input, zero_points: &[], output, scratch, pool, afterwards: None }
+    }
 }
 
 /// A convolution with constant weights.
@@ -59,11 +82,30 @@ impl Conv {
         weights: &[u8],
         layer: &Layer,
     ) -> Conv {
+        let transformable = kernels.filter(|kernels| groups == 1 && Winograd::pays(kernels, &shape));
+        if let Some(conv) = transformable.and_then(|kernels| Conv::winograd_on(kernels, shape, weights, layer)) {
+            return conv;
+        }
         let (groups, depth) = (groups.max(1), shape.input_channels / groups.max(1));
+        if groups > 1 && depth == 1 && kernels.is_some() {
+            let (taps, channels) = (shape.taps(), shape.output_channels);
+            let by_tap: Vec<_> = (0..taps * channels).map(|at| weights[at % channels * taps + at / channels]).collect();
+            return Conv::depthwise_on(kernels, shape, &by_tap, layer);
+        }
         let strides = Strides { output: shape.taps() * depth, tap: depth, input: 1 };
         let tiled = kernels
             .and_then(|kernels| Tiled::new(dense_kernel(kernels, &shape, images), shape, groups, strides, layer));
         Conv::assemble(shape, groups, strides, tiled, weights, layer)
+    }
+
+    pub(super) fn winograd_on(kernels: &'static Kernels, shape: ConvShape, weights: &[u8], layer: &Layer) -> Option<Conv> {
+        let engine = Engine::Winograd(Box::new(Winograd::new(kernels, shape, weights, layer)?));
+        Some(Conv { shape, input: layer.input, element: 1, engine, repeats: 1, weight_sums: Vec::new() })
+    }
+
+    /// The most bytes that one weight of a dense layer may become.
+    pub fn weight_growth(shape: &ConvShape) -> usize {
+        if Winograd::fits(shape) { 8 } else { 2 }
     }
 
     pub(super) fn depthwise_on(
@@ -106,26 +148,18 @@ impl Conv {
 
     /// Bytes of scratch memory for a pool of `threads`.
     pub fn scratch_len(&self, threads: usize) -> usize {
-        let Engine::Tiled(tiled) = &self.engine else { return 0 };
+        let each = match &self.engine {
+            Engine::Plain(..) => 0,
+            Engine::Tiled(tiled) => tiled.scratch_len(),
+            Engine::Winograd(winograd) => winograd.scratch_len(),
+        };
         let repeated = if self.repeats > 1 { bytes::<u8>(self.shape.input_len() * self.repeats) } else { 0 };
-        tiled.scratch_len().saturating_mul(threads.max(1)).saturating_add(repeated)
+        each.saturating_mul(threads.max(1)).saturating_add(repeated)
     }
 
     /// Computes as many images as `output` holds.
     pub fn run(&self, input: &[u8], output: &mut [u8], scratch: &mut [u8], pool: &ThreadPool) {
-        self.images(input, &[], output, scratch, pool, None);
-    }
-
-    /// Like [`run`](Self::run), and passes each part of the output through `afterwards` once.
-    pub(super) fn run_then(
-        &self,
-        input: &[u8],
-        output: &mut [u8],
-        scratch: &mut [u8],
-        pool: &ThreadPool,
-        afterwards: &(dyn Fn(&mut [u8]) + Sync),
-    ) {
-        self.images(input, &[], output, scratch, pool, Some(afterwards));
+        self.run_job(Job::new(input, output, scratch, pool));
     }
 
     pub(super) fn shape(&self) -> &ConvShape {
@@ -136,7 +170,7 @@ impl Conv {
         matches!(self.engine, Engine::Tiled(_)) && self.repeats == 1 && self.element == 1
     }
 
-    /// Vector multiply-adds for one image, or zero for the plain kernel.
+    /// Vector multiply-adds for one image, or zero unless it runs by rows.
     pub(super) fn work(&self) -> f64 {
         let Engine::Tiled(tiled) = &self.engine else { return 0.0 };
         tiled.work()
@@ -144,14 +178,14 @@ impl Conv {
 
     /// See [`Tiled::run_rows`].
     pub(super) fn run_rows(&self, input: &[u8], top: usize, rows: Range<usize>, output: &mut [u8], scratch: &mut [u8]) {
-        let Engine::Tiled(tiled) = &self.engine else { unreachable!("the plain kernel takes only whole images") };
+        let Engine::Tiled(tiled) = &self.engine else { unreachable!("the other kernels take only whole images") };
         tiled.run_rows(input, top, rows, output, scratch);
     }
 
     /// Like [`run`](Self::run) under [`Finish::Sums`], with each image's own input zero point, which is a value of the
     /// input's type, or none for the layer's.
     pub fn sums(&self, input: &[u8], zero_points: &[i32], sums: &mut [i32], scratch: &mut [u8], pool: &ThreadPool) {
-        self.images(input, zero_points, bytemuck::cast_slice_mut(sums), scratch, pool, None);
+        self.run_job(Job { zero_points, ..Job::new(input, bytemuck::cast_slice_mut(sums), scratch, pool) });
         let Engine::Tiled(_) = self.engine else { return };
         for (image, zero_point) in sums.chunks_exact_mut(self.shape.output_len()).zip(zero_points) {
             let difference = self.input.zero_point.wrapping_sub(*zero_point);
@@ -164,43 +198,29 @@ impl Conv {
     }
 
     #[inline(always)]
-    fn images(
-        &self,
-        input: &[u8],
-        zero_points: &[i32],
-        output: &mut [u8],
-        scratch: &mut [u8],
-        pool: &ThreadPool,
-        afterwards: Afterwards,
-    ) {
-        match (&self.engine, self.repeats) {
-            (Engine::Tiled(tiled), 1) => tiled.run(tiled.kept(), input, zero_points, output, scratch, pool, afterwards),
-            _ => self.one_by_one(input, zero_points, output, scratch, pool, afterwards),
+    pub(super) fn run_job(&self, job: Job) {
+        match &self.engine {
+            Engine::Tiled(tiled) if self.repeats == 1 => tiled.run(tiled.kept(), job),
+            Engine::Winograd(winograd) => winograd.run(job),
+            Engine::Tiled(tiled) => self.one_by_one(job, |mut job, zero_point| {
+                let repeated = take::<u8>(&mut job.scratch, job.input.len() * self.repeats);
+                repeated.chunks_exact_mut(self.repeats).zip(job.input).for_each(|(copies, &byte)| copies.fill(byte));
+                tiled.run(tiled.kept(), Job { input: repeated, zero_points: &[zero_point], ..job });
+            }),
+            Engine::Plain(plain, weights) => self.one_by_one(job, |job, zero_point| {
+                plain.run(job.input, Code { zero_point, ..self.input }, weights, job.output);
+            }),
         }
     }
 
-    fn one_by_one(
-        &self,
-        input: &[u8],
-        zero_points: &[i32],
-        output: &mut [u8],
-        mut scratch: &mut [u8],
-        pool: &ThreadPool,
-        afterwards: Afterwards,
-    ) {
-        let len = self.shape.input_len();
-        let repeated = take::<u8>(&mut scratch, if self.repeats > 1 { len * self.repeats } else { 0 });
-        for (index, output) in output.chunks_exact_mut((self.shape.output_len() * self.element).max(1)).enumerate() {
-            let (image, zero_point) =
-                (&input[index * len..][..len], *zero_points.get(index).unwrap_or(&self.input.zero_point));
-            match &self.engine {
-                Engine::Plain(plain, weights) => plain.run(image, Code { zero_point, ..self.input }, weights, output),
-                Engine::Tiled(tiled) => {
-                    repeated.chunks_exact_mut(self.repeats).zip(image).for_each(|(copies, &byte)| copies.fill(byte));
-                    tiled.run(tiled.kept(), repeated, &[zero_point], output, scratch, pool, None);
-                }
-            }
-            afterwards.inspect(|afterwards| afterwards(output));
+    /// Gives `run` each image as a job of its own, with its zero point.
+    #[inline(never)]
+    fn one_by_one(&self, job: Job, run: impl Fn(Job, i32)) {
+        let (len, output_len) = (self.shape.input_len(), self.shape.output_len() * self.element);
+        for (index, output) in job.output.chunks_exact_mut(output_len.max(1)).enumerate() {
+            let zero_point = *job.zero_points.get(index).unwrap_or(&self.input.zero_point);
+            run(Job::new(&job.input[index * len..][..len], output, job.scratch, job.pool), zero_point);
+            job.afterwards.inspect(|afterwards| afterwards(output));
         }
     }
 }
@@ -223,7 +243,13 @@ pub struct DynamicMatMul {
     depth: usize,
     row_len: usize,
     input: Code,
-    engine: Engine,
+    engine: Unpacked,
+}
+
+#[derive(Debug)]
+enum Unpacked {
+    Plain(Box<Reference>),
+    Tiled(Box<Tiled>),
 }
 
 impl DynamicMatMul {
@@ -242,26 +268,26 @@ impl DynamicMatMul {
         let (output, input) = if depth_major { (1, columns) } else { (depth, 1) };
         let (shape, strides) = (ConvShape::of_row(depth, columns), Strides { output, tap: 0, input });
         let engine = match kernels.and_then(|kernels| Tiled::new(&kernels.dense, shape, 1, strides, layer)) {
-            Some(tiled) => Engine::Tiled(Box::new(tiled)),
-            None => Engine::Plain(Reference::new(shape, 1, strides, layer).into(), Vec::new()),
+            Some(tiled) => Unpacked::Tiled(Box::new(tiled)),
+            None => Unpacked::Plain(Reference::new(shape, 1, strides, layer).into()),
         };
         DynamicMatMul { depth, row_len: columns.saturating_mul(layer.element()), input: layer.input, engine }
     }
 
     /// Bytes of scratch memory for a pool of `threads`.
     pub fn scratch_len(&self, threads: usize) -> usize {
-        let Engine::Tiled(tiled) = &self.engine else { return 0 };
+        let Unpacked::Tiled(tiled) = &self.engine else { return 0 };
         tiled.scratch_len().saturating_mul(threads.max(1)).saturating_add(tiled.packing_len())
     }
 
     /// Computes as many rows as `output` holds.
     pub fn run(&self, input: &[u8], weights: &[u8], output: &mut [u8], mut scratch: &mut [u8], pool: &ThreadPool) {
         match &self.engine {
-            Engine::Tiled(tiled) => {
+            Unpacked::Tiled(tiled) => {
                 let packed = tiled.pack(weights, take(&mut scratch, tiled.packing_len()));
-                tiled.run(packed, input, &[], output, scratch, pool, None);
+                tiled.run(packed, Job::new(input, output, scratch, pool));
             }
-            Engine::Plain(plain, _) => {
+            Unpacked::Plain(plain) => {
                 for (row, output) in output.chunks_exact_mut(self.row_len.max(1)).enumerate() {
                     plain.run(&input[row * self.depth..][..self.depth], self.input, weights, output);
                 }

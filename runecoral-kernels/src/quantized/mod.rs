@@ -22,6 +22,7 @@ mod stage;
 mod tests;
 mod tile;
 mod tiled;
+mod winograd;
 
 pub use arithmetic::{Arithmetic, Operation};
 pub use chain::Chain;

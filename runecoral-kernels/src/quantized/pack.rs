@@ -1,8 +1,10 @@
 //! Packing weights, bias and factors into [`Block`]s. Nothing here allocates once a [`Packer`] exists.
 
+use std::{iter::successors, ops::Range};
+
 use super::{
     Code, Finish, Layer, Output,
-    kernels::Kernel,
+    kernels::Vectors,
     rescale::{Clamp, GENERAL_VECTORS, general_factor, quick_reach},
     simd::{Format, MAX_LANES, Staged},
     tile::{Block, Ending, HEADER_LEN, MAX_VECTORS},
@@ -38,10 +40,21 @@ pub struct Columns {
     pub input: usize,
 }
 
+/// Cuts `channels` into blocks of at most `widest` vectors.
+pub fn block_ranges(channels: usize, lanes: usize, widest: usize) -> impl Iterator<Item = Range<usize>> {
+    let from = move |done: usize| {
+        // A lone vector makes a poor tile, so it takes one from the block before.
+        let lone = widest > 2 && (channels - done).div_ceil(lanes) == widest + 1;
+        (done < channels).then(|| done..channels.min(done + lanes * (widest - usize::from(lone))))
+    };
+    successors(from(0), move |block| from(block.end))
+}
+
 /// A [`Layer`] in the terms of one kernel.
 #[derive(Debug)]
 pub struct Packer {
-    kernel: &'static Kernel,
+    format: Format,
+    vectors: &'static Vectors,
     channels: usize,
     /// Distance in the source between output channels.
     channel_stride: usize,
@@ -64,7 +77,7 @@ struct Totals {
 
 impl Packer {
     /// Every zero point must be within its type's range.
-    pub fn new(kernel: &'static Kernel, channels: usize, channel_stride: usize, layer: &Layer) -> Packer {
+    pub fn new(format: Format, vectors: &'static Vectors, channels: usize, channel_stride: usize, layer: &Layer) -> Packer {
         let (ending, factors, output) = match layer.finish {
             Finish::Sums => (Ending::Sums, &[][..], None),
             Finish::Twice(factors, output) => (Ending::General, factors, Some(output)),
@@ -73,7 +86,8 @@ impl Packer {
         let (bias, factors, clamp) =
             (layer.bias.to_vec(), factors.to_vec(), output.map(Clamp::new).unwrap_or_default());
         Packer {
-            kernel,
+            format,
+            vectors,
             channels,
             channel_stride,
             input: layer.input,
@@ -89,13 +103,13 @@ impl Packer {
     /// The most steps that `steps` can become. A weight less its zero point can be too large for an `i8`, and then its
     /// step is repeated for the remainder. Few are, so this costs less than correcting every sum.
     fn max_steps(&self, steps: &Steps) -> usize {
-        let fits = self.kernel.format.weight_size == 2 || self.weights.unsigned_zero() == 128;
+        let fits = self.format.weight_size == 2 || self.weights.unsigned_zero() == 128;
         steps.offsets.len() * if fits { 1 } else { MAX_TERMS }
     }
 
     /// Bytes of one step's weights.
     fn step_len(&self, vectors: usize) -> usize {
-        vectors * self.kernel.vectors.lanes * self.kernel.format.depth * self.kernel.format.weight_size
+        vectors * self.vectors.lanes * self.format.depth * self.format.weight_size
     }
 
     /// The most bytes that a block of `channels` can take.
@@ -109,7 +123,7 @@ impl Packer {
     }
 
     fn len_of(&self, steps: usize, channels: usize) -> usize {
-        let lanes = self.kernel.vectors.lanes;
+        let lanes = self.vectors.lanes;
         let vectors = channels.div_ceil(lanes);
         let constants = 1 + GENERAL_VECTORS;
         // The bias and the factors each start on a cache line.
@@ -122,11 +136,11 @@ impl Packer {
 
     /// Bytes of working memory for [`pack`](Self::pack).
     pub fn scratch_len(&self, steps: &Steps) -> usize {
-        let weights = steps.offsets.len() * self.kernel.format.depth;
+        let weights = steps.offsets.len() * self.format.depth;
         bytes::<i16>(weights) + bytes::<i8>(weights) + bytes::<[u32; MAX_TERMS - 1]>(steps.offsets.len())
     }
 
-    /// Packs one block into the aligned `memory`, returning the bytes used, a multiple of 64. The sum of each channel's
+    /// Packs one block into the aligned `memory`, and returns its header. The sum of each channel's
     /// weights goes into `weight_sums`, unless that is empty.
     pub fn pack(
         &self,
@@ -136,8 +150,8 @@ impl Packer {
         memory: &mut [u8],
         mut scratch: &mut [u8],
         weight_sums: &mut [i32],
-    ) -> usize {
-        let (format, lanes, count) = (self.kernel.format, self.kernel.vectors.lanes, steps.offsets.len());
+    ) -> Block {
+        let (format, lanes, count) = (self.format, self.vectors.lanes, steps.offsets.len());
         let vectors = columns.len.div_ceil(lanes);
         let (centred, row) =
             (take::<i16>(&mut scratch, count * format.depth), take::<u8>(&mut scratch, count * format.depth));
@@ -175,7 +189,7 @@ impl Packer {
             if self.ending == Ending::General {
                 let (multiplier, quick_reach) = last.filter(|_| self.factors.len() == 1).unwrap_or_else(|| {
                     let multiplier = Multiplier::new(self.factor(channel));
-                    (multiplier, quick_reach(multiplier, &self.kernel.vectors, &self.clamp))
+                    (multiplier, quick_reach(multiplier, &self.vectors, &self.clamp))
                 });
                 last = Some((multiplier, quick_reach));
                 let range = self.range(totals, own_bias);
@@ -220,7 +234,7 @@ impl Packer {
             offsets: (weights + weights_len) as u32,
         };
         header[..size_of::<Block>()].copy_from_slice(bytemuck::bytes_of(&block));
-        weights + weights_len + bytes::<u32>(count)
+        block
     }
 
     /// Copies one channel's weights, as unsigned codes, to their places in `row`.
@@ -241,7 +255,7 @@ impl Packer {
 
     /// The input's zero point as the kernel sees it.
     fn staged_zero(&self) -> i32 {
-        i32::from(self.input.unsigned_zero()) - if self.kernel.format.input == Staged::I8 { 128 } else { 0 }
+        i32::from(self.input.unsigned_zero()) - if self.format.input == Staged::I8 { 128 } else { 0 }
     }
 
     /// The lowest and the highest sum that any input gives, before it wraps.
@@ -259,7 +273,7 @@ impl Packer {
     }
 
     fn write_factors(&self, columns: Columns, multipliers: &[Multiplier], general: u32, factors: &mut [i32]) -> Ending {
-        let (vectors, lanes) = (&self.kernel.vectors, self.kernel.vectors.lanes);
+        let (vectors, lanes) = (&self.vectors, self.vectors.lanes);
         match self.ending {
             Ending::Real => {
                 for (column, factor) in bytemuck::cast_slice_mut::<_, f64>(factors).iter_mut().enumerate() {

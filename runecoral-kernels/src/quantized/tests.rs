@@ -156,6 +156,20 @@ fn check_conv(shape: ConvShape, groups: Option<usize>, images: usize, values: &V
     });
 }
 
+/// Checks Winograd's method whether it would pay or not. Returns whether it took the layer.
+fn check_winograd(shape: ConvShape, layer: &Layer, weights: &[u8], input: &[u8]) -> bool {
+    let len = input.len() / shape.input_len() * shape.output_len();
+    let run = |conv: &Conv, pool: &ThreadPool| {
+        guarded(len, conv.scratch_len(pool.threads()), |output, scratch| conv.run(input, output, scratch, pool))
+    };
+    let expected = run(&Conv::dense_on(None, shape, 1, 1, weights, layer), &POOLS[0]);
+    let able = Kernels::runnable().into_iter().filter(|(_, kernels)| kernels.winograd.is_some());
+    able.zip(POOLS.iter().cycle().skip(input.len() % 3)).all(|((name, kernels), pool)| {
+        let conv = Conv::winograd_on(kernels, shape, weights, layer);
+        conv.inspect(|conv| assert_same(&run(conv, pool), &expected, &name)).is_some()
+    })
+}
+
 fn check_arithmetic(
     operation: Operation,
     codes: [Code; 2],
@@ -201,6 +215,23 @@ proptest! {
     ) {
         let shape = ConvShape { window, input_channels: inputs.next_multiple_of(groups), output_channels: outputs.next_multiple_of(groups) };
         check_conv(shape, Some(groups), images, &values);
+    }
+
+    #[test]
+    fn winograd_convolutions(
+        axes in [(4..14usize, 0..3usize, 0..4usize), (4..34usize, 0..3usize, 0..4usize)],
+        (input_channels, output_channels) in (prop_oneof![1..6usize, 15..19usize, 31..35usize], channels()),
+        images in 1..3usize,
+        mut values in values(),
+    ) {
+        let [rows, columns] = axes.map(|(output, padding, more)| Axis { input: output - 2 + more, padding, ..same(output, 3, 1) });
+        let shape = ConvShape { window: Window { rows, columns }, input_channels, output_channels };
+        // Most other zero points leave some weight too large.
+        values.weights.zero_point = 28 + values.weights.zero_point.rem_euclid(200) - 128 * i32::from(values.weights.signed);
+        values.finish = values.finish.max(1);
+        values.with(output_channels, 9 * input_channels, images * shape.input_len(), |layer, weights, input| {
+            assert_eq!(check_winograd(shape, layer, weights, input), layer.is_regular());
+        });
     }
 
     #[test]
@@ -319,6 +350,7 @@ fn large_layers() {
     let layers = [
         (41, 3, 2, 3, 8, false),
         (37, 3, 1, 8, 24, false),
+        (50, 3, 1, 48, 40, false),
         (39, 1, 1, 16, 40, false),
         (3, 3, 1, 64, 400, false),
         (1, 1, 1, 1024, 1500, false),
@@ -333,6 +365,28 @@ fn large_layers() {
         let values = Values { input: code, weights: code, output, finish: 3, extreme: false, seed: [index as u8; 32] };
         let window = Window { rows: same(size, kernel, stride), columns: same(size, kernel, stride) };
         check_conv(ConvShape { window, input_channels, output_channels }, (!depthwise).then_some(1), 1, &values);
+    }
+}
+
+#[test]
+fn winograd_takes_weights_up_to_the_edge_of_its_bits() {
+    let window = Window { rows: same(4, 3, 1), columns: same(4, 3, 1) };
+    let plain = Code { signed: false, zero_point: 0 };
+    // Weights of one sign, whose magnitudes add up to `total`, on the largest inputs.
+    let is_taken = |total: usize, largest: usize, sign: i32| {
+        let shape = ConvShape { window, input_channels: 80, output_channels: 1 };
+        let flip = if sign < 0 { 255 } else { 0 };
+        let weights: Vec<u8> = (0..720).map(|at| total.saturating_sub(at * largest).min(largest) as u8 ^ flip).collect();
+        // The bias leaves the sum of a pixel in the middle visible to its last bit.
+        let bias = [100 - sign * 255 * total as i32];
+        let finish = Finish::Twice(&[1.0], Output { code: plain, min: 0, max: 255 });
+        let layer = Layer { input: plain, weights: Code { zero_point: flip.into(), ..plain }, bias: &bias, finish };
+        check_winograd(shape, &layer, &weights, &[255; 16 * 80])
+    };
+    for sign in [1, -1] {
+        assert!(is_taken((1 << 25) / 255, 227, sign));
+        assert!(!is_taken((1 << 25) / 255 + 1, 227, sign));
+        assert!(!is_taken(228, 228, sign));
     }
 }
 

@@ -11,6 +11,7 @@ use super::{
     rescale::{Clamp, GENERAL_VECTORS, rescale_any},
     simd::{Dot, Simd, Sums, load, unroll},
 };
+use crate::scratch::bytes;
 
 /// The most vectors of channels in a tile.
 pub const MAX_VECTORS: usize = 4;
@@ -59,6 +60,13 @@ pub struct Block {
     pub factors: u32,
     pub weights: u32,
     pub offsets: u32,
+}
+
+impl Block {
+    /// Bytes of the header and all parts, a multiple of 64.
+    pub fn size(&self) -> usize {
+        self.offsets as usize + bytes::<u32>(self.steps as usize)
+    }
 }
 
 /// Bytes from the start of a [`Block`] to its bias.
@@ -143,19 +151,37 @@ pub unsafe fn tile<D: Dot, const ROWS: usize, const VECTORS: usize>(
             weights = weights.add(VECTORS * D::Simd::LANES * D::FORMAT.depth * D::FORMAT.weight_size);
         }
         D::rearrange(&mut sums);
+        conclude::<D::Simd, ROWS, VECTORS>(sweep, pixels, sums);
+    }
+}
+
+/// Ends a tile's sums as its block says, and stores them.
+///
+/// # Safety
+///
+/// As for [`sweep`], though the input is not read.
+#[inline(always)]
+pub unsafe fn conclude<S: Simd, const ROWS: usize, const VECTORS: usize>(
+    sweep: &Sweep,
+    pixels: &[Pixel; ROWS],
+    mut sums: [[S::Vector; VECTORS]; ROWS],
+) {
+    // SAFETY: the caller's contract; the block has the factors that its ending names.
+    unsafe {
+        let (block, start) = (&*sweep.block, sweep.block.cast::<u8>());
         match block.ending {
-            Ending::Rectified => finish::<D::Simd, true, ROWS, VECTORS>(sweep, pixels, sums),
-            Ending::Signed => finish::<D::Simd, false, ROWS, VECTORS>(sweep, pixels, sums),
+            Ending::Rectified => finish::<S, true, ROWS, VECTORS>(sweep, pixels, sums),
+            Ending::Signed => finish::<S, false, ROWS, VECTORS>(sweep, pixels, sums),
             Ending::Real if ROWS == 1 => {
                 let factors = start.add(block.factors as usize).cast::<f64>();
                 unroll!(vector in VECTORS => {
-                    sums[0][vector] = D::Simd::rescale_real(sums[0][vector], factors.add(vector * block.real_step as usize));
+                    sums[0][vector] = S::rescale_real(sums[0][vector], factors.add(vector * block.real_step as usize));
                 });
-                narrow::<D::Simd, false, ROWS, VECTORS>(sweep, pixels, sums);
+                narrow::<S, false, ROWS, VECTORS>(sweep, pixels, sums);
             }
             _ => {
-                let mut spilled = MaybeUninit::<[[Sums<D>; VECTORS]; ROWS]>::uninit();
-                finish_any::<D::Simd>(sweep, pixels, spilled.write(sums).as_flattened_mut());
+                let mut spilled = MaybeUninit::<[[S::Vector; VECTORS]; ROWS]>::uninit();
+                finish_any::<S>(sweep, pixels, spilled.write(sums).as_flattened_mut());
             }
         }
     }

@@ -8,14 +8,15 @@ use super::{
     Code, ConvShape, Layer,
     geometry::Geometry,
     kernels::Kernel,
-    pack::{Columns, Packer, Steps},
+    layers::Job,
+    pack::{Columns, Packer, Steps, block_ranges},
     reference::Strides,
     row::Row,
     simd::Staged,
     stage::Staging,
     tile::{Block, Pixel, Sweep},
 };
-use crate::{Aligned, ThreadPool, Window, interrupt, memory::map_pages};
+use crate::{Aligned, Window, interrupt, memory::map_pages};
 
 /// Vector multiply-adds below which waking other threads costs more than it saves.
 const WORTH_SHARING: usize = 24_000;
@@ -62,9 +63,6 @@ pub struct Tiled {
     packed_len: usize,
     staged_len: usize,
 }
-
-/// What is done with results while they are in the cache.
-pub type Afterwards<'a> = Option<&'a (dyn Fn(&mut [u8]) + Sync)>;
 
 /// `count` consecutive rows of an image, from `top`.
 #[derive(Clone, Copy)]
@@ -115,7 +113,7 @@ impl Tiled {
 
         let converted = kernel.format.input != if layer.input.signed { Staged::I8 } else { Staged::U8 };
         let geometry = Geometry::new(kernel, shape, groups, converted, layer.element())?;
-        let packer = Packer::new(kernel, shape.output_channels, strides.output, layer);
+        let packer = Packer::new(kernel.format, &kernel.vectors, shape.output_channels, strides.output, layer);
         let (columns, mut packed_len) = (split_columns(kernel, &geometry, groups), 0usize);
         let mut phases = Vec::new();
         for phase in 0..geometry.phases() {
@@ -158,7 +156,7 @@ impl Tiled {
             map_pages(&mut self.lines.spare_capacity_mut()[..least]);
             for (&columns, start) in self.columns.iter().zip(&mut phase.blocks) {
                 let memory = bytemuck::cast_slice_mut(&mut block);
-                let len = self.packer.pack(weights, &phase.steps, columns, memory, &mut scratch, weight_sums);
+                let len = self.packer.pack(weights, &phase.steps, columns, memory, &mut scratch, weight_sums).size();
                 *start = 64 * self.lines.len();
                 self.lines.extend_from_slice(&block[..len / 64]);
             }
@@ -205,24 +203,12 @@ impl Tiled {
         self.input.flip() ^ if self.kernel.format.input == Staged::I8 { 0x80 } else { 0 }
     }
 
-    /// Computes the whole images that `output` holds, padding each with its zero point if there is one for it.
-    /// `packed` must come from this layer.
-    #[allow(clippy::too_many_arguments)]
+    /// Computes the whole images that the output holds. `packed` must come from this layer.
     #[inline(always)]
-    pub fn run(
-        &self,
-        packed: Packed,
-        input: &[u8],
-        zero_points: &[i32],
-        output: &mut [u8],
-        scratch: &mut [u8],
-        pool: &ThreadPool,
-        afterwards: Afterwards,
-    ) {
-        let is_one_row = self.geometry.flat && output.len() == self.output_row && self.row_work < WORTH_SHARING;
-        let Some(kernel) = self.kernel.row.filter(|_| is_one_row) else {
-            return self.run_bands(packed, input, zero_points, output, scratch, pool, afterwards);
-        };
+    pub fn run(&self, packed: Packed, job: Job) {
+        let is_one_row = self.geometry.flat && job.output.len() == self.output_row && self.row_work < WORTH_SHARING;
+        let Some(kernel) = self.kernel.row.filter(|_| is_one_row) else { return self.run_bands(packed, job) };
+        let Job { input, output, scratch, afterwards, .. } = job;
         let row = Row {
             packed: packed.0,
             blocks: &self.phases[0].blocks,
@@ -237,17 +223,7 @@ impl Tiled {
         afterwards.inspect(|afterwards| afterwards(output));
     }
 
-    #[allow(clippy::too_many_arguments)]
-    fn run_bands(
-        &self,
-        packed: Packed,
-        input: &[u8],
-        zero_points: &[i32],
-        output: &mut [u8],
-        scratch: &mut [u8],
-        pool: &ThreadPool,
-        afterwards: Afterwards,
-    ) {
+    fn run_bands(&self, packed: Packed, Job { input, zero_points, output, scratch, pool, afterwards }: Job) {
         let (geometry, shape) = (&self.geometry, &self.geometry.shape);
         let all_rows = output.len() / self.output_row;
         let (images, rows, image_len) = match geometry.flat {
@@ -397,17 +373,11 @@ fn split_columns(kernel: &Kernel, geometry: &Geometry, groups: usize) -> Vec<Col
     let groups = if format.depthwise { 1 } else { groups };
     let (inputs, outputs) =
         (geometry.shape.input_channels / groups, geometry.fold * geometry.shape.output_channels / groups);
-    let mut blocks = Vec::new();
-    for group in 0..groups {
-        let mut done = 0;
-        while done < outputs {
-            // A lone vector makes a poor tile, so it takes one from the block before.
-            let lone = widest > 2 && (outputs - done).div_ceil(lanes) == widest + 1;
-            let len = (outputs - done).min(lanes * (widest - usize::from(lone)));
-            let input = if format.depthwise { done } else { group * inputs } * format.staged_size();
-            blocks.push(Columns { first: group * outputs + done, len, input });
-            done += len;
-        }
-    }
-    blocks
+    let of_group = |group: usize| {
+        block_ranges(outputs, lanes, widest).map(move |block| {
+            let input = if format.depthwise { block.start } else { group * inputs } * format.staged_size();
+            Columns { first: group * outputs + block.start, len: block.len(), input }
+        })
+    };
+    (0..groups).flat_map(of_group).collect()
 }

@@ -110,6 +110,12 @@ fn copy_block<const N: usize>(block: &Block<2>, from: &[[u8; N]], to: &mut [[u8;
             return;
         }
     }
+    if let ([1, 1], [Ok(from_step), Ok(to_step)]) = (block.steps, block.row_steps.map(usize::try_from))
+        && from_step.min(to_step) >= len
+    {
+        let (from, to) = (from[block.starts[0]..].as_flattened(), to[block.starts[1]..].as_flattened_mut());
+        return copy_rows(block.rows, len * N, (from, from_step * N), (to, to_step * N));
+    }
     match block.steps {
         [1, 1] => (0..block.rows).for_each(|row| {
             copy_bytes(
@@ -148,12 +154,6 @@ fn copy_block<const N: usize>(block: &Block<2>, from: &[[u8; N]], to: &mut [[u8;
 /// Short runs are two overlapping moves, which is quicker than a call.
 #[inline(always)]
 pub(crate) fn copy_bytes(from: &[u8], to: &mut [u8]) {
-    #[inline(always)]
-    fn both_ends<const N: usize>(from: &[u8], to: &mut [u8]) {
-        let last = from.len() - N;
-        to[..N].copy_from_slice(&from[..N]);
-        to[last..][..N].copy_from_slice(&from[last..][..N]);
-    }
     match from.len() {
         1 => to[0] = from[0],
         2..=3 => both_ends::<2>(from, to),
@@ -165,18 +165,39 @@ pub(crate) fn copy_bytes(from: &[u8], to: &mut [u8]) {
     }
 }
 
-/// Copies `rows` runs of `width` bytes. Each side comes with the distance between its runs.
+#[inline(always)]
+fn both_ends<const N: usize>(from: &[u8], to: &mut [u8]) {
+    let last = from.len() - N;
+    to[..N].copy_from_slice(&from[..N]);
+    to[last..][..N].copy_from_slice(&from[last..][..N]);
+}
+
+/// Copies `rows` runs of `width` bytes. Each side comes with the distance between its runs, which is no less.
 pub(crate) fn copy_rows(rows: usize, width: usize, from: (&[u8], usize), to: (&mut [u8], usize)) {
-    #[inline(always)]
-    fn each(rows: usize, width: usize, from: (&[u8], usize), to: (&mut [u8], usize)) {
-        (0..rows).for_each(|row| copy_bytes(&from.0[row * from.1..][..width], &mut to.0[row * to.1..][..width]));
+    fn each(rows: usize, width: usize, from: (&[u8], usize), to: (&mut [u8], usize), copy: impl Fn(&[u8], &mut [u8])) {
+        let Some(last) = rows.checked_sub(1) else { return };
+        let ((sources, last_source), (places, last_place)) = (from.0.split_at(last * from.1), to.0.split_at_mut(last * to.1));
+        for (from, to) in sources.chunks_exact(from.1).zip(places.chunks_exact_mut(to.1)) {
+            copy(&from[..width], &mut to[..width]);
+        }
+        copy(&last_source[..width], &mut last_place[..width]);
     }
-    // Single elements get loops of their own, in which the width is a constant.
+    fn start<const N: usize>(from: &[u8], to: &mut [u8]) {
+        to[..N].copy_from_slice(&from[..N]);
+    }
+    // Each kind of width gets a loop of its own, without a call or a branch in it.
     match width {
         0 => {}
-        1 => each(rows, 1, from, to),
-        4 => each(rows, 4, from, to),
-        _ => each(rows, width, from, to),
+        1 => each(rows, width, from, to, start::<1>),
+        2..=3 => each(rows, width, from, to, both_ends::<2>),
+        4 => each(rows, width, from, to, start::<4>),
+        5..=8 => each(rows, width, from, to, both_ends::<4>),
+        9..=15 => each(rows, width, from, to, both_ends::<8>),
+        16 => each(rows, width, from, to, start::<16>),
+        17..=32 => each(rows, width, from, to, both_ends::<16>),
+        33..=64 => each(rows, width, from, to, both_ends::<32>),
+        65..=128 => each(rows, width, from, to, both_ends::<64>),
+        _ => each(rows, width, from, to, |from, to| to.copy_from_slice(from)),
     }
 }
 

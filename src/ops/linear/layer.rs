@@ -51,7 +51,9 @@ impl Geometry {
             Wiring::Depthwise => (1, 1),
         };
         let lanes = product(&[groups, (output_channels / groups).next_multiple_of(16)]);
-        let weights = product(&[lanes, rows.kernel, columns.kernel, depth.next_multiple_of(4), weight_size, 2]);
+        let is_dense_bytes = (self.wiring, weight_size) == (Wiring::Groups(1), 1);
+        let packed_weight = if is_dense_bytes { quantized::Conv::weight_growth(&self.shape) } else { 2 * weight_size };
+        let weights = product(&[lanes, rows.kernel, columns.kernel, depth.next_multiple_of(4), packed_weight]);
         let band_rows = product(&[8, rows.kernel, rows.dilation]).min(rows.output);
         let small_band = 300 + (48 << 10) / (input_channels + output_channels).max(1);
         let parts = [weights, product(&[lanes, 48]), product(&[band_rows, columns.output, 8]), 8 * small_band];

@@ -31,6 +31,18 @@ impl<const LANES: usize> Simd for Arrays<LANES> {
         from_fn(|lane| a[lane].wrapping_add(b[lane]))
     }
 
+    unsafe fn sub(a: [i32; LANES], b: [i32; LANES]) -> [i32; LANES] {
+        from_fn(|lane| a[lane].wrapping_sub(b[lane]))
+    }
+
+    unsafe fn add_halves(a: [i32; LANES], b: [i32; LANES]) -> [i32; LANES] {
+        from_fn(|lane| by_halves(a[lane], b[lane], i16::wrapping_add))
+    }
+
+    unsafe fn sub_halves(a: [i32; LANES], b: [i32; LANES]) -> [i32; LANES] {
+        from_fn(|lane| by_halves(a[lane], b[lane], i16::wrapping_sub))
+    }
+
     unsafe fn mul(a: [i32; LANES], b: [i32; LANES]) -> [i32; LANES] {
         from_fn(|lane| a[lane].wrapping_mul(b[lane]))
     }
@@ -69,6 +81,11 @@ impl<const LANES: usize> Simd for Arrays<LANES> {
         };
         from_fn(|word| i32::from_ne_bytes(from_fn(|index| byte(values.as_flattened()[4 * word + index]))))
     }
+}
+
+fn by_halves(a: i32, b: i32, combine: fn(i16, i16) -> i16) -> i32 {
+    let [a, b]: [[i16; 2]; 2] = bytemuck::cast([a, b]);
+    bytemuck::cast([combine(a[0], b[0]), combine(a[1], b[1])])
 }
 
 /// The formats of the real instruction sets, in pairs of dense and depthwise.

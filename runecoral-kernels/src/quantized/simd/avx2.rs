@@ -41,6 +41,21 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
+    unsafe fn sub(a: __m256i, b: __m256i) -> __m256i {
+        _mm256_sub_epi32(a, b)
+    }
+
+    #[inline(always)]
+    unsafe fn add_halves(a: __m256i, b: __m256i) -> __m256i {
+        _mm256_add_epi16(a, b)
+    }
+
+    #[inline(always)]
+    unsafe fn sub_halves(a: __m256i, b: __m256i) -> __m256i {
+        _mm256_sub_epi16(a, b)
+    }
+
+    #[inline(always)]
     unsafe fn mul(a: __m256i, b: __m256i) -> __m256i {
         _mm256_mullo_epi32(a, b)
     }
@@ -200,5 +215,36 @@ impl<const DEPTHWISE: bool, const EVEX: bool> Dot for Quads<DEPTHWISE, EVEX> {
             to.add(2 * half).write_unaligned(_mm256_unpacklo_epi16(upper[half], lower[half]));
             to.add(2 * half + 1).write_unaligned(_mm256_unpackhi_epi16(upper[half], lower[half]));
         });
+    }
+}
+
+/// 256-bit `vpdpwssd`: [`Pairs`] in one instruction. `EVEX` is as for [`Quads`].
+pub struct SummedPairs<const EVEX: bool>;
+
+impl<const EVEX: bool> Dot for SummedPairs<EVEX> {
+    type Simd = Avx2;
+    const FORMAT: Format = Pairs::<false, 2>::FORMAT;
+
+    #[inline(always)]
+    unsafe fn enter<R>(work: impl FnOnce() -> R) -> R {
+        Quads::<false, EVEX>::enter(work)
+    }
+
+    #[inline(always)]
+    unsafe fn step<const ROWS: usize, const VECTORS: usize>(
+        sums: &mut [[__m256i; VECTORS]; ROWS],
+        inputs: [*const u8; ROWS],
+        weights: *const u8,
+    ) {
+        unroll!(row in ROWS => unroll!(vector in VECTORS => {
+            let (sum, input, pairs) = (sums[row][vector], Avx2::splat(load(inputs[row], 0)), load(weights, vector));
+            sums[row][vector] =
+                if EVEX { _mm256_dpwssd_epi32(sum, input, pairs) } else { _mm256_dpwssd_avx_epi32(sum, input, pairs) };
+        }));
+    }
+
+    #[inline(always)]
+    unsafe fn stage(rows: [*const u8; 4], flip: u8, to: *mut u8) {
+        Pairs::<false, 2>::stage(rows, flip, to);
     }
 }

@@ -45,6 +45,21 @@ impl Simd for Avx512 {
     }
 
     #[inline(always)]
+    unsafe fn sub(a: __m512i, b: __m512i) -> __m512i {
+        _mm512_sub_epi32(a, b)
+    }
+
+    #[inline(always)]
+    unsafe fn add_halves(a: __m512i, b: __m512i) -> __m512i {
+        _mm512_add_epi16(a, b)
+    }
+
+    #[inline(always)]
+    unsafe fn sub_halves(a: __m512i, b: __m512i) -> __m512i {
+        _mm512_sub_epi16(a, b)
+    }
+
+    #[inline(always)]
     unsafe fn mul(a: __m512i, b: __m512i) -> __m512i {
         _mm512_mullo_epi32(a, b)
     }
@@ -195,5 +210,39 @@ impl<const DEPTHWISE: bool> Dot for Quads<DEPTHWISE> {
         let (upper, lower) = (_mm512_unpackhi_epi8(a, b), _mm512_unpackhi_epi8(c, d));
         to.add(2).write_unaligned(_mm512_unpacklo_epi16(upper, lower));
         to.add(3).write_unaligned(_mm512_unpackhi_epi16(upper, lower));
+    }
+}
+
+/// `vpdpwssd`: two 16-bit products in each lane.
+pub struct Pairs;
+
+impl Dot for Pairs {
+    type Simd = Avx512;
+    const FORMAT: Format = Format { input: Staged::U16, weight_size: 2, depth: 2, adjacent: 2, depthwise: false };
+
+    #[inline(always)]
+    unsafe fn step<const ROWS: usize, const VECTORS: usize>(
+        sums: &mut [[__m512i; VECTORS]; ROWS],
+        inputs: [*const u8; ROWS],
+        weights: *const u8,
+    ) {
+        /// The compiler would split the intrinsic into a multiply and an add.
+        #[inline]
+        #[target_feature(enable = "avx512f,avx512vnni")]
+        unsafe fn add_products(mut sum: __m512i, a: __m512i, b: __m512i) -> __m512i {
+            asm!("vpdpwssd {}, {}, {}", inout(zmm_reg) sum, in(zmm_reg) a, in(zmm_reg) b, options(pure, nomem, nostack, preserves_flags));
+            sum
+        }
+        unroll!(row in ROWS => unroll!(vector in VECTORS => {
+            sums[row][vector] = add_products(sums[row][vector], Avx512::splat(load(inputs[row], 0)), load(weights, vector));
+        }));
+    }
+
+    #[inline(always)]
+    unsafe fn stage(rows: [*const u8; 4], flip: u8, to: *mut u8) {
+        unroll!(half in 2 => {
+            let bytes = _mm256_xor_si256(load(rows[0], half), _mm256_set1_epi8(flip as i8));
+            to.cast::<__m512i>().add(half).write_unaligned(_mm512_cvtepu8_epi16(bytes));
+        });
     }
 }

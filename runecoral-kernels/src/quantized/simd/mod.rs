@@ -44,6 +44,11 @@ pub trait Simd {
     /// Extends one vector's bytes to four vectors.
     unsafe fn widen<const SIGNED: bool>(bytes: *const u8) -> [Self::Vector; 4];
     unsafe fn add(a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    unsafe fn sub(a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    /// Takes each lane as two `i16`.
+    unsafe fn add_halves(a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    /// Takes each lane as two `i16`.
+    unsafe fn sub_halves(a: Self::Vector, b: Self::Vector) -> Self::Vector;
     unsafe fn mul(a: Self::Vector, b: Self::Vector) -> Self::Vector;
     unsafe fn and(a: Self::Vector, b: Self::Vector) -> Self::Vector;
     /// Counts are below 32.
@@ -96,7 +101,7 @@ pub trait Simd {
 pub enum Staged {
     U8,
     I8,
-    /// A `u8` extended to 16 bits.
+    /// A `u8` extended to 16 bits. Products take these as signed.
     U16,
 }
 

@@ -45,6 +45,21 @@ impl Simd for Neon {
     }
 
     #[inline(always)]
+    unsafe fn sub(a: int32x4_t, b: int32x4_t) -> int32x4_t {
+        vsubq_s32(a, b)
+    }
+
+    #[inline(always)]
+    unsafe fn add_halves(a: int32x4_t, b: int32x4_t) -> int32x4_t {
+        vreinterpretq_s32_s16(vaddq_s16(vreinterpretq_s16_s32(a), vreinterpretq_s16_s32(b)))
+    }
+
+    #[inline(always)]
+    unsafe fn sub_halves(a: int32x4_t, b: int32x4_t) -> int32x4_t {
+        vreinterpretq_s32_s16(vsubq_s16(vreinterpretq_s16_s32(a), vreinterpretq_s16_s32(b)))
+    }
+
+    #[inline(always)]
     unsafe fn mul(a: int32x4_t, b: int32x4_t) -> int32x4_t {
         vmulq_s32(a, b)
     }
