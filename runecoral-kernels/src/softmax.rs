@@ -136,7 +136,8 @@ fn map_lanes<T: Copy, U>(from: &[T], to: &mut [U], map: impl Fn(T) -> U) {
     };
     let mut done = 0;
     while done < from.len() {
-        let (group, to): ([T; LANES], _) = (from[done.min(last)..].as_chunks().0[0], &mut to[done.min(last)..][..LANES]);
+        let (group, to): ([T; LANES], _) =
+            (from[done.min(last)..].as_chunks().0[0], &mut to[done.min(last)..][..LANES]);
         for lane in 0..LANES {
             to[lane] = map(group[lane]);
         }

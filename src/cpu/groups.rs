@@ -29,7 +29,8 @@ pub(super) fn merge(graph: &mut Graph, registry: &Registry, budget: &Budget) {
         let Some(groups) = Groups::ending_in(&graph.nodes[position], graph, &flow) else { continue };
         let Some(constants) = groups.constants(graph, budget) else { continue };
         let (first, split) = (graph.tensors.len(), &graph.nodes[groups.split]);
-        let (inputs, outputs) = (vec![split.inputs[1], Some(first), Some(first + 1)], graph.nodes[position].outputs.clone());
+        let (inputs, outputs) =
+            (vec![split.inputs[1], Some(first), Some(first + 1)], graph.nodes[position].outputs.clone());
         graph.nodes[position] = NodeDef { inputs, outputs, ..graph.nodes[groups.convs[0]].clone() };
         graph.tensors.extend(constants);
         groups.convs.iter().chain([&groups.split]).for_each(|&merged| is_merged[merged] = true);
@@ -97,16 +98,20 @@ impl Groups {
         });
         let (weights, biases) = (weights?, biases?);
         let &[filters, ..] = weights[0].info.shape() else { return None };
-        let has_scales = |info: &TensorInfo| info.channels.len() == 1 || (info.channels.len(), info.quantized_axis) == (filters, 0);
+        let has_scales =
+            |info: &TensorInfo| info.channels.len() == 1 || (info.channels.len(), info.quantized_axis) == (filters, 0);
         let is_symmetric = |info: &TensorInfo| info.channels.iter().all(|channel| channel.zero_point == 0);
-        let fits = weights.iter().all(|own| own.info.element_type() == Int8 && has_scales(&own.info) && is_symmetric(&own.info))
+        let fits = weights
+            .iter()
+            .all(|own| own.info.element_type() == Int8 && has_scales(&own.info) && is_symmetric(&own.info))
             && biases.iter().all(|own| (own.info.element_type(), own.info.shape()) == (Int32, &[filters][..]));
         if !fits {
             return None;
         }
         let mut all = [stacked(&weights, budget)?, stacked(&biases, budget)?];
         let info = &mut all[0].info;
-        info.channels = weights.iter().flat_map(|own| own.info.channels.iter().copied().cycle().take(filters)).collect();
+        info.channels =
+            weights.iter().flat_map(|own| own.info.channels.iter().copied().cycle().take(filters)).collect();
         info.quantized_axis = 0;
         Some(all)
     }

@@ -5,6 +5,7 @@ mod builder;
 mod custom;
 mod elements;
 mod elementwise;
+mod groups;
 mod litert;
 mod movement;
 mod rare;

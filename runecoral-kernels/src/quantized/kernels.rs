@@ -176,10 +176,13 @@ mod x86 {
         }
     }
 
-    pub static AVX512_VNNI: Kernels = Kernels { winograd: transforms!(avx512::Pairs, 280: 8 x 1, 8 x 2, 8 x 3, 6 x 4), ..Kernels::new::<avx512::Quads<false>>(
-        kernel!(avx512::Quads<false>: 8 x 1, 8 x 2, 8 x 3, 6 x 4),
-        kernel!(avx512::Quads<true>: 8 x 1, 8 x 2, 8 x 3, 6 x 4),
-    )};
+    pub static AVX512_VNNI: Kernels = Kernels {
+        winograd: transforms!(avx512::Pairs, 280: 8 x 1, 8 x 2, 8 x 3, 6 x 4),
+        ..Kernels::new::<avx512::Quads<false>>(
+            kernel!(avx512::Quads<false>: 8 x 1, 8 x 2, 8 x 3, 6 x 4),
+            kernel!(avx512::Quads<true>: 8 x 1, 8 x 2, 8 x 3, 6 x 4),
+        )
+    };
 }
 
 #[cfg(target_arch = "aarch64")]

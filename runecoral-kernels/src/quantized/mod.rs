@@ -6,6 +6,7 @@
 
 mod arithmetic;
 mod chain;
+mod dynamic;
 mod geometry;
 mod kernels;
 mod layers;
@@ -26,6 +27,7 @@ mod winograd;
 
 pub use arithmetic::{Arithmetic, Operation};
 pub use chain::Chain;
-pub use layers::{Conv, DynamicMatMul};
+pub use dynamic::DynamicMatMul;
+pub use layers::Conv;
 pub use peak::peak_rate;
 pub use spec::{Code, ConvShape, Finish, Layer, Output};

@@ -77,7 +77,13 @@ struct Totals {
 
 impl Packer {
     /// Every zero point must be within its type's range.
-    pub fn new(format: Format, vectors: &'static Vectors, channels: usize, channel_stride: usize, layer: &Layer) -> Packer {
+    pub fn new(
+        format: Format,
+        vectors: &'static Vectors,
+        channels: usize,
+        channel_stride: usize,
+        layer: &Layer,
+    ) -> Packer {
         let (ending, factors, output) = match layer.finish {
             Finish::Sums => (Ending::Sums, &[][..], None),
             Finish::Twice(factors, output) => (Ending::General, factors, Some(output)),

@@ -376,7 +376,8 @@ fn winograd_takes_weights_up_to_the_edge_of_its_bits() {
     let is_taken = |total: usize, largest: usize, sign: i32| {
         let shape = ConvShape { window, input_channels: 80, output_channels: 1 };
         let flip = if sign < 0 { 255 } else { 0 };
-        let weights: Vec<u8> = (0..720).map(|at| total.saturating_sub(at * largest).min(largest) as u8 ^ flip).collect();
+        let weights: Vec<u8> =
+            (0..720).map(|at| total.saturating_sub(at * largest).min(largest) as u8 ^ flip).collect();
         // The bias leaves the sum of a pixel in the middle visible to its last bit.
         let bias = [100 - sign * 255 * total as i32];
         let finish = Finish::Twice(&[1.0], Output { code: plain, min: 0, max: 255 });

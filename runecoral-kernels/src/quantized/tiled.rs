@@ -19,7 +19,7 @@ use super::{
 use crate::{Aligned, Window, interrupt, memory::map_pages};
 
 /// Vector multiply-adds below which waking other threads costs more than it saves.
-const WORTH_SHARING: usize = 24_000;
+pub const WORTH_SHARING: usize = 24_000;
 /// What finishing a vector of sums costs, in steps.
 const FINISH_STEPS: usize = 5;
 /// Vector multiply-adds in a band from which it can be interrupted, after every so many pixels.

@@ -176,7 +176,8 @@ fn both_ends<const N: usize>(from: &[u8], to: &mut [u8]) {
 pub(crate) fn copy_rows(rows: usize, width: usize, from: (&[u8], usize), to: (&mut [u8], usize)) {
     fn each(rows: usize, width: usize, from: (&[u8], usize), to: (&mut [u8], usize), copy: impl Fn(&[u8], &mut [u8])) {
         let Some(last) = rows.checked_sub(1) else { return };
-        let ((sources, last_source), (places, last_place)) = (from.0.split_at(last * from.1), to.0.split_at_mut(last * to.1));
+        let ((sources, last_source), (places, last_place)) =
+            (from.0.split_at(last * from.1), to.0.split_at_mut(last * to.1));
         for (from, to) in sources.chunks_exact(from.1).zip(places.chunks_exact_mut(to.1)) {
             copy(&from[..width], &mut to[..width]);
         }

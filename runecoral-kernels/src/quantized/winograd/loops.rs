@@ -132,7 +132,11 @@ pub unsafe fn multiply<D: Dot, const ROWS: usize, const VECTORS: usize>(products
 ///
 /// As for [`multiply`], and there are `ROWS` tiles from `first`.
 #[inline(always)]
-unsafe fn multiply_some<D: Dot, const ROWS: usize, const VECTORS: usize>(products: &Products, point: usize, first: usize) {
+unsafe fn multiply_some<D: Dot, const ROWS: usize, const VECTORS: usize>(
+    products: &Products,
+    point: usize,
+    first: usize,
+) {
     let (vector, depth) = (size_of::<Sums<D>>(), D::FORMAT.depth);
     let step_len = VECTORS * D::Simd::LANES * depth * size_of::<i16>();
     // The first two rounds of tiles each fetch half of the next point's weights.

@@ -19,6 +19,7 @@ use super::{
     rescale::Clamp,
     stage::{SLACK, Staging},
     tile::{Block, Pixel},
+    tiled::WORTH_SHARING,
 };
 use crate::{
     Aligned, Axis, interrupt,
@@ -48,8 +49,6 @@ const BAND_BYTES: usize = 96 << 10;
 /// Limits on a layer. Larger weights come from too far away to gain anything.
 const MAX_PACKED_BYTES: usize = 5 << 20;
 const MAX_ROW_BYTES: usize = 1 << 22;
-/// Vector multiply-adds below which waking other threads costs more than it saves.
-const WORTH_SHARING: usize = 24_000;
 
 #[derive(Debug)]
 pub struct Winograd {
@@ -228,18 +227,29 @@ impl Winograd {
             // rows and the output, and the scratch memory holds a batch, with a vector to spare after each point.
             unsafe {
                 for (tile, (row, column)) in corners() {
-                    let (corner, points) = (staged.add(row * pitch + column * pixel_len), points.add(tile * tile_stride));
+                    let (corner, points) =
+                        (staged.add(row * pitch + column * pixel_len), points.add(tile * tile_stride));
                     (transforms.spread)(&InputTile { corner, pitch, pixel_len, points, point_stride });
                 }
                 for &start in &self.blocks {
-                    let (block, steps, clamp) = (self.packed[start..].as_ptr().cast::<Block>(), self.steps(), &self.clamp);
-                    let (vectors, weights) = ((*block).vectors as usize, block.byte_add((*block).weights as usize).cast());
+                    let (block, steps, clamp) =
+                        (self.packed[start..].as_ptr().cast::<Block>(), self.steps(), &self.clamp);
+                    let (vectors, weights) =
+                        ((*block).vectors as usize, block.byte_add((*block).weights as usize).cast());
                     let products = Products { points, point_stride, tile_stride, tiles, weights, steps, sums };
                     transforms.multiply[vectors - 1](&products);
                     for (tile, (row, column)) in corners() {
                         let sums = sums.add(tile * POINTS * vectors * self.lanes * size_of::<i32>());
                         let (corner, rows) = (output.add(row * row_len + column * output_channels), rows - row);
-                        transforms.gather[vectors - 1](&OutputTile { block, clamp, sums, corner, row_len, rows, pixels });
+                        transforms.gather[vectors - 1](&OutputTile {
+                            block,
+                            clamp,
+                            sums,
+                            corner,
+                            row_len,
+                            rows,
+                            pixels,
+                        });
                     }
                 }
             }
