@@ -70,6 +70,9 @@ pub enum Error {
     /// A model does not have the one input and the output that [`Bidirectional`](crate::Bidirectional) needs.
     #[error("the model does not turn [batch, steps, ...] into [batch, steps, features]: {0}")]
     NotASequenceModel(String),
+    /// A [`Pool`](crate::device::Pool) was given a model with state, of which each device would hold a part.
+    #[error("a model with state cannot be spread over a pool")]
+    HasState,
     /// This needs a model that the Edge TPU compiler made.
     #[error("the model is not compiled for the Edge TPU: edgetpu_compiler makes NAME_edgetpu.tflite from it")]
     NotCompiled,

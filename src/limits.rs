@@ -30,6 +30,8 @@ pub struct Limits {
     pub loop_iterations: usize,
     /// Unpacked size of one file embedded in the model. 256 MiB by default.
     pub embedded_file_bytes: usize,
+    /// Size of an embedded file of labels, which take up to 60 times that once they are parsed. 4 MiB by default.
+    pub label_bytes: usize,
     /// Time to pack weights and compute constants, at a load or a resize. A minute by default.
     pub planning_time: Duration,
 }
@@ -45,6 +47,7 @@ impl Default for Limits {
             subgraph_depth: 16,
             loop_iterations: 1_000_000,
             embedded_file_bytes: 256 << 20,
+            label_bytes: 4 << 20,
             planning_time: Duration::from_secs(60),
         }
     }

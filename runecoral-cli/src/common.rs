@@ -11,6 +11,11 @@ use runecoral::{
     device::{ClockSpeed, Selector},
 };
 
+/// A mistake in the arguments that the parser cannot see.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct BadUsage(pub String);
+
 #[derive(clap::Args)]
 #[command(next_help_heading = "Common options", next_display_order = 100)]
 pub struct Common {
@@ -38,7 +43,7 @@ pub struct Common {
     /// scalar, avx2, avxvnni, avx512vnni, neon, dotprod or i8mm [default: RUNECORAL_ISA, or the fastest]
     #[arg(long, global = true)]
     pub isa: Option<Isa>,
-    /// Fail an inference that takes longer; implies --isolate [default: 5 for an isolated device]
+    /// Give up on an inference that takes longer, though a twin answers for a Coral; implies --isolate [default: 5 for an isolated device]
     #[arg(long, global = true, value_name = "SECONDS", value_parser = seconds)]
     timeout: Option<Duration>,
     /// Print one JSON object on each line
@@ -92,7 +97,7 @@ impl Common {
 
     fn with_device_options(&self, mut builder: ContextBuilder) -> Result<ContextBuilder> {
         let may_delegate = matches!(self.backend, BackendName::Auto | BackendName::Tflite);
-        ensure!(self.delegate.is_empty() || may_delegate, "--delegate needs --backend tflite");
+        ensure!(self.delegate.is_empty() || may_delegate, BadUsage("--delegate needs --backend tflite".into()));
         builder = self.delegate.iter().cloned().fold(builder, ContextBuilder::delegate);
         let clock = self.clock.map(|name| match name {
             ClockName::Low => ClockSpeed::Low,

@@ -78,8 +78,8 @@ impl Report {
             "metadata": model.metadata().map(|(name, _)| name).collect_vec(),
             "embedded_files": model.embedded_files(),
             "task": Task::of(model).map(|task| task.to_string()),
-            "preprocessing": Preprocessing::for_model(model).map(|plan| plan.to_string()),
-            "labels": self.label_count(),
+            "preprocessing": Preprocessing::for_model(model).map(preprocessing_json),
+            "label_count": self.label_count(),
             "backend": context.map(|context| context.backend().to_string()),
             "fallback_reason": context.and_then(InferenceContext::fallback_reason),
             "error": self.loaded.as_ref().err().map(Error::to_string),
@@ -119,6 +119,10 @@ impl Report {
         };
         section(title, &mut text.lines().map(str::to_owned))
     }
+}
+
+fn preprocessing_json(Preprocessing { fit, normalization, .. }: Preprocessing) -> Value {
+    json!({"fit": fit.to_string(), "mean": normalization.mean.map(number), "std": normalization.std.map(number)})
 }
 
 fn tensor_text(info: &TensorInfo) -> String {

@@ -81,6 +81,6 @@ fn main() -> ExitCode {
             return ExitCode::SUCCESS;
         }
         terminal::report(&error);
-        ExitCode::FAILURE
+        if error.is::<common::BadUsage>() { ExitCode::from(2) } else { ExitCode::FAILURE }
     })
 }

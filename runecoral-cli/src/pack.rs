@@ -24,6 +24,12 @@ pub struct Args {
 
 pub fn run(args: Args, common: &Common, out: &mut dyn Write) -> Result<()> {
     let (compiled, twin) = (read_model(&args.compiled)?, read_model(&args.twin)?);
+    let is_twin = |output: PathBuf| args.twin.canonicalize().is_ok_and(|twin| twin == output);
+    ensure!(
+        !args.output.canonicalize().is_ok_and(is_twin),
+        "--output {} would overwrite the twin",
+        args.output.display()
+    );
     ensure!(compiled.is_compiled() || !twin.is_compiled(), "the compiled model comes first, and its twin second");
     let packed = compiled
         .pack(&twin)

@@ -78,7 +78,7 @@ impl ContextBuilder {
     }
 
     /// Fails an inference that takes longer than `timeout`. An Edge TPU can be interrupted only when it is
-    /// [isolated](Self::isolate), and TensorFlow Lite never.
+    /// [isolated](Self::isolate), and then the twin answers if there is one. TensorFlow Lite is never interrupted.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout: Some(timeout), ..self }
     }

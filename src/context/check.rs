@@ -66,7 +66,7 @@ pub(super) fn same_but_for_ones(expected: &TensorInfo, given: &Tensor) -> bool {
     expected.descriptor().shape.iter().filter(significant).eq(given.shape.iter().filter(significant))
 }
 
-pub(super) fn not_found(
+pub(crate) fn not_found(
     role: &'static str,
     wanted: impl Display,
     known: impl Iterator<Item = impl Display>,

@@ -8,8 +8,8 @@ mod device_settings;
 use std::fmt;
 
 pub use builder::ContextBuilder;
-pub(crate) use check::check_inputs;
-use check::{Role, not_found, same_but_for_ones};
+use check::{Role, same_but_for_ones};
+pub(crate) use check::{check_inputs, not_found};
 
 use crate::{
     Backend, Canceller, Error, InferError, Isa, Model, OperatorProfile, Signature, Tensor, TensorDescriptor,

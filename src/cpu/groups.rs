@@ -10,8 +10,13 @@ use crate::{
     tensor::{AlignedBytes, Budget},
 };
 
+/// Groups with more filters are no slower as layers of their own, and can then use Winograd's method.
+const MOST_FILTERS: usize = 15;
+
 /// Replaces each such run of 8-bit operators by one convolution with the same results.
-pub(super) fn merge(graph: &mut Graph, registry: &Registry, budget: &Budget) {
+///
+/// Many groups may name one large constant, so all merges together look at no more than `allowance` bytes of weights.
+pub(super) fn merge(graph: &mut Graph, registry: &Registry, budget: &Budget, allowance: &mut usize) {
     let is_ours = |name: &&str| registry.get(name).is_some_and(|registration| registration.is_builtin);
     let has_split = graph.nodes.iter().any(|node| &*node.operator == "SPLIT");
     if !(has_split && ["SPLIT", "CONV_2D", "CONCATENATION"].iter().all(is_ours)) {
@@ -27,10 +32,10 @@ pub(super) fn merge(graph: &mut Graph, registry: &Registry, budget: &Budget) {
     let mut is_merged = vec![false; graph.nodes.len()];
     for position in 0..graph.nodes.len() {
         let Some(groups) = Groups::ending_in(&graph.nodes[position], graph, &flow) else { continue };
-        let Some(constants) = groups.constants(graph, budget) else { continue };
-        let (first, split) = (graph.tensors.len(), &graph.nodes[groups.split]);
+        let Some(constants) = groups.constants(graph, budget, allowance) else { continue };
+        let first = graph.tensors.len();
         let (inputs, outputs) =
-            (vec![split.inputs[1], Some(first), Some(first + 1)], graph.nodes[position].outputs.clone());
+            (vec![Some(groups.whole), Some(first), Some(first + 1)], graph.nodes[position].outputs.clone());
         graph.nodes[position] = NodeDef { inputs, outputs, ..graph.nodes[groups.convs[0]].clone() };
         graph.tensors.extend(constants);
         groups.convs.iter().chain([&groups.split]).for_each(|&merged| is_merged[merged] = true);
@@ -50,6 +55,8 @@ struct Flow {
 /// The positions of a split, and of the convolution that takes each of its parts.
 struct Groups {
     split: usize,
+    /// The tensor that is split.
+    whole: usize,
     convs: Vec<usize>,
 }
 
@@ -71,7 +78,7 @@ impl Groups {
         let is_last_axis = |axis: i32| axis == 3 || axis == -1;
         let same_codes = |a: usize, b: usize| {
             let [a, b] = [a, b].map(|id| &graph.tensors[id].info);
-            (a.element_type(), b.element_type(), &a.channels) == (Int8, Int8, &b.channels)
+            (a.element_type(), b.element_type(), a.channels.len()) == (Int8, Int8, 1) && a.channels == b.channels
         };
         let is_group = |(&conv, &part): (&usize, &usize)| {
             let conv = &graph.nodes[conv];
@@ -87,23 +94,26 @@ impl Groups {
             && !graph.tensors[whole].is_variable
             && split.outputs.len() == convs.len()
             && convs.iter().zip(&split.outputs).all(is_group);
-        fits.then_some(Groups { split: position, convs })
+        fits.then_some(Groups { split: position, whole, convs })
     }
 
     /// The weights and the bias of all groups, if those are alike.
-    fn constants(&self, graph: &Graph, budget: &Budget) -> Option<[TensorDef; 2]> {
+    fn constants(&self, graph: &Graph, budget: &Budget, allowance: &mut usize) -> Option<[TensorDef; 2]> {
         let [weights, biases] = [1, 2].map(|input| {
             let tensors = self.convs.iter().map(|&conv| Some(&graph.tensors[graph.nodes[conv].inputs[input]?]));
             tensors.collect::<Option<Vec<_>>>()
         });
         let (weights, biases) = (weights?, biases?);
-        let &[filters, ..] = weights[0].info.shape() else { return None };
+        let &[filters @ 1..=MOST_FILTERS, _, _, depth] = weights[0].info.shape() else { return None };
+        *allowance = allowance.checked_sub(weights[0].info.byte_length().checked_mul(weights.len())?)?;
+        let divides = |&channels: &usize| Some(channels) == depth.checked_mul(weights.len());
         let has_scales =
             |info: &TensorInfo| info.channels.len() == 1 || (info.channels.len(), info.quantized_axis) == (filters, 0);
         let is_symmetric = |info: &TensorInfo| info.channels.iter().all(|channel| channel.zero_point == 0);
-        let fits = weights
-            .iter()
-            .all(|own| own.info.element_type() == Int8 && has_scales(&own.info) && is_symmetric(&own.info))
+        let fits = graph.tensors[self.whole].info.shape().last().is_none_or(divides)
+            && weights
+                .iter()
+                .all(|own| own.info.element_type() == Int8 && has_scales(&own.info) && is_symmetric(&own.info))
             && biases.iter().all(|own| (own.info.element_type(), own.info.shape()) == (Int32, &[filters][..]));
         if !fits {
             return None;
@@ -117,11 +127,12 @@ impl Groups {
     }
 }
 
-/// Constants of one shape, joined along their first axis.
+/// Constants of one shape, joined along their first axis, without their quantization.
 fn stacked(parts: &[&TensorDef], budget: &Budget) -> Option<TensorDef> {
     let mut shape = parts.iter().map(|part| part.info.shape()).all_equal_value().ok()?.to_vec();
     shape[0] = shape[0].checked_mul(parts.len())?;
     let (mut info, len) = (parts[0].info.clone(), parts[0].info.byte_length());
+    info.channels = Default::default();
     info.set_shape(&shape).ok()?;
     let is_constant = |part: &&TensorDef| !part.is_variable && part.data.as_ref().is_some_and(|data| data.len() == len);
     if len == 0 || !parts.iter().all(is_constant) {

@@ -43,8 +43,8 @@ impl Program {
         }
         super::calls::check(&model.contents.graphs, &limits)?;
         let (budget, cache) = (Budget::new(limits.tensor_bytes), Arc::clone(&model.contents.cache));
-        let mut graphs = model.contents.graphs.to_vec();
-        graphs.iter_mut().for_each(|graph| super::groups::merge(graph, &registry, &budget));
+        let (mut graphs, mut allowance) = (model.contents.graphs.to_vec(), model.bytes().len());
+        graphs.iter_mut().for_each(|graph| super::groups::merge(graph, &registry, &budget, &mut allowance));
         let graphs = graphs.into_iter().map(Arc::new).collect();
         Ok(Program { graphs, registry, cpu, threads, limits, budget, cache, handles: Mutex::default() })
     }

@@ -33,7 +33,7 @@ const REQUESTS_PER_SEGMENT: usize = 2;
 /// let mut pipeline = Pipeline::new(&InferenceContext::builder(), &[first, second])?;
 /// let earlier = pipeline.push(&[Tensor::from_slice(&frame, &[1, 300, 300, 3])]);
 /// for answer in earlier.into_iter().chain(pipeline.pop()) {
-///     println!("{:?}", answer?.output(0));
+///     println!("{:?}", answer?.output(0)?);
 /// }
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```

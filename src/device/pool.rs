@@ -32,11 +32,11 @@ const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// let mut pool = Pool::new(&InferenceContext::builder().isolate(true), &model)?;
 /// for frame in frames {
 ///     if let Some(answer) = pool.push(&[Tensor::from_slice(&frame, &[1, 224, 224, 3])]) {
-///         println!("{:?}", answer?.output(0));
+///         println!("{:?}", answer?.output(0)?);
 ///     }
 /// }
 /// while let Some(answer) = pool.pop() {
-///     println!("{:?}", answer?.output(0));
+///     println!("{:?}", answer?.output(0)?);
 /// }
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
@@ -55,7 +55,7 @@ impl Pool {
     /// since each device would see only some of the requests.
     pub fn new(builder: &ContextBuilder, model: &Model) -> Result<Pool, Error> {
         if model.has_state() {
-            return Err(DeviceError::Refused("a model with state cannot be spread over a pool".into()).into());
+            return Err(Error::HasState);
         }
         let devices = builder.devices_for(model);
         let mut members: Vec<_> = devices.iter().map(|device| Member::new(builder, model, device)).collect();

@@ -8,7 +8,7 @@ use std::{
 use super::DeviceInfo;
 use crate::{
     InferError, InferenceContext, Tensor, TensorInfo,
-    context::check_inputs,
+    context::{check_inputs, not_found},
     tensor::{AlignedBytes, Budget},
 };
 
@@ -53,8 +53,8 @@ pub struct Answer {
 
 impl Answer {
     /// The output at `index`, in the model's order.
-    pub fn output(&self, index: usize) -> Option<Tensor<'_>> {
-        self.outputs.get(index).map(Value::tensor)
+    pub fn output(&self, index: usize) -> Result<Tensor<'_>, InferError> {
+        self.outputs.get(index).map(Value::tensor).ok_or_else(|| not_found("output", index, 0..self.outputs.len()))
     }
 
     /// Each output, with its name and quantization.

@@ -98,11 +98,11 @@ impl Model {
     }
 
     fn files_besides_twin(&self) -> Result<Vec<(String, Vec<u8>)>, Error> {
-        let (mut files, mut total) = (Vec::new(), 0usize);
+        let Some(mut archive) = self.archive() else { return Ok(Vec::new()) };
+        let (mut files, mut total, limit) = (Vec::new(), 0usize, self.contents.limits.embedded_file_bytes);
         for name in self.embedded_files().into_iter().filter(|name| name != PACKED_TWIN) {
-            let contents = self.embedded_file(&name)?.unwrap_or_default();
+            let contents = super::archive::unpack(&mut archive, &name, "embedded_file_bytes", limit)?;
             total = total.saturating_add(contents.len());
-            let limit = self.contents.limits.embedded_file_bytes;
             limits::check("bytes of embedded files", total, "embedded_file_bytes", limit).map_err(Error::TooLarge)?;
             files.push((name, contents));
         }

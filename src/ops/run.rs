@@ -24,6 +24,13 @@ pub struct Run<'a> {
     pub(crate) session: &'a mut Session,
 }
 
+impl Run<'_> {
+    /// Fails once the inference is cancelled or out of time. A kernel that can take long should ask now and then.
+    pub fn check_interrupt(&self) -> OpResult {
+        self.session.check_interrupt()
+    }
+}
+
 /// Which values an operator can see.
 #[derive(Clone, Copy)]
 pub(crate) enum Phase<'a> {

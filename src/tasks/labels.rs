@@ -1,11 +1,13 @@
 //! The names of a model's classes.
 
-use std::{collections::BTreeMap, path::Path, sync::Arc};
+use std::{collections::BTreeMap, fs::File, io::Read, path::Path, sync::Arc};
 
 use itertools::Itertools;
 
 use super::{TaskError, metadata::Metadata, ultralytics};
-use crate::{Error, Model};
+use crate::{Error, Limits, Model};
+
+const NOT_TEXT: &str = "it is not UTF-8 text; save it as UTF-8";
 
 /// The names of a model's classes, by index.
 ///
@@ -34,11 +36,15 @@ impl Labels {
         Labels::read(text).map_err(|cause| TaskError::Labels { name: "the labels".into(), cause })
     }
 
-    /// Reads a UTF-8 file, as [`parse`](Self::parse) does.
+    /// Reads a UTF-8 file, as [`parse`](Self::parse) does, if it is within the default of [`Limits::label_bytes`].
     pub fn from_file(path: impl AsRef<Path>) -> Result<Labels, TaskError> {
-        let path = path.as_ref();
-        let text = std::fs::read_to_string(path).map_err(|error| Error::io(path, &error))?;
-        Labels::read(&text).map_err(|cause| TaskError::Labels { name: path.display().to_string(), cause })
+        let (path, limit, mut bytes) = (path.as_ref(), Limits::default().label_bytes, Vec::new());
+        let read = File::open(path).and_then(|file| file.take(limit as u64 + 1).read_to_end(&mut bytes));
+        let labels = match read.map_err(|error| Error::io(path, &error))? > limit {
+            true => Err(format!("it is over {} MiB, too large for a label file", limit >> 20)),
+            false => str::from_utf8(&bytes).map_err(|_| NOT_TEXT.into()).and_then(Labels::read),
+        };
+        labels.map_err(|cause| TaskError::Labels { name: path.display().to_string(), cause })
     }
 
     /// The labels embedded in `model`: those that its metadata names, those of an Ultralytics export, or its only
@@ -49,7 +55,7 @@ impl Labels {
         }
         let texts = model.embedded_files().into_iter().filter(|name| name.ends_with(".txt"));
         let Some(name) = Metadata::of(model).label_file.or(texts.exactly_one().ok()) else { return Ok(None) };
-        let Some(bytes) = model.embedded_file(&name)? else { return Ok(None) };
+        let Some(bytes) = model.embedded_labels(&name)? else { return Ok(None) };
         let labels = Labels::read(&String::from_utf8_lossy(&bytes));
         labels.map(Some).map_err(|cause| TaskError::Labels { name: format!("the model's embedded {name}"), cause })
     }
@@ -97,7 +103,7 @@ impl Labels {
             return Err("there are no labels in it".into());
         }
         if text.contains('\0') {
-            return Err("it is not UTF-8 text".into());
+            return Err(NOT_TEXT.into());
         }
         // A blank line among bare names keeps its place.
         let lines: Vec<(usize, &str)> = text.split(['\n', '\r']).map(str::trim).enumerate().collect();

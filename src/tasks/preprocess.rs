@@ -24,6 +24,15 @@ pub enum Fit {
     Letterbox,
 }
 
+impl fmt::Display for Fit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Fit::Stretch => "stretch",
+            Fit::Letterbox => "letterbox",
+        })
+    }
+}
+
 /// A pixel value from 0 to 255 becomes the real number `(pixel - mean) / std`, for red, green and blue.
 #[derive(Debug, Clone, Copy, PartialEq)]
 #[non_exhaustive]
@@ -156,7 +165,6 @@ fn convention(outline: &Outline, head: Option<Head>) -> (Normalization, &'static
 impl fmt::Display for Preprocessing {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Layout { size: [width, height], grey, channels_first } = self.layout;
-        let fit = if self.fit == Fit::Stretch { "stretch" } else { "letterbox" };
         let colours = match (grey, channels_first) {
             (true, _) => "grey",
             (false, true) => "RGB, channels first",
@@ -167,7 +175,7 @@ impl fmt::Display for Preprocessing {
             shown.iter().map(|value| (value * 1e3).round() / 1e3).join(",")
         };
         let (mean, std) = (show(self.normalization.mean), show(self.normalization.std));
-        write!(f, "{fit} to {width}×{height} {colours}; mean {mean}, std {std} ({})", self.origin)
+        write!(f, "{} to {width}×{height} {colours}; mean {mean}, std {std} ({})", self.fit, self.origin)
     }
 }
 

@@ -1,7 +1,7 @@
 //! The description that Ultralytics embeds in the models that it exports.
 
 use super::TaskError;
-use crate::Model;
+use crate::{Error, Model};
 
 /// From the newest releases back to YOLOv5.
 const FILE_NAMES: [&str; 4] = ["metadata.json", "TFLITE_ULTRALYTICS_METADATA.json", "temp_meta.txt", "meta.txt"];
@@ -16,7 +16,11 @@ pub(super) struct Export {
 impl Export {
     pub fn of(model: &Model) -> Result<Option<Export>, TaskError> {
         for name in FILE_NAMES {
-            let Some(bytes) = model.embedded_file(name)? else { continue };
+            let bytes = match model.embedded_labels(name) {
+                // Other tools use these names too, and for much more than a description.
+                Ok(None) | Err(Error::TooLarge(_)) => continue,
+                found => found?.unwrap_or_default(),
+            };
             if let Some(export) =
                 Export::from_json(&bytes).or_else(|| Export::from_python(str::from_utf8(&bytes).ok()?))
             {

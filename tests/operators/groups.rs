@@ -1,7 +1,11 @@
 //! A grouped convolution that a converter took apart is put together again, with the same results.
 
 use itertools::{Itertools, iproduct};
-use runecoral::{ElementType::Int8, InferenceContext, Isa, TensorId, ops::Options};
+use runecoral::{
+    ElementType::{Int8, Int32},
+    InferenceContext, Isa, TensorId,
+    ops::Options,
+};
 
 use super::*;
 
@@ -43,7 +47,10 @@ impl Groups {
         };
         let weights = graph.constant_as(spec, &noise(shape.iter().product(), index));
         let bias = noise(self.filters, 50 + index).into_iter().map(|bias| 9 * i32::from(bias)).collect_vec();
-        let bias = graph.constant(&bias, &[self.filters]);
+        let of_sums = |filter| Quantization { scale: 0.03 * scale(filter).scale, zero_point: 0 };
+        let scales = (0..if self.has_channel_scales { self.filters } else { 1 }).map(of_sums).collect_vec();
+        let bias = graph
+            .constant_as(TensorSpec::new("b", Int32, &[self.filters]).with_channel_quantization(0, &scales), &bias);
         let options = Options::new().with("stride_w", 1).with("stride_h", 1);
         let options = options.with("fused_activation_function", i32::from(is_odd(Oddity::OtherActivation)));
         let result = graph.tensor(quantized(Int8, &[], 0.04, 5));
@@ -81,7 +88,7 @@ impl Groups {
 
 #[test]
 fn groups_become_one_convolution() {
-    let sizes = [(2, 5, 3), (37, 1, 1), (4, 1, 2), (3, 16, 20)];
+    let sizes = [(2, 5, 3), (37, 1, 1), (4, 1, 2), (3, 1, 9), (3, 16, 15)];
     for ((count, depth, filters), has_channel_scales) in iproduct!(sizes, [false, true]) {
         let groups = Groups { count, depth, filters, has_channel_scales, oddity: None };
         let (expected, steps) = Groups { oddity: Some(Oddity::SecondReader), ..groups }.run(Isa::Scalar);
@@ -99,4 +106,21 @@ fn what_only_looks_like_groups_stays_apart() {
         let groups = Groups { count: 3, depth: 4, filters: 2, has_channel_scales: true, oddity: Some(oddity) };
         assert_eq!(groups.run(Isa::Scalar).1, 5, "{oddity:?}");
     }
+}
+
+#[test]
+fn groups_that_share_weights_are_not_copied_beyond_the_size_of_the_file() {
+    let (count, depth) = (50, 4096);
+    let mut graph = GraphBuilder::new();
+    let image = graph.input(quantized(Int8, &[1, 1, 1, count * depth], 0.03, 0));
+    let parts = (0..count).map(|_| graph.tensor(quantized(Int8, &[], 0.03, 0))).collect_vec();
+    let axis = graph.constant(&[3], &[]);
+    graph.operator("SPLIT", &[axis, image], &parts, Options::new().with("num_splits", count as i32));
+    let weights = graph.constant_as(quantized(Int8, &[1, 1, 1, depth], 0.001, 0), &noise(depth, 0));
+    let (bias, options) = (graph.constant(&[0], &[1]), Options::new().with("stride_w", 1).with("stride_h", 1));
+    let conv = |&part: &TensorId| graph.apply("CONV_2D", &[part, weights, bias], options.clone());
+    let results = parts.iter().map(conv).collect_vec();
+    let joined = graph.apply("CONCATENATION", &results, Options::new().with("axis", 3));
+    graph.output(joined);
+    assert_eq!(load(graph).profile().unwrap().len(), count + 2);
 }

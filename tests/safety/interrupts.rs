@@ -2,11 +2,14 @@
 
 use std::{thread, time::Duration};
 
-use runecoral::{InferError, InferenceContext, Isa, Limits, Tensor};
+use runecoral::{
+    ContextBuilder, InferError, InferenceContext, Isa, Limits, Tensor,
+    ops::{Kernel, Node, Registry},
+};
 
 use super::*;
 
-fn endless() -> runecoral::ContextBuilder {
+fn endless() -> ContextBuilder {
     let mut limits = Limits::default();
     limits.loop_iterations = usize::MAX;
     InferenceContext::builder().limits(limits)
@@ -37,6 +40,21 @@ fn each_inference_has_its_own_deadline() {
     let mut context = endless().timeout(Duration::from_secs(1)).load_bytes(&countdown()).unwrap();
     assert_eq!(count_down(&mut context, f32::INFINITY), Err(InferError::TimedOut));
     count_down(&mut context, 3.0).unwrap();
+}
+
+#[test]
+fn a_registered_operator_can_see_the_deadline() {
+    let registry = Registry::builtin().with_operator("Wait", "f32", |node: &mut Node| {
+        node.set_output_shape(0, &[1])?;
+        Ok(Kernel::new(|run| {
+            loop {
+                run.check_interrupt()?
+            }
+        }))
+    });
+    let builder = ContextBuilder::with_registry(registry).timeout(Duration::from_millis(20));
+    let mut context = builder.load_bytes(&bytes_of([chain("Wait", 1, &[1], &Options::new())])).unwrap();
+    assert_eq!(context.invoke(), Err(InferError::TimedOut));
 }
 
 #[test]

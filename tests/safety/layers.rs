@@ -83,12 +83,15 @@ struct Layer {
     inputs: Vec<Operand>,
     options: Options,
     output: TensorSpec,
+    /// If the input is split, to run the operator on each part with constants of its own: how the parts are described.
+    parts: Vec<TensorSpec>,
 }
 
 impl Layer {
     fn add_to(
         &self,
         graph: &mut GraphBuilder,
+        may_merge: bool,
         mut earlier: impl FnMut(&mut GraphBuilder, usize) -> TensorId,
     ) -> TensorId {
         let input = |operand: &Operand| match *operand {
@@ -103,7 +106,21 @@ impl Layer {
         };
         let inputs: Vec<_> = self.inputs.iter().map(input).collect();
         let output = graph.tensor(self.output.clone());
-        graph.operator(self.operator, &inputs, &[output], self.options.clone());
+        if self.parts.is_empty() {
+            graph.operator(self.operator, &inputs, &[output], self.options.clone());
+            return output;
+        }
+        let parts: Vec<_> = self.parts.iter().map(|spec| graph.tensor(spec.clone())).collect();
+        let results: Vec<_> = self.parts.iter().map(|_| graph.tensor(self.output.clone())).collect();
+        let axis = graph.constant(&[3], &[]);
+        graph.operator("SPLIT", &[axis, inputs[0]], &parts, Options::new().with("num_splits", parts.len() as i32));
+        for ((&part, &result), constants) in parts.iter().zip(&results).zip(inputs[1..].chunks(2)) {
+            graph.operator(self.operator, &[&[part], constants].concat(), &[result], self.options.clone());
+        }
+        graph.operator("CONCATENATION", &results, &[output], Options::new().with("axis", 3));
+        if !may_merge {
+            graph.apply("ZEROS_LIKE", &results[..1], Options::new());
+        }
         output
     }
 }
@@ -141,7 +158,8 @@ impl Style {
             [(); 2].map(|()| if is_large { choices.of(&[1, 3, 2]) } else { choices.of(&[3, 1, 3, 2, 5, 7]) });
         let filters =
             if is_large { choices.of(&[32, 24, 40]) } else { choices.of(&[channels, 1, 2, 3, 8, 16, 17, 35, 70]) };
-        let (operator, options) = match choices.below(if is_large { 9 } else { 14 }) {
+        let mut parts = Vec::new();
+        let (operator, options) = match choices.below(if is_large { 9 } else { 16 }) {
             0..=2 => {
                 let divisors: Vec<_> =
                     (1..=channels.max(1)).filter(|&n| channels % n == 0 && filters % n == 0).collect();
@@ -191,13 +209,28 @@ impl Style {
                 inputs = vec![sizes(&size, &[4]), weights, Operand::Earlier(from), bias];
                 ("TRANSPOSE_CONV", Options::new().with("stride_h", stride as i32).with("stride_w", stride as i32))
             }
+            13 => {
+                let count = (2..=channels.min(8)).rfind(|count| channels % count == 0).unwrap_or(1);
+                let (filters, depth) = (choices.of(&[1, 2, 5, 15]), channels / count);
+                for _ in 0..count {
+                    inputs.extend(weighted(choices, &[filters, rows, columns, depth], filters));
+                    parts.push(spec.clone());
+                }
+                ("CONV_2D", choices.sliding(true))
+            }
+            // What Winograd's method takes, given enough channels.
+            14 => {
+                inputs.extend(weighted(choices, &[filters, 3, 3, channels], filters));
+                let options = Options::new().with("stride_h", 1).with("stride_w", 1);
+                ("CONV_2D", options.with("padding", choices.of(&[0, 1])))
+            }
             _ => {
                 inputs.push(sizes(&[1 + choices.below(20), 1 + choices.below(40)], &[2]));
                 output = spec.clone();
                 ("RESIZE_BILINEAR", Options::new().with(choices.of(&["align_corners", "half_pixel_centers"]), true))
             }
         };
-        Layer { operator, inputs, options, output }
+        Layer { operator, inputs, options, output, parts }
     }
 
     fn run(
@@ -256,7 +289,7 @@ pub fn check(choices: &[u8]) -> usize {
 
     for _ in 0..1 + choices.below(7) {
         let (layer, mut alone, mut inputs) = (style.layer(choices, &values), GraphBuilder::new(), Vec::new());
-        let output = layer.add_to(&mut alone, |graph, index| {
+        let output = layer.add_to(&mut alone, false, |graph, index| {
             inputs.push(&values[index]);
             graph.input(values[index].spec.clone())
         });
@@ -266,7 +299,7 @@ pub fn check(choices: &[u8]) -> usize {
             Err(reason) if reason.contains("panicked") => panic!("{reason}"),
             Err(_) => continue,
         }
-        ids.push(layer.add_to(&mut graph, |_, index| ids[index]));
+        ids.push(layer.add_to(&mut graph, true, |_, index| ids[index]));
         names.push(layer.operator);
         is_hybrid |=
             element_type == Float32 && layer.inputs.iter().any(|input| matches!(input, Operand::Constant(_, Int8, _)));

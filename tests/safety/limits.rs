@@ -85,20 +85,46 @@ fn loop_iterations_count_anew_in_each_inference() {
     assert_eq!([count_down(10.0), count_down(10.0)], [Ok(()), Ok(())]);
 }
 
-#[test]
-fn an_embedded_file_is_refused_before_it_is_unpacked() {
+fn model_embedding(name: &str, contents: &[u8]) -> Vec<u8> {
     let mut file = std::io::Cursor::new(bytes_of([chain("ABS", 1, &[1], &Options::new())]));
     file.set_position(file.get_ref().len() as u64);
     let mut archive = zip::ZipWriter::new(file);
-    archive.start_file("big", zip::write::SimpleFileOptions::default()).unwrap();
-    archive.write_all(&vec![0; 1 << 20]).unwrap();
-    let bytes = archive.finish().unwrap().into_inner();
+    archive.start_file(name, zip::write::SimpleFileOptions::default()).unwrap();
+    archive.write_all(contents).unwrap();
+    archive.finish().unwrap().into_inner()
+}
+
+#[test]
+fn an_embedded_file_is_refused_before_it_is_unpacked() {
+    let bytes = model_embedding("big", &vec![0; 1 << 20]);
     let unpack =
         |limit| load(&bytes, |limits| limits.embedded_file_bytes = limit).unwrap().model().embedded_file("big");
     assert_eq!(unpack(1 << 20).unwrap().unwrap().len(), 1 << 20);
     let (error, usage) = heap::measure(|| unpack((1 << 20) - 1).unwrap_err());
     assert_mentions(error, "Limits::embedded_file_bytes");
     assert!(usage.peak < 1 << 19);
+}
+
+#[test]
+#[cfg(feature = "tasks")]
+fn labels_are_refused_before_they_are_parsed() {
+    use runecoral::tasks::Labels;
+    let read = |name: &str, text: &str, limit: Option<usize>| {
+        let bytes = model_embedding(name, text.as_bytes());
+        let context = load(&bytes, |limits| limits.label_bytes = limit.unwrap_or(limits.label_bytes)).unwrap();
+        let (labels, usage) = heap::measure(|| Labels::from_model(context.model()));
+        assert!(usage.peak < 1 << 20);
+        labels
+    };
+    assert_eq!(read("labels.txt", "cat\ndog", Some(7)).unwrap().unwrap().len(), 2);
+    assert_mentions(read("labels.txt", "cat\ndog", Some(6)).unwrap_err(), "Limits::label_bytes");
+
+    let lines = "a\n".repeat(3 << 20);
+    assert_mentions(read("labels.txt", &lines, None).unwrap_err(), "Limits::label_bytes");
+    assert_eq!(read("metadata.json", &format!("[{}0]", "0,".repeat(3 << 20)), None), Ok(None));
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, lines).unwrap();
+    assert_mentions(Labels::from_file(&file).unwrap_err(), "over 4 MiB");
 }
 
 #[test]

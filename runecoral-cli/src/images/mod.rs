@@ -11,7 +11,7 @@ use std::{
     time::Instant,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use clap::builder::{PathBufValueParser, TypedValueParser};
 use indicatif::{ProgressBar, ProgressStyle};
 use runecoral::{
@@ -22,7 +22,7 @@ use serde_json::json;
 
 use self::answer::Runner;
 use crate::{
-    common::{Common, read_model, with},
+    common::{BadUsage, Common, read_model, with},
     terminal::{self, milliseconds, print_json, printable},
 };
 
@@ -44,7 +44,7 @@ pub struct Args {
     /// The most results for an image [default: 3 classes, 100 objects or poses, all regions]
     #[arg(long, value_name = "K", value_parser = clap::value_parser!(u32).range(1..))]
     top: Option<u32>,
-    /// The lowest score of a result [default: 0 for classes, 0.4 for SSD, 0.25 for YOLO, 0.2 for poses]
+    /// The lowest score of a result [default: 0 for classes, 0.4 for SSD, 0.25 for YOLO, 0.2 for poses, 0.5 for a foreground]
     #[arg(long, value_name = "SCORE", value_parser = fraction)]
     threshold: Option<f32>,
     /// The intersection over union above which the weaker of two YOLO boxes is dropped [default: 0.45]
@@ -106,7 +106,10 @@ impl Args {
 pub fn run(task: Task, args: Args, common: &Common, out: &mut dyn Write) -> Result<ExitCode> {
     let model = match &args.model {
         Some(path) => read_model(path)?,
-        None => Model::from_bytes(DIGIT_MODEL)?,
+        None => match args.images.iter().find(|path| path.extension().is_some_and(|extension| extension == "tflite")) {
+            Some(path) => bail!(BadUsage(format!("{} is no image; put --model before it", path.display()))),
+            None => Model::from_bytes(DIGIT_MODEL)?,
+        },
     };
     let settings = args.settings()?;
     let mut runner = Runner::new(task, common.load(&model)?, settings)?;

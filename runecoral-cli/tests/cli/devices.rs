@@ -178,6 +178,8 @@ fn pack_refuses_a_wrong_twin() {
     assert_fails(&["pack", &rig.model, &other, "--output", &output], 1, &["x: u8[1,12]", "image: u8[1,4,4,3]"]);
     assert_fails(&["pack", &other, &rig.model, "--output", &output], 1, &["the compiled model comes first"]);
     assert!(!fs::exists(output).unwrap());
+    let twin = rig.scratch.path("net.tflite");
+    assert_fails(&["pack", &rig.model, &twin, "--output", &twin], 1, &["would overwrite the twin"]);
 }
 
 fn options_choose_the_device_its_clock_and_the_twin() {
@@ -193,5 +195,5 @@ fn options_choose_the_device_its_clock_and_the_twin() {
     assert_fails(&["bench", &alone], 1, &["libedgetpu is not at", "runecoral pack"]);
     assert_fails(&["bench", &rig.model, "--backend", "edgetpu"], 1, &["libedgetpu is not at"]);
     assert_fails(&["bench", &alone, "--device", "gpu"], 2, &["usb:N"]);
-    assert_fails(&["bench", &twin, "--delegate", "gpu", "--backend", "cpu"], 1, &["--backend tflite"]);
+    assert_fails(&["bench", &twin, "--delegate", "gpu", "--backend", "cpu"], 2, &["--backend tflite"]);
 }

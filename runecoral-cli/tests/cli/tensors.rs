@@ -14,6 +14,7 @@ use crate::{
 crate::tests!(
     run_resizes_to_its_inputs,
     run_names_what_is_wrong_with_an_input,
+    a_misplaced_model_or_a_wrong_size_is_named,
     bad_models_fail_with_their_cause,
     a_timeout_stops_an_inference_on_the_cpu,
     bench_reports_its_fixed_fields,
@@ -119,11 +120,25 @@ fn bench_profiles_each_operator() {
     assert!(["CONV_2D", "of peak", "median"].iter().all(|phrase| text.contains(phrase)), "{text}");
 }
 
+fn a_misplaced_model_or_a_wrong_size_is_named() {
+    let scratch = Scratch::new();
+    let (small, out) = (scratch.write("small.npy", npy(&[0i8; 4], &[1, 2, 2, 1], Order::C)), scratch.path("out"));
+    assert_fails(
+        &["run", DIGITS, "--input", &small, "--output-dir", &out],
+        1,
+        &["[1,28,28,1]", "small.npy has the shape [1,2,2,1]"],
+    );
+    assert_fails(&["run", "--input", &small, "--output-dir", &out], 2, &["no MODEL"]);
+    assert_fails(&["classify", DIGITS], 2, &["put --model before it"]);
+}
+
 fn inspect_describes_a_model() {
     let line = json(&["inspect", DIGITS]);
     assert_eq!(line["inputs"][0]["shape"], json!([1, 28, 28, 1]));
     assert_eq!(line["outputs"][0]["quantization"], json!([{"scale": 0.00390625, "zero_point": -128}]));
     assert_eq!([&line["backend"], &line["task"], &line["embedded_files"][0]], ["cpu", "classify", "labels.txt"]);
+    assert_eq!([&line["preprocessing"]["fit"], &line["label_count"]], [&json!("stretch"), &json!(10)]);
+    assert_eq!(line["preprocessing"]["mean"].as_array().unwrap().len(), 3);
 }
 
 fn inspect_describes_a_model_that_cannot_run() {

@@ -91,16 +91,11 @@ impl Conv {
 
     /// Computes as many images as `output` holds.
     pub fn run(&self, input: &[f32], output: &mut [f32], scratch: &mut [u8], pool: &ThreadPool) {
-        self.run_adding(input, &[], output, scratch, pool);
+        self.run_finishing(input, &[], &self.activation, output, scratch, pool);
     }
 
-    /// Like [`run`](Self::run), but adds `addend` before the activation. It has as many pixels as the output, and may
-    /// have fewer channels: the rest count as zero.
-    pub fn run_adding(&self, input: &[f32], addend: &[f32], output: &mut [f32], scratch: &mut [u8], pool: &ThreadPool) {
-        self.run_finishing(input, addend, &self.activation, output, scratch, pool);
-    }
-
-    /// Like [`run_adding`](Self::run_adding), with another activation, made by [`Activation::for_channels`].
+    /// Like [`run`](Self::run), but adds `addend` and then applies `activation`, made by [`Activation::for_channels`].
+    /// The addend has as many pixels as the output, and may have fewer channels: the rest count as zero.
     pub fn run_finishing(
         &self,
         input: &[f32],

@@ -57,7 +57,7 @@ impl Problem {
         };
         let run = |conv: &Conv, pool: &ThreadPool| {
             outcome(pixels * output_channels, conv.scratch_len(pool.threads()), |output, scratch| {
-                conv.run_adding(&input, &addend, output, scratch, pool);
+                conv.run_finishing(&input, &addend, &activation.for_channels(output_channels), output, scratch, pool);
             })
         };
         let expected = run(&pack(Cpu::SCALAR), &POOLS[0]);

@@ -16,6 +16,8 @@ use crate::{
 
 /// Up to so many output pixels, a layer spends its time reading weights.
 const FEW_PIXELS: usize = 2;
+/// Up to so many filters for each input channel, repeating the input for a depthwise kernel beats a dense one.
+const FEW_REPEATS: usize = 4;
 
 #[derive(Debug)]
 enum Engine {
@@ -87,7 +89,7 @@ impl Conv {
             return conv;
         }
         let (groups, depth) = (groups.max(1), shape.input_channels / groups.max(1));
-        if groups > 1 && depth == 1 && kernels.is_some() {
+        if groups > 1 && depth == 1 && shape.output_channels / groups <= FEW_REPEATS && kernels.is_some() {
             let (taps, channels) = (shape.taps(), shape.output_channels);
             let by_tap: Vec<_> = (0..taps * channels).map(|at| weights[at % channels * taps + at / channels]).collect();
             return Conv::depthwise_on(kernels, shape, &by_tap, layer);
@@ -158,7 +160,8 @@ impl Conv {
             Engine::Tiled(tiled) => tiled.scratch_len(),
             Engine::Winograd(winograd) => winograd.scratch_len(),
         };
-        let repeated = if self.repeats > 1 { bytes::<u8>(self.shape.input_len() * self.repeats) } else { 0 };
+        let repeated =
+            if self.repeats > 1 { bytes::<u8>(self.shape.input_len().saturating_mul(self.repeats)) } else { 0 };
         each.saturating_mul(threads.max(1)).saturating_add(repeated)
     }
 

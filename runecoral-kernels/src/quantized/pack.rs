@@ -195,7 +195,7 @@ impl Packer {
             if self.ending == Ending::General {
                 let (multiplier, quick_reach) = last.filter(|_| self.factors.len() == 1).unwrap_or_else(|| {
                     let multiplier = Multiplier::new(self.factor(channel));
-                    (multiplier, quick_reach(multiplier, &self.vectors, &self.clamp))
+                    (multiplier, quick_reach(multiplier, self.vectors, &self.clamp))
                 });
                 last = Some((multiplier, quick_reach));
                 let range = self.range(totals, own_bias);
