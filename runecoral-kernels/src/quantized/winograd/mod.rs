@@ -44,6 +44,8 @@ const MAX_SUM: u32 = (1 << 25) - 1;
 const BATCH_TILES: usize = 24;
 /// Reading the weights takes about as long as multiplying so many tiles by them.
 const FETCH_TILES: f64 = 8.0;
+/// The same for vectors of 16 lanes, which use weights up far sooner than a Xeon's shared cache delivers them.
+const WIDE_FETCH_TILES: f64 = 24.0;
 /// Bytes of staged input that a band aims for.
 const BAND_BYTES: usize = 96 << 10;
 /// Limits on a layer. Larger weights come from too far away to gain anything.
@@ -88,7 +90,8 @@ impl Winograd {
         let direct = rows as f64 * columns as f64 * (9 * depth * vectors) as f64 / kernels.dense.format.depth as f64;
         let products = POINTS * depth.div_ceil(transforms.format.depth) * vectors;
         let mixing = transforms.mixing_steps * (depth.div_ceil(2 * lanes) + vectors);
-        tiles.max(FETCH_TILES) * products as f64 + tiles * mixing as f64 <= 0.95 * direct
+        let fetch_tiles = if lanes < 16 { FETCH_TILES } else { WIDE_FETCH_TILES };
+        tiles.max(fetch_tiles) * products as f64 + tiles * mixing as f64 <= 0.95 * direct
     }
 
     /// Packs `weights` of shape `[output channels, 3, 3, input channels]`, or gives none unless the results are exact.
