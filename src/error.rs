@@ -42,6 +42,9 @@ pub enum Error {
     /// The chosen instruction set cannot be used.
     #[error(transparent)]
     Isa(#[from] IsaError),
+    /// The instruction set that the variable `RUNECORAL_ISA` names cannot be used.
+    #[error("cannot follow RUNECORAL_ISA: {0}")]
+    IsaVariable(IsaError),
     /// The threads could not be started.
     #[error("cannot start threads: {0}")]
     Threads(String),

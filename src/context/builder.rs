@@ -100,8 +100,8 @@ impl ContextBuilder {
     /// - [`Error::UnsupportedOperators`], [`Error::Operator`], [`Error::InvalidModel`] or [`Error::TooLarge`] if the
     ///   model cannot run.
     /// - [`Error::NoTwin`] or [`Error::WrongTwin`] if a compiled model has nothing to fall back on.
-    /// - [`Error::Device`], [`Error::NotCompiled`], [`Error::TfLite`], [`Error::Isa`] or [`Error::Threads`] if a setting
-    ///   cannot be followed.
+    /// - [`Error::Device`], [`Error::NotCompiled`], [`Error::TfLite`], [`Error::Isa`], [`Error::IsaVariable`] or
+    ///   [`Error::Threads`] if a setting cannot be followed.
     pub fn load(&self, model: &Model) -> Result<InferenceContext, Error> {
         let threads = match &self.threads {
             Threads::Own(count) => ThreadPool::new(*count).map_err(|error| Error::Threads(error.to_string()))?,
@@ -120,11 +120,17 @@ impl ContextBuilder {
         InferenceContext::open(model.clone(), settings)
     }
 
-    pub(crate) fn cpu(&self) -> Result<Cpu, IsaError> {
-        Ok(match (self.isa, env::var_os("RUNECORAL_ISA").filter(|name| !name.is_empty())) {
-            (Some(isa), _) => Cpu::new(isa)?,
-            (None, Some(name)) => Cpu::new(name.to_string_lossy().parse()?)?,
-            (None, None) => Cpu::best(),
-        })
+    fn cpu(&self) -> Result<Cpu, Error> {
+        match self.isa {
+            Some(isa) => Ok(Cpu::new(isa)?),
+            None => default_cpu().map_err(Error::IsaVariable),
+        }
+    }
+}
+
+pub(crate) fn default_cpu() -> Result<Cpu, IsaError> {
+    match env::var_os("RUNECORAL_ISA").filter(|name| !name.is_empty()) {
+        Some(name) => Cpu::new(name.to_string_lossy().parse()?),
+        None => Ok(Cpu::best()),
     }
 }

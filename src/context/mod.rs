@@ -8,6 +8,7 @@ mod device_settings;
 use std::fmt;
 
 pub use builder::ContextBuilder;
+pub(crate) use builder::default_cpu;
 use check::{Role, same_but_for_ones};
 pub(crate) use check::{check_inputs, not_found};
 

@@ -3,7 +3,7 @@
 use std::{fmt, path::PathBuf};
 
 use super::{Problem, Severity};
-use crate::{InferenceContext, Isa, IsaError, device::DeviceInfo, text::Printable};
+use crate::{Isa, IsaError, context::default_cpu, device::DeviceInfo, text::Printable};
 
 /// The state of this machine. It displays as `runecoral doctor` prints it.
 #[derive(Debug, Clone, PartialEq)]
@@ -63,7 +63,7 @@ impl Report {
             version: env!("CARGO_PKG_VERSION"),
             c_runtime: env!("RUNECORAL_C_RUNTIME"),
             target: env!("RUNECORAL_TARGET"),
-            isa: InferenceContext::builder().cpu().map(|cpu| cpu.isa()),
+            isa: default_cpu().map(|cpu| cpu.isa()),
             libraries: Vec::new(),
             devices: Vec::new(),
             problems: Vec::new(),

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::{
     images::DIGITS,
-    support::{Scratch, assert_fails, json, runecoral},
+    support::{Finished, Scratch, assert_fails, command, json, runecoral},
 };
 
 crate::tests!(
@@ -154,6 +154,11 @@ fn inspect_describes_a_model_that_cannot_run() {
 fn a_missing_instruction_set_is_an_error() {
     let foreign = if cfg!(target_arch = "aarch64") { "avx2" } else { "neon" };
     assert_fails(&["classify", "--isa", foreign], 1, &["lacks the instruction set", foreign]);
+
+    let mut classify = command(&["classify"]);
+    classify.env("RUNECORAL_ISA", foreign);
+    let Finished { status, stderr, .. } = Finished::of(classify);
+    assert!(status == 1 && stderr.contains("RUNECORAL_ISA: this CPU lacks"), "{stderr}");
 }
 
 fn ops_lists_the_registry() {
