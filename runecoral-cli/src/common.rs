@@ -40,7 +40,7 @@ pub struct Common {
     /// Threads for the CPU's part of the model
     #[arg(long, global = true, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=1024))]
     threads: u16,
-    /// scalar, avx2, avxvnni, avx512vnni, neon, dotprod or i8mm [default: RUNECORAL_ISA, or the fastest]
+    /// scalar, avx2, avxvnni, avx512, avx512vnni, neon, dotprod or i8mm [default: RUNECORAL_ISA, or the fastest]
     #[arg(long, global = true)]
     pub isa: Option<Isa>,
     /// Give up on an inference that takes longer, though a twin answers for a Coral; implies --isolate [default: 5 for an isolated device]

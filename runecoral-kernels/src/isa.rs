@@ -12,6 +12,8 @@ pub enum Isa {
     Avx2,
     /// AVX2 with 256-bit integer dot products.
     AvxVnni,
+    /// AVX-512 F, BW, DQ and VL.
+    Avx512,
     /// AVX-512 with integer dot products.
     Avx512Vnni,
     /// Any 64-bit Arm CPU.
@@ -24,7 +26,8 @@ pub enum Isa {
 
 impl Isa {
     /// Slowest first within each architecture.
-    const ALL: [Isa; 7] = [Isa::Scalar, Isa::Avx2, Isa::AvxVnni, Isa::Avx512Vnni, Isa::Neon, Isa::Dotprod, Isa::I8mm];
+    const ALL: [Isa; 8] =
+        [Isa::Scalar, Isa::Avx2, Isa::AvxVnni, Isa::Avx512, Isa::Avx512Vnni, Isa::Neon, Isa::Dotprod, Isa::I8mm];
 
     /// The instruction sets that this CPU has, slowest first.
     pub fn available() -> impl Iterator<Item = Isa> {
@@ -36,6 +39,7 @@ impl Isa {
             Isa::Scalar => "scalar",
             Isa::Avx2 => "avx2",
             Isa::AvxVnni => "avxvnni",
+            Isa::Avx512 => "avx512",
             Isa::Avx512Vnni => "avx512vnni",
             Isa::Neon => "neon",
             Isa::Dotprod => "dotprod",
@@ -50,10 +54,10 @@ fn detected(isa: Isa) -> bool {
     match isa {
         Isa::Avx2 => has!("avx2") && has!("fma"),
         Isa::AvxVnni => detected(Isa::Avx2) && has!("avxvnni"),
-        Isa::Avx512Vnni => {
-            let foundation = has!("avx512f") && has!("avx512bw") && has!("avx512dq") && has!("avx512vl");
-            detected(Isa::Avx2) && foundation && has!("avx512vnni")
+        Isa::Avx512 => {
+            detected(Isa::Avx2) && has!("avx512f") && has!("avx512bw") && has!("avx512dq") && has!("avx512vl")
         }
+        Isa::Avx512Vnni => detected(Isa::Avx512) && has!("avx512vnni"),
         _ => false,
     }
 }
@@ -125,6 +129,11 @@ impl Cpu {
     /// The fastest choice.
     pub fn best() -> Cpu {
         Cpu::available().last().unwrap_or(Cpu::SCALAR)
+    }
+
+    /// This choice, but AVX2 in place of AVX-512.
+    pub(crate) fn narrowed(self) -> Cpu {
+        if matches!(self.0, Isa::Avx512 | Isa::Avx512Vnni) { Cpu(Isa::Avx2) } else { self }
     }
 
     /// The instruction set.

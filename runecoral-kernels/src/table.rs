@@ -21,7 +21,7 @@ fn convert(cpu: Cpu, table: &[u8; 256], input: Option<&[u8]>, output: &mut [u8])
             #[cfg(target_arch = "x86_64")]
             Isa::Avx512Vnni if is_x86_feature_detected!("avx512vbmi") => x86::permute(table, input, output),
             #[cfg(target_arch = "x86_64")]
-            Isa::Avx512Vnni => x86::permute_pairs(table, input, output),
+            Isa::Avx512 | Isa::Avx512Vnni => x86::permute_pairs(table, input, output),
             #[cfg(target_arch = "x86_64")]
             Isa::Avx2 | Isa::AvxVnni => x86::shuffle(table, input, output),
             #[cfg(target_arch = "aarch64")]
@@ -138,13 +138,6 @@ mod tests {
             output.copy_from_slice(&input[..len]);
             look_up_in_place(cpu, &table, &mut output);
             assert_eq!(output, expected[..len], "{cpu:?}, in place");
-        }
-        #[cfg(target_arch = "x86_64")]
-        if Cpu::new(Isa::Avx512Vnni).is_ok() {
-            let mut output = [0; 384];
-            // SAFETY: the instructions were just detected.
-            unsafe { x86::permute_pairs(&table, Some(&input), &mut output) };
-            assert_eq!(output, expected[..384]);
         }
     }
 }

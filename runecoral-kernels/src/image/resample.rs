@@ -4,7 +4,7 @@
 
 use std::f64::consts::PI;
 
-use crate::{Cpu, Isa, float::simd::vectorize};
+use crate::{Cpu, float::simd::vectorize};
 
 /// The vertical pass keeps this many sums in registers.
 const BLOCK: usize = 64;
@@ -45,7 +45,7 @@ impl Resampler {
         let rows: Vec<Taps> = taps(source[1], target[1], lobes).collect();
         Resampler {
             // A band fills a 256-bit vector, and wider ones measure slower.
-            cpu: if cpu.isa() == Isa::Avx512Vnni { Cpu::new(Isa::Avx2).unwrap_or(cpu) } else { cpu },
+            cpu: cpu.narrowed(),
             staged: vec![Line([0.0; BLOCK]); rows.chunks(BAND).map(source_rows).max().unwrap_or(0)],
             rows,
             columns: taps(source[0], target[0], lobes).collect(),

@@ -113,6 +113,8 @@ impl Kernels {
             #[cfg(target_arch = "x86_64")]
             Isa::AvxVnni => Some(&x86::AVX_VNNI),
             #[cfg(target_arch = "x86_64")]
+            Isa::Avx512 => Some(&x86::AVX512),
+            #[cfg(target_arch = "x86_64")]
             Isa::Avx512Vnni => Some(&x86::AVX512_VNNI),
             #[cfg(target_arch = "aarch64")]
             Isa::Neon => Some(&arm::NEON),
@@ -176,8 +178,17 @@ mod x86 {
         }
     }
 
+    pub static AVX512: Kernels = Kernels {
+        few_pixels: Some(kernel!(avx512::Pairs<false, 1>: 2 x 1, 2 x 2, 2 x 3, 2 x 4)),
+        winograd: transforms!(avx512::Pairs<false, 2>, 240: 8 x 1, 8 x 2, 8 x 3, 6 x 4),
+        ..Kernels::new::<avx512::Pairs<false, 2>>(
+            kernel!(avx512::Pairs<false, 2>: 8 x 1, 8 x 2, 8 x 3, 6 x 4),
+            kernel!(avx512::Pairs<true, 2>: 8 x 1, 8 x 2, 8 x 3, 6 x 4),
+        )
+    };
+
     pub static AVX512_VNNI: Kernels = Kernels {
-        winograd: transforms!(avx512::Pairs, 280: 8 x 1, 8 x 2, 8 x 3, 6 x 4),
+        winograd: transforms!(avx512::SummedPairs, 280: 8 x 1, 8 x 2, 8 x 3, 6 x 4),
         ..Kernels::new::<avx512::Quads<false>>(
             kernel!(avx512::Quads<false>: 8 x 1, 8 x 2, 8 x 3, 6 x 4),
             kernel!(avx512::Quads<true>: 8 x 1, 8 x 2, 8 x 3, 6 x 4),

@@ -172,7 +172,7 @@ pub(super) fn dispatch_fast<T: Task>(cpu: Cpu, task: T) -> T::Output {
         #[cfg(target_arch = "x86_64")]
         Isa::Avx2 | Isa::AvxVnni => enter(avx2::Avx2(()), task),
         #[cfg(target_arch = "x86_64")]
-        Isa::Avx512Vnni => enter(avx512::Avx512(()), task),
+        Isa::Avx512 | Isa::Avx512Vnni => enter(avx512::Avx512(()), task),
         #[cfg(target_arch = "aarch64")]
         Isa::Neon | Isa::Dotprod | Isa::I8mm => enter(neon::Neon(()), task),
         isa => {
@@ -209,7 +209,7 @@ pub fn vectorize<R>(cpu: Cpu, work: impl FnOnce() -> R) -> R {
 /// The number of floats in the vectors that [`dispatch`] uses.
 pub(super) fn lanes(cpu: Cpu) -> usize {
     match cpu.isa() {
-        Isa::Avx512Vnni => 16,
+        Isa::Avx512 | Isa::Avx512Vnni => 16,
         Isa::Avx2 | Isa::AvxVnni => 8,
         _ => 4,
     }
@@ -223,7 +223,7 @@ pub(super) fn fitted(cpu: Cpu, channels: usize) -> Cpu {
     #[cfg(not(target_arch = "x86_64"))]
     let halves = false;
     let wasteful = channels <= if halves { 40 } else { 8 } && channels.div_ceil(8) % 2 == 1;
-    if cpu.isa() == Isa::Avx512Vnni && wasteful { Cpu::new(Isa::Avx2).unwrap_or(cpu) } else { cpu }
+    if wasteful { cpu.narrowed() } else { cpu }
 }
 
 /// Calls `body` with each index below `N`, in straight-line code.

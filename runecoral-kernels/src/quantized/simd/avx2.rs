@@ -185,7 +185,7 @@ impl<const DEPTHWISE: bool, const EVEX: bool> Dot for Quads<DEPTHWISE, EVEX> {
         fn with_vnni<R>(work: impl FnOnce() -> R) -> R {
             work()
         }
-        if EVEX { super::avx512::Avx512::enter(work) } else { with_vnni(work) }
+        if EVEX { super::avx512::with_vnni(work) } else { with_vnni(work) }
     }
 
     #[inline(always)]

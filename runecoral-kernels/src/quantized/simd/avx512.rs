@@ -1,4 +1,4 @@
-//! AVX-512 with VNNI.
+//! AVX-512, alone and with VNNI.
 
 use std::{
     arch::{asm, x86_64::*},
@@ -19,7 +19,7 @@ impl Simd for Avx512 {
     type Vector = __m512i;
 
     #[inline]
-    #[target_feature(enable = "avx2,fma,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")]
+    #[target_feature(enable = "avx2,fma,avx512f,avx512bw,avx512dq,avx512vl")]
     unsafe fn enter<R>(work: impl FnOnce() -> R) -> R {
         work()
     }
@@ -177,12 +177,63 @@ unsafe fn transpose(words: __m512i) -> __m512i {
     _mm512_permutexvar_epi32(hidden(_mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15)), words)
 }
 
+/// `vpmaddwd`, as in [`avx2::Pairs`](super::avx2::Pairs).
+pub struct Pairs<const DEPTHWISE: bool, const WEIGHT_SIZE: usize>;
+
+impl<const DEPTHWISE: bool, const WEIGHT_SIZE: usize> Dot for Pairs<DEPTHWISE, WEIGHT_SIZE> {
+    type Simd = Avx512;
+    const FORMAT: Format = super::avx2::Pairs::<DEPTHWISE, WEIGHT_SIZE>::FORMAT;
+
+    #[inline(always)]
+    unsafe fn step<const ROWS: usize, const VECTORS: usize>(
+        sums: &mut [[__m512i; VECTORS]; ROWS],
+        inputs: [*const u8; ROWS],
+        weights: *const u8,
+    ) {
+        unroll!(row in ROWS => unroll!(vector in VECTORS => {
+            let input = if DEPTHWISE { load(inputs[row], vector) } else { Avx512::splat(load(inputs[row], 0)) };
+            let pairs = if WEIGHT_SIZE == 1 { _mm512_cvtepi8_epi16(load(weights, vector)) } else { load(weights, vector) };
+            sums[row][vector] = _mm512_add_epi32(sums[row][vector], _mm512_madd_epi16(input, pairs));
+        }));
+    }
+
+    #[inline(always)]
+    unsafe fn stage(rows: [*const u8; 4], flip: u8, to: *mut u8) {
+        let to = to.cast::<__m512i>();
+        if !DEPTHWISE {
+            return unroll!(half in 2 => {
+                let bytes = _mm256_xor_si256(load(rows[0], half), _mm256_set1_epi8(flip as i8));
+                to.add(half).write_unaligned(_mm512_cvtepu8_epi16(bytes));
+            });
+        }
+        let (mut bytes, zero) = ([_mm512_set1_epi8(flip as i8); 2], _mm512_setzero_si512());
+        unroll!(row in 2 => bytes[row] = transpose(_mm512_xor_si512(load(rows[row], 0), bytes[row])));
+        let pairs = [_mm512_unpacklo_epi8(bytes[0], bytes[1]), _mm512_unpackhi_epi8(bytes[0], bytes[1])];
+        unroll!(half in 2 => {
+            to.add(2 * half).write_unaligned(_mm512_unpacklo_epi8(pairs[half], zero));
+            to.add(2 * half + 1).write_unaligned(_mm512_unpackhi_epi8(pairs[half], zero));
+        });
+    }
+}
+
+/// Like [`Simd::enter`], with VNNI.
+#[inline]
+#[target_feature(enable = "avx2,fma,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")]
+pub(super) fn with_vnni<R>(work: impl FnOnce() -> R) -> R {
+    work()
+}
+
 /// `vpdpbusd`: four products of a `u8` and an `i8` in each lane.
 pub struct Quads<const DEPTHWISE: bool>;
 
 impl<const DEPTHWISE: bool> Dot for Quads<DEPTHWISE> {
     type Simd = Avx512;
     const FORMAT: Format = Format { input: Staged::U8, weight_size: 1, depth: 4, adjacent: 4, depthwise: DEPTHWISE };
+
+    #[inline(always)]
+    unsafe fn enter<R>(work: impl FnOnce() -> R) -> R {
+        with_vnni(work)
+    }
 
     #[inline(always)]
     unsafe fn step<const ROWS: usize, const VECTORS: usize>(
@@ -213,12 +264,17 @@ impl<const DEPTHWISE: bool> Dot for Quads<DEPTHWISE> {
     }
 }
 
-/// `vpdpwssd`: two 16-bit products in each lane.
-pub struct Pairs;
+/// `vpdpwssd`: [`Pairs`] in one instruction.
+pub struct SummedPairs;
 
-impl Dot for Pairs {
+impl Dot for SummedPairs {
     type Simd = Avx512;
-    const FORMAT: Format = Format { input: Staged::U16, weight_size: 2, depth: 2, adjacent: 2, depthwise: false };
+    const FORMAT: Format = Pairs::<false, 2>::FORMAT;
+
+    #[inline(always)]
+    unsafe fn enter<R>(work: impl FnOnce() -> R) -> R {
+        with_vnni(work)
+    }
 
     #[inline(always)]
     unsafe fn step<const ROWS: usize, const VECTORS: usize>(
@@ -240,9 +296,6 @@ impl Dot for Pairs {
 
     #[inline(always)]
     unsafe fn stage(rows: [*const u8; 4], flip: u8, to: *mut u8) {
-        unroll!(half in 2 => {
-            let bytes = _mm256_xor_si256(load(rows[0], half), _mm256_set1_epi8(flip as i8));
-            to.cast::<__m512i>().add(half).write_unaligned(_mm512_cvtepu8_epi16(bytes));
-        });
+        Pairs::<false, 2>::stage(rows, flip, to);
     }
 }
