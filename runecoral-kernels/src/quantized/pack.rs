@@ -17,6 +17,8 @@ use crate::{
 /// A weight of ±255 is the sum of three `i8`.
 const MAX_TERMS: usize = 3;
 const MAX_CHANNELS: usize = MAX_VECTORS * MAX_LANES;
+/// Columns that are dealt into the steps together, since each write misses the nearest cache. It divides any vector.
+const BATCH: usize = 4;
 
 /// The steps of a pixel, and which of an output channel's weights they take.
 #[derive(Debug, Default)]
@@ -143,7 +145,7 @@ impl Packer {
     /// Bytes of working memory for [`pack`](Self::pack).
     pub fn scratch_len(&self, steps: &Steps) -> usize {
         let weights = steps.offsets.len() * self.format.depth;
-        bytes::<i16>(weights) + bytes::<i8>(weights) + bytes::<[u32; MAX_TERMS - 1]>(steps.offsets.len())
+        bytes::<i16>(BATCH * weights) + bytes::<i8>(weights) + bytes::<[u32; MAX_TERMS - 1]>(steps.offsets.len())
     }
 
     /// Packs one block into the aligned `memory`, and returns its header. The sum of each channel's
@@ -159,8 +161,10 @@ impl Packer {
     ) -> Block {
         let (format, lanes, count) = (self.format, self.vectors.lanes, steps.offsets.len());
         let vectors = columns.len.div_ceil(lanes);
-        let (centred, row) =
-            (take::<i16>(&mut scratch, count * format.depth), take::<u8>(&mut scratch, count * format.depth));
+        let column_len = count * format.depth * format.weight_size;
+        // Taken as `i16`, so that it is aligned for them even in a phase that has no steps.
+        let batch = bytemuck::cast_slice_mut::<i16, u8>(take(&mut scratch, BATCH * column_len / 2));
+        let row = take::<u8>(&mut scratch, count * format.depth);
         let zero = self.weights.unsigned_zero();
         let repeats = take::<[u32; MAX_TERMS - 1]>(&mut scratch, count);
         repeats.fill([0; MAX_TERMS - 1]);
@@ -210,12 +214,16 @@ impl Packer {
                 }
             }
             bias[column] = own_bias.wrapping_sub(self.staged_zero().wrapping_mul(totals.signed as i32));
-            match format.weight_size {
-                1 => panel.write_narrow(column, row, zero, bytemuck::cast_slice_mut(centred), format),
-                _ => {
-                    centred.iter_mut().zip(&*row).for_each(|(to, &code)| *to = i16::from(code) - i16::from(zero));
-                    panel.write(column, bytemuck::cast_slice(centred), 2 * format.adjacent);
-                }
+            let (centred, later) = batch[column % BATCH * column_len..].split_at_mut(column_len);
+            if format.weight_size == 1 {
+                panel.narrow(column, row, zero, centred, format);
+            } else {
+                let centred = bytemuck::cast_slice_mut::<_, i16>(centred);
+                centred.iter_mut().zip(&*row).for_each(|(to, &code)| *to = i16::from(code) - i16::from(zero));
+            }
+            if column % BATCH == BATCH - 1 || column == columns.len - 1 {
+                later.fill(0);
+                panel.write(column / BATCH, batch, format.weight_size * format.adjacent);
             }
         }
         let ending = self.write_factors(columns, &multipliers[..vectors * lanes], general, factors);
@@ -344,11 +352,15 @@ struct Panel<'a> {
 }
 
 impl Panel<'_> {
-    /// Deals one column's weights into the original steps, `adjacent` bytes at a time.
-    fn write(&mut self, column: usize, row: &[u8], adjacent: usize) {
-        fn deal<const N: usize>(weights: &mut [u8], column: usize, columns: usize, row: &[u8]) {
-            let places = weights.as_chunks_mut::<N>().0.chunks_exact_mut(columns);
-            places.zip(row.as_chunks::<N>().0).for_each(|(places, weights)| places[column] = *weights);
+    /// Deals the weights of one [`BATCH`] of columns into the original steps, `adjacent` bytes at a time.
+    fn write(&mut self, index: usize, batch: &[u8], adjacent: usize) {
+        fn deal<const N: usize>(weights: &mut [u8], index: usize, columns: usize, batch: &[u8]) {
+            let (pieces, len) = (batch.as_chunks::<N>().0, batch.len() / N / BATCH);
+            let [a, b, c, d] = std::array::from_fn(|column| &pieces[column * len..][..len]);
+            let places = weights.as_chunks_mut::<N>().0.as_chunks_mut::<BATCH>().0.chunks_exact_mut(columns / BATCH);
+            for (at, places) in (0..len).zip(places) {
+                places[index] = [a[at], b[at], c[at], d[at]];
+            }
         }
         let deal = match adjacent {
             1 => deal::<1>,
@@ -356,16 +368,15 @@ impl Panel<'_> {
             4 => deal::<4>,
             _ => deal::<8>,
         };
-        deal(self.weights, column, self.columns, row);
+        deal(self.weights, index, self.columns, batch);
     }
 
-    /// Writes one column of codes as `i8`, by way of `narrow`, with what does not fit in repeated steps.
-    fn write_narrow(&mut self, column: usize, row: &[u8], zero: u8, narrow: &mut [u8], format: Format) {
-        let (Format { depth, adjacent, .. }, narrow) = (format, &mut narrow[..row.len()]);
+    /// Converts one column of codes to `i8` in `narrow`, and writes what does not fit into repeated steps.
+    fn narrow(&mut self, column: usize, row: &[u8], zero: u8, narrow: &mut [u8], format: Format) {
+        let Format { depth, adjacent, .. } = format;
         let fitting = |code: u8| code.max(zero.saturating_sub(128)).min(zero.saturating_add(127));
         let excess = |codes: &[u8]| codes.iter().fold(0, |any, &code| any | (code ^ fitting(code))) != 0;
         narrow.iter_mut().zip(row).for_each(|(byte, &code)| *byte = fitting(code).wrapping_sub(zero));
-        self.write(column, narrow, adjacent);
         if zero == 128 || !excess(row) {
             return;
         }
