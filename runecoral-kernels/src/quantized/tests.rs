@@ -22,6 +22,14 @@ fn guarded(len: usize, scratch_len: usize, run: impl FnOnce(&mut [u8], &mut [u8]
     output[64..][..len].to_vec()
 }
 
+/// Every table that can run here. Emulators are slow, so `RUNECORAL_ISA` picks one: for `scalar`, one of arrays.
+fn tables() -> Vec<(String, &'static Kernels)> {
+    let mut all = Kernels::runnable();
+    let Ok(isa) = std::env::var("RUNECORAL_ISA") else { return all };
+    let chosen = all.iter().position(|(name, _)| *name == isa).unwrap_or(all.len() - 1);
+    vec![all.swap_remove(chosen)]
+}
+
 fn assert_same(actual: &[u8], expected: &[u8], name: &str) {
     let wrong = actual.iter().zip(expected).position(|(actual, expected)| actual != expected);
     assert_eq!(wrong.map(|at| (at, actual[at], expected[at])), None, "{name}: position, actual and expected");
@@ -146,7 +154,7 @@ fn check_conv(shape: ConvShape, groups: Option<usize>, images: usize, values: &V
             )
         };
         let expected = run(&pack(None), &POOLS[0]);
-        for (name, kernels) in Kernels::runnable() {
+        for (name, kernels) in tables() {
             let conv = pack(Some(kernels));
             // Small layers ignore the pool.
             for pool in POOLS.iter().skip(if expected.len() * depth < 200_000 { 2 } else { 0 }) {
@@ -189,7 +197,7 @@ fn check_arithmetic(
     let whole = |operand: &[u8]| operand.iter().copied().cycle().take(len).collect::<Vec<_>>();
     let plain = Arithmetic::new(Cpu::SCALAR, operation, codes, scales, output);
     let expected = guarded(len, 0, |output, _| plain.run(&whole(left), &whole(right), output, &POOLS[0]));
-    for ((name, kernels), pool) in Kernels::runnable().into_iter().zip(POOLS.iter().rev().cycle()) {
+    for ((name, kernels), pool) in tables().into_iter().zip(POOLS.iter().rev().cycle()) {
         assert_same(&run(Some(kernels), pool), &expected, &name);
     }
 }
@@ -252,7 +260,7 @@ proptest! {
         window_bytes in 2000..20_000usize,
     ) {
         let table = std::array::from_fn(|byte| (byte * 37 + 11) as u8);
-        for (name, kernels) in Kernels::runnable() {
+        for (name, kernels) in tables() {
             let (mut size, mut channels, mut chain) = (size, 3, None::<Chain>);
             let input: Vec<u8> = (0..2 * size.0 * size.1 * 3).map(|at| (at * at / 7) as u8).collect();
             let mut expected = input.clone();
@@ -296,7 +304,7 @@ proptest! {
                 guarded(len, product.scratch_len(2), |output, scratch| product.run(input, weights, output, scratch, &POOLS[1]))
             };
             let expected = run(None);
-            Kernels::runnable().into_iter().for_each(|(name, kernels)| assert_same(&run(Some(kernels)), &expected, &name));
+            tables().into_iter().for_each(|(name, kernels)| assert_same(&run(Some(kernels)), &expected, &name));
         });
     }
 
@@ -314,7 +322,7 @@ proptest! {
             guarded(8 * 512, conv.scratch_len(1), |output, scratch| conv.run(&[0, 1, 2, 3, 4, 5, 6, 7], output, scratch, &POOLS[0]))
         };
         let expected = run(None);
-        Kernels::runnable().into_iter().for_each(|(name, kernels)| assert_same(&run(Some(kernels)), &expected, &name));
+        tables().into_iter().for_each(|(name, kernels)| assert_same(&run(Some(kernels)), &expected, &name));
     }
 }
 
