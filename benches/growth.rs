@@ -1,4 +1,5 @@
-//! How load time and memory grow with the number of operators, and that memory does not grow with use.
+//! How load time and memory grow with the number of operators, and that memory does not grow with
+//! use.
 
 #[path = "../tests/safety/heap.rs"]
 mod heap;
@@ -17,7 +18,12 @@ fn load(bytes: &[u8]) -> InferenceContext {
 /// What Linux counts, which includes memory that does not come from the allocator.
 fn resident() -> String {
     let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
-    status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap_or("unknown").trim().to_owned()
+    status
+        .lines()
+        .find_map(|line| line.strip_prefix("VmRSS:"))
+        .unwrap_or("unknown")
+        .trim()
+        .to_owned()
 }
 
 fn main() {
@@ -28,18 +34,27 @@ fn main() {
             let _context = load(&bytes);
             start.elapsed()
         };
-        let (best, usage) = ((0..100).map(time).min().unwrap(), heap::measure(|| load(&bytes)).1);
+        let (best, usage) = (
+            (0..100).map(time).min().unwrap(),
+            heap::measure(|| load(&bytes)).1,
+        );
         let outputs = if is_wide { count } else { 1 };
-        println!("{count} operators, {outputs} output(s): loaded in {best:.2?}, with a peak of {} bytes", usage.peak);
+        println!(
+            "{count} operators, {outputs} output(s): loaded in {best:.2?}, with a peak of {} bytes",
+            usage.peak
+        );
     }
 
     let mut context = load(&sums(10, false));
     context.invoke().unwrap();
     let before = resident();
     let ((), usage) = heap::measure(|| (0..1_000_000).for_each(|_| context.invoke().unwrap()));
-    let heap::Usage { allocations, held, .. } = usage;
+    let heap::Usage {
+        allocations, held, ..
+    } = usage;
     println!(
-        "a million inferences: {allocations} allocations, {held} bytes kept; resident {before}, then {}",
+        "a million inferences: {allocations} allocations, {held} bytes kept; resident {before}, \
+         then {}",
         resident()
     );
 }

@@ -1,6 +1,7 @@
 //! Classifies a photo on a Coral board, or with the model's twin where there is no Edge TPU.
 //!
-//!     cargo run --release --example coral_board -- mobilenet_v2_1.0_224_inat_bird_quant_edgetpu.tflite parrot.jpg
+//!     cargo run --release --example coral_board --
+//! mobilenet_v2_1.0_224_inat_bird_quant_edgetpu.tflite parrot.jpg
 
 use std::{env, error::Error};
 
@@ -10,11 +11,19 @@ use runecoral::{
 };
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let (model, photo) = env::args_os().nth(1).zip(env::args_os().nth(2)).ok_or("usage: coral_board MODEL PHOTO")?;
+    let (model, photo) = env::args_os()
+        .nth(1)
+        .zip(env::args_os().nth(2))
+        .ok_or("usage: coral_board MODEL PHOTO")?;
     let context = InferenceContext::builder().load_file(model)?;
     let mut classifier = Classifier::new(context, Settings::new().top_k(3))?;
     for class in classifier.classify(&open_photo(photo)?)? {
-        println!("{:.3}  {:>4}  {}", class.score, class.index, class.label.as_deref().unwrap_or_default());
+        println!(
+            "{:.3}  {:>4}  {}",
+            class.score,
+            class.index,
+            class.label.as_deref().unwrap_or_default()
+        );
     }
 
     let context = classifier.context();

@@ -13,12 +13,22 @@ use runecoral::{
 };
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    env_logger::Builder::new().filter_level(log::LevelFilter::Warn).init();
+    env_logger::Builder::new()
+        .filter_level(log::LevelFilter::Warn)
+        .init();
     let arguments: Vec<_> = std::env::args().skip(1).collect();
-    let [model, width, height] = &arguments[..] else { return Err("usage: frame_loop MODEL WIDTH HEIGHT".into()) };
-    let (width, height) = (usize::from(width.parse::<u16>()?), usize::from(height.parse::<u16>()?));
+    let [model, width, height] = &arguments[..] else {
+        return Err("usage: frame_loop MODEL WIDTH HEIGHT".into());
+    };
+    let (width, height) = (
+        usize::from(width.parse::<u16>()?),
+        usize::from(height.parse::<u16>()?),
+    );
 
-    let mut detector = Detector::new(InferenceContext::builder().load_file(model)?, Settings::new().threshold(0.5))?;
+    let mut detector = Detector::new(
+        InferenceContext::builder().load_file(model)?,
+        Settings::new().threshold(0.5),
+    )?;
     // A camera that pads its rows has a longer stride.
     let stride = 3 * width;
     let mut pixels = vec![0; stride * height];
@@ -28,9 +38,19 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         video.read_exact(&mut pixels)?;
         for found in detector.detect(Frame::new(&pixels, width, height, stride))? {
             let (name, at) = (found.label.as_deref().unwrap_or("object"), found.bounds);
-            write!(out, "{name} at ({:.0}, {:.0}), ", at.left.midpoint(at.right), at.top.midpoint(at.bottom))?;
+            write!(
+                out,
+                "{name} at ({:.0}, {:.0}), ",
+                at.left.midpoint(at.right),
+                at.top.midpoint(at.bottom)
+            )?;
         }
-        writeln!(out, "{:.1?} on the {}", detector.timing().inference, detector.context().backend())?;
+        writeln!(
+            out,
+            "{:.1?} on the {}",
+            detector.timing().inference,
+            detector.context().backend()
+        )?;
     }
     Ok(())
 }

@@ -16,12 +16,21 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     let model = Model::from_file(env::args_os().nth(1).ok_or("usage: pool MODEL")?)?;
     let input = model.inputs().next().ok_or("the model has no input")?;
-    let builder = InferenceContext::builder().isolate(true).on_device_event(|event| eprintln!("{event}"));
+    let builder = InferenceContext::builder()
+        .isolate(true)
+        .on_device_event(|event| eprintln!("{event}"));
     let mut pool = Pool::new(&builder, &model)?;
 
     let mut answered = BTreeMap::new();
     let mut count = |answer: Answer| {
-        *answered.entry(answer.device().map_or("the CPU", |device| &device.path).to_owned()).or_insert(0) += 1;
+        *answered
+            .entry(
+                answer
+                    .device()
+                    .map_or("the CPU", |device| &device.path)
+                    .to_owned(),
+            )
+            .or_insert(0) += 1;
     };
     let started = Instant::now();
     for shade in 0..FRAMES {
@@ -35,7 +44,12 @@ fn main() -> Result<(), Box<dyn Error>> {
         count(answer?);
     }
 
-    println!("{:.1} frames a second", f64::from(FRAMES) / started.elapsed().as_secs_f64());
-    answered.iter().for_each(|(place, frames)| println!("{frames:>4} on {place}"));
+    println!(
+        "{:.1} frames a second",
+        f64::from(FRAMES) / started.elapsed().as_secs_f64()
+    );
+    answered
+        .iter()
+        .for_each(|(place, frames)| println!("{frames:>4} on {place}"));
     Ok(())
 }

@@ -9,10 +9,15 @@ fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed={RUNTIME}");
     println!("cargo::metadata=version={}", runtime_version()?);
 
-    let mut sources = fs::read_dir(RUNTIME)?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>()?;
+    let mut sources = fs::read_dir(RUNTIME)?
+        .map(|entry| Ok(entry?.path()))
+        .collect::<std::io::Result<Vec<_>>>()?;
     sources.retain(|path| path.extension().is_some_and(|extension| extension == "c"));
     sources.sort();
-    cc::Build::new().std("c11").files(sources).try_compile("runecoral")?;
+    cc::Build::new()
+        .std("c11")
+        .files(sources)
+        .try_compile("runecoral")?;
 
     #[cfg(feature = "bindgen")]
     let bindings = generate_bindings()?;
@@ -24,8 +29,13 @@ fn main() -> Result<(), Box<dyn Error>> {
 
 fn runtime_version() -> Result<String, Box<dyn Error>> {
     let header = fs::read_to_string(format!("{RUNTIME}/runecoral_host.h"))?;
-    let version = header.lines().find_map(|line| line.strip_prefix("#define RUNECORAL_VERSION "));
-    Ok(version.ok_or("runecoral_host.h states no version")?.trim_matches('"').to_owned())
+    let version = header
+        .lines()
+        .find_map(|line| line.strip_prefix("#define RUNECORAL_VERSION "));
+    Ok(version
+        .ok_or("runecoral_host.h states no version")?
+        .trim_matches('"')
+        .to_owned())
 }
 
 /// Returns the folder that holds the new bindings.

@@ -8,8 +8,9 @@ use crate::{
 
 /// Makes a bidirectional layer of two one-way sequence models, which are all that an Edge TPU runs.
 ///
-/// Each model takes `[batch, steps, ...]` and gives `[batch, steps, features]`. The second reads each sequence from its
-/// last step to its first, and its features follow those of the first. This is for inference only.
+/// Each model takes `[batch, steps, ...]` and gives `[batch, steps, features]`. The second reads
+/// each sequence from its last step to its first, and its features follow those of the first. This
+/// is for inference only.
 ///
 /// ```no_run
 /// use runecoral::{Bidirectional, InferenceContext, Tensor};
@@ -29,18 +30,27 @@ pub struct Bidirectional {
 }
 
 impl Bidirectional {
-    /// Runs one model both ways: the backward context is a [fresh copy](InferenceContext::fresh_copy).
+    /// Runs one model both ways: the backward context is a [fresh
+    /// copy](InferenceContext::fresh_copy).
     pub fn new(forward: InferenceContext) -> Result<Bidirectional, Error> {
         let backward = forward.fresh_copy()?;
         Bidirectional::with_backward(forward, backward)
     }
 
-    /// Runs a model of its own each way. They may differ in batch size, steps, features and quantization.
-    pub fn with_backward(forward: InferenceContext, backward: InferenceContext) -> Result<Bidirectional, Error> {
+    /// Runs a model of its own each way. They may differ in batch size, steps, features and
+    /// quantization.
+    pub fn with_backward(
+        forward: InferenceContext,
+        backward: InferenceContext,
+    ) -> Result<Bidirectional, Error> {
         for context in [&forward, &backward] {
             Ports::of(context).map_err(|error| Error::NotASequenceModel(error.to_string()))?;
         }
-        Ok(Bidirectional { forward, backward, features: Vec::new() })
+        Ok(Bidirectional {
+            forward,
+            backward,
+            features: Vec::new(),
+        })
     }
 
     /// The forward and the backward context, which tell where they run.
@@ -48,25 +58,36 @@ impl Bidirectional {
         [&self.forward, &self.backward]
     }
 
-    /// Runs any number of `sequences`, `[count, steps, ...]`, of which only the first `lengths` steps count.
+    /// Runs any number of `sequences`, `[count, steps, ...]`, of which only the first `lengths`
+    /// steps count.
     ///
-    /// They are `f32`, which is quantized for a model that needs it, or of the models' own type. The result is
-    /// `f32[count, steps, features of both]`, with zeros past each length. Each sequence starts from a reset state.
-    /// A length may be beyond a model's steps only if the model leaves that axis free.
-    pub fn run(&mut self, sequences: &Tensor<'_>, lengths: &[usize]) -> Result<Tensor<'_>, InferError> {
+    /// They are `f32`, which is quantized for a model that needs it, or of the models' own type.
+    /// The result is `f32[count, steps, features of both]`, with zeros past each length. Each
+    /// sequence starts from a reset state. A length may be beyond a model's steps only if the
+    /// model leaves that axis free.
+    pub fn run(
+        &mut self,
+        sequences: &Tensor<'_>,
+        lengths: &[usize],
+    ) -> Result<Tensor<'_>, InferError> {
         let given = || sequences.descriptor().layout();
         let shape = sequences.check().and_then(|()| sequences.sizes());
-        let shape = shape.map_err(|cause| InferError::Refused(format!("the sequences {}: {cause}", given())))?;
+        let shape = shape
+            .map_err(|cause| InferError::Refused(format!("the sequences {}: {cause}", given())))?;
         let longest = lengths.iter().copied().max().unwrap_or(0);
         if !matches!(shape[..], [count, steps, ..] if count == lengths.len() && steps >= longest) {
             let count = lengths.len();
-            return Err(InferError::Refused(format!("{} is not {count} sequences of up to {longest} steps", given())));
+            return Err(InferError::Refused(format!(
+                "{} is not {count} sequences of up to {longest} steps",
+                given()
+            )));
         }
         let [first, second] = [Ports::of(&self.forward)?, Ports::of(&self.backward)?];
         for Ports { input, .. } in [first, second] {
-            let is_own_type =
-                sequences.element_type == input.element_type() && input.quantization() == first.input.quantization();
-            if input.shape()[2..] != shape[2..] || !(is_own_type || sequences.element_type == Float32 && is_real(input))
+            let is_own_type = sequences.element_type == input.element_type()
+                && input.quantization() == first.input.quantization();
+            if input.shape()[2..] != shape[2..]
+                || !(is_own_type || sequences.element_type == Float32 && is_real(input))
             {
                 return Err(InferError::Refused(format!(
                     "the sequences {} do not fit both {} and {}",
@@ -76,16 +97,35 @@ impl Bidirectional {
                 )));
             }
         }
-        let (first_width, shape) = (first.width, [shape[0], shape[1], first.width + second.width]);
-        let too_large = || InferError::TooLarge(format!("the features {shape:?} do not fit in memory"));
+        let (first_width, shape) = (
+            first.width,
+            [shape[0], shape[1], first.width + second.width],
+        );
+        let too_large =
+            || InferError::TooLarge(format!("the features {shape:?} do not fit in memory"));
         let length = element_count(&shape).map_err(|_| too_large())?;
         self.features.clear();
-        self.features.try_reserve_exact(length).map_err(|_| too_large())?;
+        self.features
+            .try_reserve_exact(length)
+            .map_err(|_| too_large())?;
         self.features.resize(length, 0.0);
 
-        let pass = Pass { sequences, lengths, longest, steps: shape[1], row: shape[2], first: 0, is_reversed: false };
+        let pass = Pass {
+            sequences,
+            lengths,
+            longest,
+            steps: shape[1],
+            row: shape[2],
+            first: 0,
+            is_reversed: false,
+        };
         pass.run(&mut self.forward, &mut self.features)?;
-        Pass { first: first_width, is_reversed: true, ..pass }.run(&mut self.backward, &mut self.features)?;
+        Pass {
+            first: first_width,
+            is_reversed: true,
+            ..pass
+        }
+        .run(&mut self.backward, &mut self.features)?;
         Ok(Tensor::from_slice(&self.features, &shape))
     }
 }
@@ -108,13 +148,25 @@ struct Ports<'a> {
 
 impl Ports<'_> {
     fn of(context: &InferenceContext) -> Result<Ports<'_>, InferError> {
-        let (input, output, count) = (context.input_info(0)?, context.output_info(0)?, context.inputs().count());
+        let (input, output, count) = (
+            context.input_info(0)?,
+            context.output_info(0)?,
+            context.inputs().count(),
+        );
         let is_plain = count == 1 && input.byte_length() > 0 && is_real(output);
         match *output.shape() {
             [batch, steps, width] if is_plain && input.shape().starts_with(&[batch, steps]) => {
-                Ok(Ports { input, output, batch, steps, width })
+                Ok(Ports {
+                    input,
+                    output,
+                    batch,
+                    steps,
+                    width,
+                })
             }
-            _ => Err(InferError::Refused(format!("it takes {count} input(s), first {input}, and gives {output}"))),
+            _ => Err(InferError::Refused(format!(
+                "it takes {count} input(s), first {input}, and gives {output}"
+            ))),
         }
     }
 }
@@ -137,22 +189,45 @@ impl Pass<'_> {
         let Ports { input, steps, .. } = Ports::of(context)?;
         if self.longest > steps {
             if !input.free_axes().contains(&1) {
-                return Err(InferError::Refused(format!("{input} cannot take a sequence of {} steps", self.longest)));
+                return Err(InferError::Refused(format!(
+                    "{input} cannot take a sequence of {} steps",
+                    self.longest
+                )));
             }
             let mut shape = input.shape().to_vec();
             shape[1] = self.longest;
             context.resize_inputs(&[&shape])?;
         }
-        let Ports { input, output, batch, steps, width } = Ports::of(context)?;
-        let (encoding, decoding, depth) =
-            (input.quantization(), output.quantization(), input.element_count() / (batch * steps));
+        let Ports {
+            input,
+            output,
+            batch,
+            steps,
+            width,
+        } = Ports::of(context)?;
+        let (encoding, decoding, depth) = (
+            input.quantization(),
+            output.quantization(),
+            input.element_count() / (batch * steps),
+        );
         let given_bytes = depth * self.sequences.element_type.size();
 
         for (group, lengths) in self.lengths.chunks(batch).enumerate() {
             // Each step that counts, as its row in the model's tensors and in the caller's.
             let rows = lengths.iter().enumerate().flat_map(|(slot, &length)| {
-                let own = move |step| if self.is_reversed { length - 1 - step } else { step };
-                (0..length).map(move |step| (slot * steps + step, (group * batch + slot) * self.steps + own(step)))
+                let own = move |step| {
+                    if self.is_reversed {
+                        length - 1 - step
+                    } else {
+                        step
+                    }
+                };
+                (0..length).map(move |step| {
+                    (
+                        slot * steps + step,
+                        (group * batch + slot) * self.steps + own(step),
+                    )
+                })
             });
             context.reset_state()?;
             let input = context.input_mut(0)?;
@@ -168,12 +243,19 @@ impl Pass<'_> {
             }
             context.invoke()?;
             if Ports::of(context)?.width != width {
-                return Err(InferError::Refused("the model's number of features has changed".into()));
+                return Err(InferError::Refused(
+                    "the model's number of features has changed".into(),
+                ));
             }
             let output = context.output(0)?;
             for (inner, outer) in rows {
                 let from = &output.buffer[inner * width * output.element_type.size()..];
-                decode(from, output.element_type, decoding, &mut features[outer * self.row + self.first..][..width]);
+                decode(
+                    from,
+                    output.element_type,
+                    decoding,
+                    &mut features[outer * self.row + self.first..][..width],
+                );
             }
         }
         Ok(())
@@ -181,7 +263,12 @@ impl Pass<'_> {
 }
 
 fn encode(floats: &[u8], element_type: ElementType, quantization: Quantization, codes: &mut [u8]) {
-    for (&real, code) in floats.as_chunks().0.iter().zip(codes.chunks_exact_mut(element_type.size())) {
+    for (&real, code) in floats
+        .as_chunks()
+        .0
+        .iter()
+        .zip(codes.chunks_exact_mut(element_type.size()))
+    {
         let real = f32::from_ne_bytes(real);
         match element_type {
             UInt8 => code[0] = quantization.quantize(real),
@@ -191,12 +278,22 @@ fn encode(floats: &[u8], element_type: ElementType, quantization: Quantization, 
     }
 }
 
-fn decode(bytes: &[u8], element_type: ElementType, quantization: Option<Quantization>, reals: &mut [f32]) {
-    for (real, bytes) in reals.iter_mut().zip(bytes.chunks_exact(element_type.size())) {
+fn decode(
+    bytes: &[u8],
+    element_type: ElementType,
+    quantization: Option<Quantization>,
+    reals: &mut [f32],
+) {
+    for (real, bytes) in reals
+        .iter_mut()
+        .zip(bytes.chunks_exact(element_type.size()))
+    {
         *real = match (element_type, quantization) {
             (UInt8, Some(quantization)) => quantization.dequantize(bytes[0]),
             (Int8, Some(quantization)) => quantization.dequantize(bytes[0].cast_signed()),
-            (Int16, Some(quantization)) => quantization.dequantize(bytemuck::pod_read_unaligned::<i16>(bytes)),
+            (Int16, Some(quantization)) => {
+                quantization.dequantize(bytemuck::pod_read_unaligned::<i16>(bytes))
+            }
             _ => bytemuck::pod_read_unaligned(bytes),
         };
     }

@@ -4,7 +4,9 @@ use std::{ffi::NulError, fmt, io, path::Path, path::PathBuf};
 
 use itertools::Itertools;
 
-use crate::{IsaError, TensorError, TensorInfo, device::DeviceError, ffi, ops::OpError, text::Printable};
+use crate::{
+    IsaError, TensorError, TensorInfo, device::DeviceError, ffi, ops::OpError, text::Printable,
+};
 
 /// Why a model could not be read, written or loaded.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
@@ -13,7 +15,8 @@ pub enum Error {
     /// The media type holds a zero byte.
     #[error("Invalid string")]
     InvalidString(#[from] NulError),
-    /// All that [`create_context`](crate::InferenceContext::create_context) says of a failure; it logs the detail.
+    /// All that [`create_context`](crate::InferenceContext::create_context) says of a failure; it
+    /// logs the detail.
     #[error("Unable to load the model")]
     Load(#[from] LoadError),
     /// A file could not be read or written.
@@ -67,17 +70,23 @@ pub enum Error {
     /// The twin is damaged, or its inputs or outputs disagree with the compiled model's.
     #[error("the twin cannot stand in for the compiled model: {0}")]
     WrongTwin(String),
-    /// The models of a [`Pipeline`](crate::device::Pipeline) are in the wrong order, or of different networks.
+    /// The models of a [`Pipeline`](crate::device::Pipeline) are in the wrong order, or of
+    /// different networks.
     #[error("the segments do not fit together: {0}")]
     WrongSegments(String),
-    /// A model does not have the one input and the output that [`Bidirectional`](crate::Bidirectional) needs.
+    /// A model does not have the one input and the output that
+    /// [`Bidirectional`](crate::Bidirectional) needs.
     #[error("the model does not turn [batch, steps, ...] into [batch, steps, features]: {0}")]
     NotASequenceModel(String),
-    /// A [`Pool`](crate::device::Pool) was given a model with state, of which each device would hold a part.
+    /// A [`Pool`](crate::device::Pool) was given a model with state, of which each device would
+    /// hold a part.
     #[error("a model with state cannot be spread over a pool")]
     HasState,
     /// This needs a model that the Edge TPU compiler made.
-    #[error("the model is not compiled for the Edge TPU: edgetpu_compiler makes NAME_edgetpu.tflite from it")]
+    #[error(
+        "the model is not compiled for the Edge TPU: edgetpu_compiler makes NAME_edgetpu.tflite \
+         from it"
+    )]
     NotCompiled,
     /// The TensorFlow Lite library or one of its delegates is missing, or refused the model.
     #[error("{0}")]
@@ -86,7 +95,11 @@ pub enum Error {
 
 impl Error {
     pub(crate) fn io(path: &Path, error: &io::Error) -> Error {
-        Error::Io { path: path.to_owned(), kind: error.kind(), message: error.to_string() }
+        Error::Io {
+            path: path.to_owned(),
+            kind: error.kind(),
+            message: error.to_string(),
+        }
     }
 }
 
@@ -143,7 +156,10 @@ pub enum InferError {
         return_code: ffi::RuneCoralInferenceResult,
     },
     /// Too few or too many tensors were passed.
-    #[error("wrong number of {role}s: the model has {}, but {given} were given", list(expected))]
+    #[error(
+        "wrong number of {role}s: the model has {}, but {given} were given",
+        list(expected)
+    )]
     #[non_exhaustive]
     WrongCount {
         /// `"input"` or `"output"`.
@@ -188,7 +204,8 @@ pub enum InferError {
     /// The model or the backend cannot do what was asked.
     #[error("{0}")]
     Refused(String),
-    /// The inference asks for more than the [`Limits`](crate::Limits) allow, or than the machine has.
+    /// The inference asks for more than the [`Limits`](crate::Limits) allow, or than the machine
+    /// has.
     #[error("the inference is too large: {0}")]
     TooLarge(String),
     /// The inference was stopped through a [`Canceller`](crate::Canceller).
@@ -220,10 +237,24 @@ pub struct OperatorFailure {
 impl fmt::Display for OperatorFailure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const SHOWN: usize = 5;
-        write!(f, "{} (operator {}): {}", Printable(&self.operator), self.index, self.cause)?;
+        write!(
+            f,
+            "{} (operator {}): {}",
+            Printable(&self.operator),
+            self.index,
+            self.cause
+        )?;
         if !self.inputs.is_empty() {
-            let more = if self.inputs.len() > SHOWN { "; …" } else { "" };
-            write!(f, " (its inputs are {}{more})", self.inputs.iter().take(SHOWN).format("; "))?;
+            let more = if self.inputs.len() > SHOWN {
+                "; …"
+            } else {
+                ""
+            };
+            write!(
+                f,
+                " (its inputs are {}{more})",
+                self.inputs.iter().take(SHOWN).format("; ")
+            )?;
         }
         Ok(())
     }

@@ -50,8 +50,8 @@ pub use num_complex::Complex;
 pub use runecoral_kernels::{Isa, IsaError, ThreadPool};
 pub use runecoral_sys::ffi;
 pub use tensor::{
-    Bool, Distribution, Element, ElementType, Precision, Quantization, StringBuffer, Strings, Tensor, TensorDescriptor,
-    TensorElement, TensorError, TensorInfo, TensorMut,
+    Bool, Distribution, Element, ElementType, Precision, Quantization, StringBuffer, Strings,
+    Tensor, TensorDescriptor, TensorElement, TensorError, TensorInfo, TensorMut,
 };
 
 // The crates whose traits and types appear in this one's signatures.

@@ -16,13 +16,15 @@ use std::time::Duration;
 pub struct Limits {
     /// Size of the model file. 2 GiB by default.
     pub file_bytes: usize,
-    /// Memory for a context's tensors, and again for a model's unpacked constants. 1 GiB by default.
+    /// Memory for a context's tensors, and again for a model's unpacked constants. 1 GiB by
+    /// default.
     pub tensor_bytes: usize,
     /// Dimensions of one tensor. 16 by default.
     pub rank: usize,
     /// Tensors in the model. A million by default.
     pub tensors: usize,
-    /// Operators in the model, and again in one graph with a subgraph's counted for each call. A million by default.
+    /// Operators in the model, and again in one graph with a subgraph's counted for each call. A
+    /// million by default.
     pub operators: usize,
     /// Subgraphs that call each other, one inside the next. 16 by default.
     pub subgraph_depth: usize,
@@ -30,7 +32,8 @@ pub struct Limits {
     pub loop_iterations: usize,
     /// Unpacked size of one file embedded in the model. 256 MiB by default.
     pub embedded_file_bytes: usize,
-    /// Size of an embedded file of labels, which take up to 60 times that once they are parsed. 4 MiB by default.
+    /// Size of an embedded file of labels, which take up to 60 times that once they are parsed. 4
+    /// MiB by default.
     pub label_bytes: usize,
     /// Time to pack weights and compute constants, at a load or a resize. A minute by default.
     pub planning_time: Duration,
@@ -56,7 +59,9 @@ impl Default for Limits {
 /// Explains that `amount` of `what` is over the limit in the field `name` of [`Limits`].
 pub(crate) fn check(what: &str, amount: usize, name: &str, limit: usize) -> Result<(), String> {
     if amount > limit {
-        return Err(format!("{amount} {what} is over the limit of {limit} (Limits::{name})"));
+        return Err(format!(
+            "{amount} {what} is over the limit of {limit} (Limits::{name})"
+        ));
     }
     Ok(())
 }

@@ -13,7 +13,8 @@ use runecoral::{
     tasks::{Classifier, Settings, open_photo},
 };
 
-/// An Edge TPU does not round as a CPU does. Coral's bird classifier gives its parrot 0.77 on one and 0.82 on the other.
+/// An Edge TPU does not round as a CPU does. Coral's bird classifier gives its parrot 0.77 on one
+/// and 0.82 on the other.
 const SCORE_TOLERANCE: f32 = 0.1;
 
 fn main() -> ExitCode {
@@ -27,36 +28,64 @@ fn main() -> ExitCode {
     match (take("--model"), take("--photo")) {
         (None, None) => {
             let reason = "it needs a real Coral: pass --model NAME_edgetpu.tflite --photo PHOTO";
-            trials.push(Trial::ignorable_test("device_agrees_with_twin", move || Ok(Completion::ignored_with(reason))));
+            trials.push(Trial::ignorable_test(
+                "device_agrees_with_twin",
+                move || Ok(Completion::ignored_with(reason)),
+            ));
         }
         (Some(model), Some(photo)) => {
             let report = runecoral::doctor::examine();
             println!("{report}");
-            trials.push(Trial::test("doctor", move || report.is_healthy().then_some(()).ok_or("see above".into())));
-            for (device, isolate) in
-                device::list().iter().flatten().flat_map(|device| [(device, true), (device, false)])
+            trials.push(Trial::test("doctor", move || {
+                report.is_healthy().then_some(()).ok_or("see above".into())
+            }));
+            for (device, isolate) in device::list()
+                .iter()
+                .flatten()
+                .flat_map(|device| [(device, true), (device, false)])
             {
-                let name = format!("{} {}", device.path, if isolate { "isolated" } else { "in process" });
+                let name = format!(
+                    "{} {}",
+                    device.path,
+                    if isolate { "isolated" } else { "in process" }
+                );
                 let (device, model, photo) = (device.clone(), model.clone(), photo.clone());
-                trials.push(Trial::test(name, move || compare(&device, isolate, &model, &photo)));
+                trials.push(Trial::test(name, move || {
+                    compare(&device, isolate, &model, &photo)
+                }));
             }
         }
-        _ => trials.push(Trial::test("arguments", || Err("pass both --model and --photo".into()))),
+        _ => trials.push(Trial::test("arguments", || {
+            Err("pass both --model and --photo".into())
+        })),
     }
     // A device can be in only one process at a time.
-    let arguments = Arguments { test_threads: Some(1), ..Arguments::from_iter(arguments) };
+    let arguments = Arguments {
+        test_threads: Some(1),
+        ..Arguments::from_iter(arguments)
+    };
     libtest_mimic::run(&arguments, trials).exit_code()
 }
 
 fn compare(device: &DeviceInfo, isolate: bool, model: &str, photo: &str) -> Result<(), Failed> {
     let photo = open_photo(photo)?;
     let classifier = |builder: ContextBuilder| -> Result<_, Failed> {
-        Ok(Classifier::new(builder.load_file(model)?, Settings::new().top_k(1))?)
+        Ok(Classifier::new(
+            builder.load_file(model)?,
+            Settings::new().top_k(1),
+        )?)
     };
     let mut twin = classifier(InferenceContext::builder().backend(Backend::Cpu))?;
-    let mut coral =
-        classifier(InferenceContext::builder().backend(Backend::EdgeTpu).device(device.into()).isolate(isolate))?;
-    let (expected, first) = (twin.classify(&photo)?[0].clone(), coral.classify(&photo)?[0].clone());
+    let mut coral = classifier(
+        InferenceContext::builder()
+            .backend(Backend::EdgeTpu)
+            .device(device.into())
+            .isolate(isolate),
+    )?;
+    let (expected, first) = (
+        twin.classify(&photo)?[0].clone(),
+        coral.classify(&photo)?[0].clone(),
+    );
     if first.index != expected.index || (first.score - expected.score).abs() > SCORE_TOLERANCE {
         return Err(format!("the device gives {first:?}, and the twin {expected:?}").into());
     }

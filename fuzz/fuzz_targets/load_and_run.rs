@@ -4,4 +4,7 @@
 #[path = "../../tests/safety/exercise.rs"]
 mod exercise;
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| drop(exercise::load_and_run(bytes, exercise::tight_limits())));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| drop(exercise::load_and_run(
+    bytes,
+    exercise::tight_limits()
+)));

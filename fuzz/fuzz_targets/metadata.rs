@@ -8,10 +8,21 @@ use runecoral::{
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let mut graph = GraphBuilder::new();
-    let image = graph.input(TensorSpec::new("image", ElementType::Float32, &[1, 8, 8, 3]));
+    let image = graph.input(TensorSpec::new(
+        "image",
+        ElementType::Float32,
+        &[1, 8, 8, 3],
+    ));
     graph.output(image);
-    let file = ModelBuilder::new(graph).with_metadata("TFLITE_METADATA", bytes).with_trailing_buffers().to_bytes().unwrap();
+    let file = ModelBuilder::new(graph)
+        .with_metadata("TFLITE_METADATA", bytes)
+        .with_trailing_buffers()
+        .to_bytes()
+        .unwrap();
     let model = Model::from_bytes(&[&file, bytes].concat()).unwrap();
-    model.embedded_files().iter().for_each(|name| _ = model.embedded_file(name));
+    model
+        .embedded_files()
+        .iter()
+        .for_each(|name| _ = model.embedded_file(name));
     let _ = (Preprocessing::for_model(&model), Labels::from_model(&model));
 });

@@ -8,8 +8,8 @@ use std::{
 use anyhow::Result;
 use itertools::Itertools;
 use runecoral::{
-    Distribution, Element, ElementType, InferError, InferenceContext, StringBuffer, Tensor, TensorInfo, TensorMut,
-    bf16, f16,
+    Distribution, Element, ElementType, InferError, InferenceContext, StringBuffer, Tensor,
+    TensorInfo, TensorMut, bf16, f16,
 };
 use serde_json::json;
 
@@ -38,19 +38,38 @@ pub struct Args {
 
 pub fn run(args: Args, common: &Common, out: &mut dyn Write) -> Result<()> {
     let (mut context, load) = timed(|| args.subject.load(common))?;
-    let arrays =
-        if args.subject.has_inputs() { args.subject.read_inputs(&mut context) } else { random_inputs(&context) }?;
+    let arrays = if args.subject.has_inputs() {
+        args.subject.read_inputs(&mut context)
+    } else {
+        random_inputs(&context)
+    }?;
     let inputs = arrays.iter().map(Array::tensor).collect_vec();
     let ((), first) = timed(|| match context.run(&inputs) {
-        Err(error @ InferError::Operator(_)) if !args.subject.has_inputs() => Err(anyhow::Error::new(error)
-            .context("the model fails on random input of its declared shapes; --input gives it other values")),
+        Err(error @ InferError::Operator(_)) if !args.subject.has_inputs() => {
+            Err(anyhow::Error::new(error).context(
+                "the model fails on random input of its declared shapes; --input gives it other \
+                 values",
+            ))
+        }
         outcome => Ok(outcome?),
     })?;
     let times = time_inferences(&mut context, &inputs, args.runs)?;
-    let [load, first, min, median, p99] =
-        [load, first, times[0], times[times.len() / 2], times[(times.len() * 99).div_ceil(100) - 1]].map(milliseconds);
-    let multiply_adds = context.profile().ok().map(|steps| steps.iter().map(|step| step.multiply_adds).sum::<u64>());
-    let profile = args.profile.then(|| Profile::measure(&mut context, args.runs)).transpose()?;
+    let [load, first, min, median, p99] = [
+        load,
+        first,
+        times[0],
+        times[times.len() / 2],
+        times[(times.len() * 99).div_ceil(100) - 1],
+    ]
+    .map(milliseconds);
+    let multiply_adds = context
+        .profile()
+        .ok()
+        .map(|steps| steps.iter().map(|step| step.multiply_adds).sum::<u64>());
+    let profile = args
+        .profile
+        .then(|| Profile::measure(&mut context, args.runs))
+        .transpose()?;
 
     let (backend, isa, threads) = (context.backend(), context.isa(), context.threads());
     if common.json {
@@ -64,9 +83,17 @@ pub fn run(args: Args, common: &Common, out: &mut dyn Write) -> Result<()> {
         return Ok(print_json(out, &line)?);
     }
     profile.map(|profile| profile.print(out)).transpose()?;
-    writeln!(out, "{backend}, {isa}, {threads} thread{}", if threads == 1 { "" } else { "s" })?;
+    writeln!(
+        out,
+        "{backend}, {isa}, {threads} thread{}",
+        if threads == 1 { "" } else { "s" }
+    )?;
     writeln!(out, "load {load:.3} ms, first inference {first:.3} ms")?;
-    Ok(writeln!(out, "{} runs: median {median:.4} ms, min {min:.4} ms, p99 {p99:.4} ms", args.runs)?)
+    Ok(writeln!(
+        out,
+        "{} runs: median {median:.4} ms, min {min:.4} ms, p99 {p99:.4} ms",
+        args.runs
+    )?)
 }
 
 fn random_inputs(context: &InferenceContext) -> Result<Vec<Array>> {
@@ -85,22 +112,40 @@ fn timed<T>(work: impl FnOnce() -> Result<T>) -> Result<(T, Duration)> {
     Ok((work()?, started.elapsed()))
 }
 
-/// The sorted times of whole `infer` calls, on a context that has run once and so knows its output shapes.
-fn time_inferences(context: &mut InferenceContext, inputs: &[Tensor], runs: u32) -> Result<Vec<Duration>> {
+/// The sorted times of whole `infer` calls, on a context that has run once and so knows its output
+/// shapes.
+fn time_inferences(
+    context: &mut InferenceContext,
+    inputs: &[Tensor],
+    runs: u32,
+) -> Result<Vec<Duration>> {
     let mut copies = Vec::new();
     for index in 0..context.outputs().count() {
-        let Tensor { element_type, buffer, shape } = context.output(index)?;
+        let Tensor {
+            element_type,
+            buffer,
+            shape,
+        } = context.output(index)?;
         copies.push((element_type, buffer.to_vec(), shape.into_owned()));
     }
     let mut outputs = (copies.iter_mut())
-        .map(|(element_type, buffer, shape)| TensorMut { element_type: *element_type, buffer, shape: shape[..].into() })
+        .map(|(element_type, buffer, shape)| TensorMut {
+            element_type: *element_type,
+            buffer,
+            shape: shape[..].into(),
+        })
         .collect_vec();
     let started = Instant::now();
     while started.elapsed() < WARM_UP {
         context.infer(inputs, &mut outputs)?;
     }
-    let times = (0..runs).map(|_| timed(|| Ok(context.infer(inputs, &mut outputs)?)).map(|((), time)| time));
-    Ok(times.collect::<Result<Vec<_>>>()?.into_iter().sorted().collect())
+    let times = (0..runs)
+        .map(|_| timed(|| Ok(context.infer(inputs, &mut outputs)?)).map(|((), time)| time));
+    Ok(times
+        .collect::<Result<Vec<_>>>()?
+        .into_iter()
+        .sorted()
+        .collect())
 }
 
 /// Wide integers are usually indices or sizes, and few of their values are valid, so they are 0.
@@ -112,10 +157,14 @@ fn random(info: &TensorInfo, seed: usize) -> Array {
     }
     let (count, seed) = (info.element_count(), seed as u64);
     let bytes = match info.element_type() {
-        ElementType::String => return Array::of_strings(info.shape(), StringBuffer::new(vec!["a few words"; count])),
+        ElementType::String => {
+            return Array::of_strings(info.shape(), StringBuffer::new(vec!["a few words"; count]));
+        }
         ElementType::Bool => draw::<u8>(count, seed, 0.0, 2.0),
         ElementType::UInt8 | ElementType::Int8 => draw::<u8>(count, seed, 0.0, 256.0),
-        ElementType::Int16 if info.quantization().is_some() => draw::<i16>(count, seed, -32768.0, 32768.0),
+        ElementType::Int16 if info.quantization().is_some() => {
+            draw::<i16>(count, seed, -32768.0, 32768.0)
+        }
         ElementType::Float16 => draw::<f16>(count, seed, 0.0, 1.0),
         ElementType::BFloat16 => draw::<bf16>(count, seed, 0.0, 1.0),
         ElementType::Float32 => draw::<f32>(count, seed, 0.0, 1.0),

@@ -19,7 +19,8 @@ pub struct BadUsage(pub String);
 #[derive(clap::Args)]
 #[command(next_help_heading = "Common options", next_display_order = 100)]
 pub struct Common {
-    /// What runs the model. `auto` is an Edge TPU for a compiled model if there is one, and otherwise the CPU
+    /// What runs the model. `auto` is an Edge TPU for a compiled model if there is one, and
+    /// otherwise the CPU
     #[arg(long, global = true, default_value = "auto")]
     backend: BackendName,
     /// The Edge TPU to use: usb, pci, usb:N, pci:N, :N or a path [default: the first that opens]
@@ -31,7 +32,8 @@ pub struct Common {
     /// The speed of the Edge TPU's clock [default: libedgetpu's]
     #[arg(long, global = true)]
     clock: Option<ClockName>,
-    /// The uncompiled model to fall back on [default: the one packed into the model, or NAME.tflite beside it]
+    /// The uncompiled model to fall back on [default: the one packed into the model, or
+    /// NAME.tflite beside it]
     #[arg(long, global = true, value_name = "FILE")]
     twin: Option<PathBuf>,
     /// Run on TensorFlow Lite with this delegate: `gpu`, or a plug-in as PATH[,KEY=VALUE]...
@@ -40,10 +42,12 @@ pub struct Common {
     /// Threads for the CPU's part of the model
     #[arg(long, global = true, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=1024))]
     threads: u16,
-    /// scalar, avx2, avxvnni, avx512, avx512vnni, neon, dotprod or i8mm [default: RUNECORAL_ISA, or the fastest]
+    /// scalar, avx2, avxvnni, avx512, avx512vnni, neon, dotprod or i8mm [default: RUNECORAL_ISA,
+    /// or the fastest]
     #[arg(long, global = true)]
     pub isa: Option<Isa>,
-    /// Give up on an inference that takes longer, though a twin answers for a Coral; implies --isolate [default: 5 for an isolated device]
+    /// Give up on an inference that takes longer, though a twin answers for a Coral; implies
+    /// --isolate [default: 5 for an isolated device]
     #[arg(long, global = true, value_name = "SECONDS", value_parser = seconds)]
     timeout: Option<Duration>,
     /// Print one JSON object on each line
@@ -69,15 +73,35 @@ enum ClockName {
 
 fn delegate(text: &str) -> Result<Delegate, &'static str> {
     let mut parts = text.split(',');
-    let path = parts.next().filter(|path| !path.is_empty()).ok_or("expected gpu or the path of a plug-in")?;
-    let options = parts.map(|option| option.split_once('=').map(|(key, value)| (key.to_owned(), value.to_owned())));
-    let options = options.collect::<Option<_>>().ok_or("expected each option as KEY=VALUE")?;
-    Ok(if text == "gpu" { Delegate::Gpu } else { Delegate::Plugin { path: path.into(), options } })
+    let path = parts
+        .next()
+        .filter(|path| !path.is_empty())
+        .ok_or("expected gpu or the path of a plug-in")?;
+    let options = parts.map(|option| {
+        option
+            .split_once('=')
+            .map(|(key, value)| (key.to_owned(), value.to_owned()))
+    });
+    let options = options
+        .collect::<Option<_>>()
+        .ok_or("expected each option as KEY=VALUE")?;
+    Ok(if text == "gpu" {
+        Delegate::Gpu
+    } else {
+        Delegate::Plugin {
+            path: path.into(),
+            options,
+        }
+    })
 }
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {
-    let time = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    time.filter(|time| !time.is_zero()).ok_or("expected a number of seconds above 0")
+    let time = text
+        .parse()
+        .ok()
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    time.filter(|time| !time.is_zero())
+        .ok_or("expected a number of seconds above 0")
 }
 
 impl Common {
@@ -97,8 +121,15 @@ impl Common {
 
     fn with_device_options(&self, mut builder: ContextBuilder) -> Result<ContextBuilder> {
         let may_delegate = matches!(self.backend, BackendName::Auto | BackendName::Tflite);
-        ensure!(self.delegate.is_empty() || may_delegate, BadUsage("--delegate needs --backend tflite".into()));
-        builder = self.delegate.iter().cloned().fold(builder, ContextBuilder::delegate);
+        ensure!(
+            self.delegate.is_empty() || may_delegate,
+            BadUsage("--delegate needs --backend tflite".into())
+        );
+        builder = self
+            .delegate
+            .iter()
+            .cloned()
+            .fold(builder, ContextBuilder::delegate);
         let clock = self.clock.map(|name| match name {
             ClockName::Low => ClockSpeed::Low,
             ClockName::Medium => ClockSpeed::Medium,
@@ -107,7 +138,11 @@ impl Common {
         });
         builder = with(builder, clock, ContextBuilder::clock_speed);
         builder = with(builder, self.device.clone(), ContextBuilder::device);
-        builder = with(builder, self.twin.as_deref().map(read_model).transpose()?, ContextBuilder::twin);
+        builder = with(
+            builder,
+            self.twin.as_deref().map(read_model).transpose()?,
+            ContextBuilder::twin,
+        );
         // Only a worker process can be made to give up on a device that hangs.
         let is_tflite = matches!(self.backend, BackendName::Tflite) || !self.delegate.is_empty();
         Ok(builder.isolate(self.isolate || (self.timeout.is_some() && !is_tflite && cfg!(unix))))

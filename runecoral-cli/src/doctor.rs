@@ -18,8 +18,16 @@ pub fn run(common: &Common, out: &mut dyn Write) -> Result<ExitCode> {
     if let Some(isa) = common.isa {
         report.isa = runecoral_kernels::Cpu::new(isa).map(|cpu| cpu.isa());
     }
-    if common.json { print_json(out, &to_json(&report)) } else { writeln!(out, "{report}") }?;
-    Ok(if report.is_healthy() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    if common.json {
+        print_json(out, &to_json(&report))
+    } else {
+        writeln!(out, "{report}")
+    }?;
+    Ok(if report.is_healthy() {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    })
 }
 
 fn to_json(report: &Report) -> Value {

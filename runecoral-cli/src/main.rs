@@ -81,6 +81,10 @@ fn main() -> ExitCode {
             return ExitCode::SUCCESS;
         }
         terminal::report(&error);
-        if error.is::<common::BadUsage>() { ExitCode::from(2) } else { ExitCode::FAILURE }
+        if error.is::<common::BadUsage>() {
+            ExitCode::from(2)
+        } else {
+            ExitCode::FAILURE
+        }
     })
 }

@@ -5,7 +5,8 @@ use std::io::{Error, Result};
 use npyz::{DType, Endianness, NpyHeader, Order, TypeChar, TypeStr, WriteOptions, WriterBuilder};
 use runecoral::{ElementType, StringBuffer, Tensor, bf16};
 
-/// numpy's name for each type that it shares with TensorFlow Lite. The first row for a name is its plain meaning.
+/// numpy's name for each type that it shares with TensorFlow Lite. The first row for a name is its
+/// plain meaning.
 const TYPES: [(&str, ElementType); 18] = [
     ("b1", ElementType::Bool),
     ("i1", ElementType::Int8),
@@ -40,34 +41,51 @@ enum Elements {
 
 impl Array {
     pub fn of_numbers(shape: &[usize], element_type: ElementType, bytes: Vec<u8>) -> Array {
-        Array { shape: shape.to_vec(), elements: Elements::Numbers(element_type, bytes) }
+        Array {
+            shape: shape.to_vec(),
+            elements: Elements::Numbers(element_type, bytes),
+        }
     }
 
     pub fn of_strings(shape: &[usize], strings: StringBuffer) -> Array {
-        Array { shape: shape.to_vec(), elements: Elements::Strings(strings) }
+        Array {
+            shape: shape.to_vec(),
+            elements: Elements::Strings(strings),
+        }
     }
 
     pub fn parse(mut file: &[u8]) -> Result<Array> {
         if file.starts_with(b"PK") {
-            return Err(Error::other("it is an .npz archive; save each array with numpy.save"));
+            return Err(Error::other(
+                "it is an .npz archive; save each array with numpy.save",
+            ));
         }
         let header = NpyHeader::from_reader(&mut file)?;
         let kind = match header.dtype() {
             _ if header.uses_pickled_array() => {
-                return Err(Error::other("it holds pickled objects; for strings, save array.astype('S')"));
+                return Err(Error::other(
+                    "it holds pickled objects; for strings, save array.astype('S')",
+                ));
             }
             DType::Plain(kind) => kind,
             _ => return Err(Error::other("it holds records, not numbers or strings")),
         };
-        let extent =
-            header.shape().iter().try_fold(1i32, |count, &size| count.checked_mul(size.max(1).try_into().ok()?));
+        let extent = header.shape().iter().try_fold(1i32, |count, &size| {
+            count.checked_mul(size.max(1).try_into().ok()?)
+        });
         let (Some(_), Some(size @ 1..)) = (extent, kind.num_bytes()) else {
-            return Err(Error::other(format!("a tensor cannot have the shape {:?} and type {kind}", header.shape())));
+            return Err(Error::other(format!(
+                "a tensor cannot have the shape {:?} and type {kind}",
+                header.shape()
+            )));
         };
         let shape: Vec<usize> = header.shape().iter().map(|&size| size as usize).collect();
         let needed = shape.iter().product::<usize>().saturating_mul(size);
         if file.len() != needed {
-            return Err(Error::other(format!("its shape needs {needed} bytes of data, but it has {}", file.len())));
+            return Err(Error::other(format!(
+                "its shape needs {needed} bytes of data, but it has {}",
+                file.len()
+            )));
         }
 
         let mut bytes = match header.order() {
@@ -83,14 +101,22 @@ impl Array {
             };
             bytes.chunks_mut(word).for_each(<[u8]>::reverse);
         }
-        Ok(Array { shape, elements: Elements::new(&kind, size, bytes)? })
+        Ok(Array {
+            shape,
+            elements: Elements::new(&kind, size, bytes)?,
+        })
     }
 
-    /// Turns the numbers into those of a type that numpy lacks, if they are how [`save`] writes that type.
+    /// Turns the numbers into those of a type that numpy lacks, if they are how [`save`] writes
+    /// that type.
     pub fn adapted_to(mut self, wanted: ElementType) -> Array {
         if let Elements::Numbers(found, bytes) = &mut self.elements {
             if (*found, wanted) == (ElementType::Float32, ElementType::BFloat16) {
-                let floats = bytes.as_chunks().0.iter().map(|&float| bf16::from_f32(f32::from_ne_bytes(float)));
+                let floats = bytes
+                    .as_chunks()
+                    .0
+                    .iter()
+                    .map(|&float| bf16::from_f32(f32::from_ne_bytes(float)));
                 (*found, *bytes) = (wanted, floats.flat_map(bf16::to_ne_bytes).collect());
             } else if numpy_name(*found) == numpy_name(wanted) {
                 *found = wanted;
@@ -101,7 +127,10 @@ impl Array {
 
     pub fn tensor(&self) -> Tensor<'_> {
         match &self.elements {
-            Elements::Numbers(kind, bytes) => Tensor { element_type: *kind, ..Tensor::from_slice(bytes, &self.shape) },
+            Elements::Numbers(kind, bytes) => Tensor {
+                element_type: *kind,
+                ..Tensor::from_slice(bytes, &self.shape)
+            },
             Elements::Strings(strings) => strings.tensor(&self.shape),
         }
     }
@@ -109,66 +138,113 @@ impl Array {
 
 impl Elements {
     fn new(kind: &TypeStr, size: usize, bytes: Vec<u8>) -> Result<Elements> {
-        let strings =
-            |items: Vec<Vec<u8>>| Elements::Strings(StringBuffer::new(items.iter().map(|item| unpadded(item))));
+        let strings = |items: Vec<Vec<u8>>| {
+            Elements::Strings(StringBuffer::new(items.iter().map(|item| unpadded(item))))
+        };
         match kind.type_char() {
             TypeChar::ByteStr => Ok(strings(bytes.chunks(size).map(Vec::from).collect())),
             TypeChar::UnicodeStr => {
                 let letter = |code: &[u8; 4]| char::from_u32(u32::from_ne_bytes(*code));
-                let text = |item: &[u8]| item.as_chunks().0.iter().map(letter).collect::<Option<String>>();
-                let items = bytes.chunks(size).map(|item| text(item).map(String::into_bytes)).collect::<Option<_>>();
-                items.map(strings).ok_or_else(|| Error::other("one of its strings is not Unicode"))
+                let text = |item: &[u8]| {
+                    item.as_chunks()
+                        .0
+                        .iter()
+                        .map(letter)
+                        .collect::<Option<String>>()
+                };
+                let items = bytes
+                    .chunks(size)
+                    .map(|item| text(item).map(String::into_bytes))
+                    .collect::<Option<_>>();
+                items
+                    .map(strings)
+                    .ok_or_else(|| Error::other("one of its strings is not Unicode"))
             }
             // How numpy saves the bfloat16 of ml_dtypes.
             TypeChar::RawData if size == 2 => Ok(Elements::Numbers(ElementType::BFloat16, bytes)),
-            letter => match TYPES.iter().find(|(name, _)| *name == format!("{}{size}", letter.to_str())) {
+            letter => match TYPES
+                .iter()
+                .find(|(name, _)| *name == format!("{}{size}", letter.to_str()))
+            {
                 Some(&(_, element_type)) => Ok(Elements::Numbers(element_type, bytes)),
-                None => Err(Error::other(format!("no tensor has the element type {kind}"))),
+                None => Err(Error::other(format!(
+                    "no tensor has the element type {kind}"
+                ))),
             },
         }
     }
 }
 
 fn numpy_name(element_type: ElementType) -> Option<&'static str> {
-    TYPES.iter().find(|row| row.1 == element_type).map(|row| row.0)
+    TYPES
+        .iter()
+        .find(|row| row.1 == element_type)
+        .map(|row| row.0)
 }
 
 fn unpadded(string: &[u8]) -> &[u8] {
-    &string[..string.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)]
+    &string[..string
+        .iter()
+        .rposition(|&byte| byte != 0)
+        .map_or(0, |last| last + 1)]
 }
 
 fn to_row_major(column_major: &[u8], shape: &[usize], size: usize) -> Vec<u8> {
     let element = |index: usize| {
-        // The row-major digits of the index, last axis first, are those of the offset from the most significant.
-        let (_, at) = shape.iter().rev().fold((index, 0), |(rest, at), &size| (rest / size, at * size + rest % size));
+        // The row-major digits of the index, last axis first, are those of the offset from the most
+        // significant.
+        let (_, at) = shape.iter().rev().fold((index, 0), |(rest, at), &size| {
+            (rest / size, at * size + rest % size)
+        });
         &column_major[at * size..][..size]
     };
-    (0..column_major.len() / size).flat_map(element).copied().collect()
+    (0..column_major.len() / size)
+        .flat_map(element)
+        .copied()
+        .collect()
 }
 
-/// The bytes of an `.npy` file. bfloat16 becomes float32, and integers of under 8 bits become bytes.
+/// The bytes of an `.npy` file. bfloat16 becomes float32, and integers of under 8 bits become
+/// bytes.
 pub fn save(tensor: &Tensor) -> Result<Vec<u8>> {
     let (name, data) = match tensor.element_type {
         ElementType::String => {
             let strings = tensor.strings().map_err(Error::other)?;
             let width = strings.iter().map(<[u8]>::len).fold(1, usize::max);
-            let padded =
-                strings.iter().flat_map(|string| string.iter().copied().chain(std::iter::repeat(0)).take(width));
+            let padded = strings.iter().flat_map(|string| {
+                string
+                    .iter()
+                    .copied()
+                    .chain(std::iter::repeat(0))
+                    .take(width)
+            });
             (format!("S{width}"), padded.collect())
         }
         ElementType::BFloat16 => {
-            let floats = tensor.buffer.as_chunks().0.iter().map(|&float| bf16::from_ne_bytes(float).to_f32());
+            let floats = tensor
+                .buffer
+                .as_chunks()
+                .0
+                .iter()
+                .map(|&float| bf16::from_ne_bytes(float).to_f32());
             ("f4".to_owned(), floats.flat_map(f32::to_ne_bytes).collect())
         }
         other => {
-            let name = numpy_name(other).ok_or_else(|| Error::other(format!("numpy has no type for {other}")))?;
+            let name = numpy_name(other)
+                .ok_or_else(|| Error::other(format!("numpy has no type for {other}")))?;
             (name.to_owned(), tensor.buffer.to_vec())
         }
     };
-    let order = if tensor.element_type.size() > 1 { Endianness::of_machine() } else { Endianness::Irrelevant };
+    let order = if tensor.element_type.size() > 1 {
+        Endianness::of_machine()
+    } else {
+        Endianness::Irrelevant
+    };
     let kind = format!("{order}{name}").parse().map_err(Error::other)?;
     let shape: Vec<u64> = tensor.shape.iter().map(|&size| size as u64).collect();
-    let options = WriteOptions::new_header_only().dtype(DType::Plain(kind)).shape(&shape);
+    let options = WriteOptions::new_header_only()
+        .dtype(DType::Plain(kind))
+        .shape(&shape);
     let mut file = options.writer(Vec::new()).write_header_only()?;
     file.extend::<Vec<u8>>(data);
     Ok(file)

@@ -20,11 +20,18 @@ pub fn run(args: Args, common: &Common, out: &mut dyn Write) -> Result<()> {
     if args.markdown {
         return Ok(print_page(&registry, out)?);
     }
-    let width = registry.operators().map(|operator| operator.name().len()).max().unwrap_or(0);
+    let width = registry
+        .operators()
+        .map(|operator| operator.name().len())
+        .max()
+        .unwrap_or(0);
     for operator in registry.operators() {
         let (name, types) = (operator.name(), operator.types());
         match common.json {
-            true => print_json(out, &json!({"name": name, "types": types, "registry": operator.registry()}))?,
+            true => print_json(
+                out,
+                &json!({"name": name, "types": types, "registry": operator.registry()}),
+            )?,
             false => writeln!(out, "{name:<width$}  {types}")?,
         }
     }
@@ -33,12 +40,28 @@ pub fn run(args: Args, common: &Common, out: &mut dyn Write) -> Result<()> {
 
 fn print_page(registry: &Registry, out: &mut dyn Write) -> io::Result<()> {
     writeln!(out, "# Operators\n")?;
-    writeln!(out, "The CPU interpreter has {} operators, in families that are each a", registry.operators().count())?;
-    writeln!(out, "`runecoral::ops::Registry`. A model that uses any other is refused at load, with their names.")?;
+    writeln!(
+        out,
+        "The CPU interpreter has {} operators, in families that are each a",
+        registry.operators().count()
+    )?;
+    writeln!(
+        out,
+        "`runecoral::ops::Registry`. A model that uses any other is refused at load, with their \
+         names."
+    )?;
     writeln!(out, "[Numerics](numerics.md) has the arithmetic.\n")?;
-    writeln!(out, "This page is generated: `cargo run -- ops --markdown > docs/operators.md`.")?;
+    writeln!(
+        out,
+        "This page is generated: `cargo run -- ops --markdown > docs/operators.md`."
+    )?;
     for family in registry.layers() {
-        writeln!(out, "\n## `{}`\n\n{}\n", family.id(), family.documentation())?;
+        writeln!(
+            out,
+            "\n## `{}`\n\n{}\n",
+            family.id(),
+            family.documentation()
+        )?;
         writeln!(out, "| Operator | Types |\n| --- | --- |")?;
         for operator in family.operators() {
             writeln!(out, "| `{}` | {} |", operator.name(), operator.types())?;

@@ -30,10 +30,17 @@ pub fn run(args: Args, common: &Common, out: &mut dyn Write) -> Result<()> {
         "--output {} would overwrite the twin",
         args.output.display()
     );
-    ensure!(compiled.is_compiled() || !twin.is_compiled(), "the compiled model comes first, and its twin second");
-    let packed = compiled
-        .pack(&twin)
-        .with_context(|| format!("cannot pack {} with {}", args.compiled.display(), args.twin.display()))?;
+    ensure!(
+        compiled.is_compiled() || !twin.is_compiled(),
+        "the compiled model comes first, and its twin second"
+    );
+    let packed = compiled.pack(&twin).with_context(|| {
+        format!(
+            "cannot pack {} with {}",
+            args.compiled.display(),
+            args.twin.display()
+        )
+    })?;
     let (output, bytes) = (args.output.to_string_lossy(), packed.len());
     fs::write(&args.output, packed).with_context(|| output.to_string())?;
     Ok(match common.json {

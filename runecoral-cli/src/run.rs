@@ -39,8 +39,13 @@ pub fn run(args: Args, common: &Common, out: &mut dyn Write) -> Result<()> {
     fs::create_dir_all(&args.output_dir).with_context(|| cannot_write(&args.output_dir))?;
     let mut written = Vec::new();
     for index in 0..context.outputs().count() {
-        let (path, tensor) = (args.output_dir.join(format!("output_{index}.npy")), context.output(index)?);
-        npy::save(&tensor).and_then(|file| fs::write(&path, file)).with_context(|| cannot_write(&path))?;
+        let (path, tensor) = (
+            args.output_dir.join(format!("output_{index}.npy")),
+            context.output(index)?,
+        );
+        npy::save(&tensor)
+            .and_then(|file| fs::write(&path, file))
+            .with_context(|| cannot_write(&path))?;
         written.push((path, context.output_info(index)?));
     }
 
@@ -50,7 +55,10 @@ pub fn run(args: Args, common: &Common, out: &mut dyn Write) -> Result<()> {
             json!({"file": path.to_string_lossy(), "name": info.name(), "type": kind, "shape": info.shape()})
         });
         let backend = context.backend().to_string();
-        print_json(out, &json!({"backend": backend, "inference_ms": elapsed, "outputs": outputs.collect_vec()}))?;
+        print_json(
+            out,
+            &json!({"backend": backend, "inference_ms": elapsed, "outputs": outputs.collect_vec()}),
+        )?;
     } else {
         for (path, info) in written {
             writeln!(out, "{}  {info}", printable(&path.to_string_lossy()))?;

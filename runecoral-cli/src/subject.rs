@@ -42,10 +42,19 @@ impl Subject {
 
     pub fn load(&self, common: &Common) -> Result<InferenceContext> {
         let model = self.files().0;
-        let is_input = self.model.is_none() && model.extension().is_some_and(|extension| extension == "npy");
-        ensure!(!is_input, BadUsage("no MODEL was given: name a .tflite file besides the inputs".into()));
+        let is_input = self.model.is_none()
+            && model
+                .extension()
+                .is_some_and(|extension| extension == "npy");
+        ensure!(
+            !is_input,
+            BadUsage("no MODEL was given: name a .tflite file besides the inputs".into())
+        );
         let mut context = common.load(&read_model(model)?)?;
-        self.signature.as_ref().map(|name| context.select_signature(name)).transpose()?;
+        self.signature
+            .as_ref()
+            .map(|name| context.select_signature(name))
+            .transpose()?;
         Ok(context)
     }
 
@@ -60,19 +69,38 @@ impl Subject {
             files.len()
         );
         let read = |path: &Path| Array::parse(&fs::read(path)?).context("not a usable .npy file");
-        let arrays = files.iter().map(|path| read(path).with_context(|| path.display().to_string()));
-        let arrays = arrays.zip(expected).map(|(array, input)| Ok(array?.adapted_to(input.element_type)));
+        let arrays = files
+            .iter()
+            .map(|path| read(path).with_context(|| path.display().to_string()));
+        let arrays = arrays
+            .zip(expected)
+            .map(|(array, input)| Ok(array?.adapted_to(input.element_type)));
         let arrays = arrays.collect::<Result<Vec<_>>>()?;
         let shapes = arrays.iter().map(|array| &array.shape[..]).collect_vec();
         let resized = context.resize_inputs(&shapes);
         // Running takes missing or extra dimensions of 1 for a shorthand.
-        let significant = |shape: &[usize]| shape.iter().copied().filter(|&size| size != 1).collect_vec();
-        let mut inputs = (0..shapes.len()).flat_map(|index| context.input_info(index)).zip(&shapes).zip(files);
+        let significant = |shape: &[usize]| {
+            shape
+                .iter()
+                .copied()
+                .filter(|&size| size != 1)
+                .collect_vec()
+        };
+        let mut inputs = (0..shapes.len())
+            .flat_map(|index| context.input_info(index))
+            .zip(&shapes)
+            .zip(files);
         if let Some(((input, shape), file)) =
             inputs.find(|((input, shape), _)| significant(input.shape()) != significant(shape))
         {
-            let given = format!("{} has the shape [{}]", file.display(), shape.iter().format(","));
-            resized.with_context(|| format!("the model takes {input}, but {given}, to which it cannot be resized"))?;
+            let given = format!(
+                "{} has the shape [{}]",
+                file.display(),
+                shape.iter().format(",")
+            );
+            resized.with_context(|| {
+                format!("the model takes {input}, but {given}, to which it cannot be resized")
+            })?;
         }
         Ok(arrays)
     }

@@ -22,7 +22,9 @@ fn saturating_shift(value: i32, count: u32) -> i32 {
 pub fn exp_of_negative(x: i32) -> i32 {
     const QUARTER: i32 = 1 << 24;
     /// `e^(-1/8)`, then `e^-(2^n)` for `n` from -2 to 4.
-    const POWERS: [i32; 8] = [1895147668, 1672461947, 1302514674, 790015084, 290630308, 39332535, 720401, 242];
+    const POWERS: [i32; 8] = [
+        1895147668, 1672461947, 1302514674, 790015084, 290630308, 39332535, 720401, 242,
+    ];
     if x >= 0 {
         return i32::MAX;
     }
@@ -34,7 +36,9 @@ pub fn exp_of_negative(x: i32) -> i32 {
     let tail = shift_right_rounded(times(cubic, constant(1.0 / 3.0, 31)) + square, 1);
     let near = POWERS[0].saturating_add(times(t + tail, POWERS[0]));
     let bits = rest.wrapping_sub(x) >> 24;
-    (0..7).filter(|bit| bits >> bit & 1 == 1).fold(near, |result, bit| times(result, POWERS[bit + 1]))
+    (0..7)
+        .filter(|bit| bits >> bit & 1 == 1)
+        .fold(near, |result, bit| times(result, POWERS[bit + 1]))
 }
 
 /// `1 / (1 + x)`, for `x` from 0 to 1. Both are Q0.31.
@@ -43,7 +47,10 @@ fn inverse_of_one_plus(x: i32) -> i32 {
     let half = ((i64::from(x) + (1 << 31)) >> 1) as i32;
     let mut guess = constant(48.0 / 17.0, 29) + times(half, constant(-32.0 / 17.0, 29));
     for _ in 0..3 {
-        guess = guess.wrapping_add(saturating_shift(times(guess, (1 << 29) - times(half, guess)), 2));
+        guess = guess.wrapping_add(saturating_shift(
+            times(guess, (1 << 29) - times(half, guess)),
+            2,
+        ));
     }
     saturating_shift(guess, 1)
 }
@@ -52,46 +59,66 @@ fn inverse_of_one_plus(x: i32) -> i32 {
 #[inline(always)]
 pub fn reciprocal(x: u32) -> (i32, u32) {
     let x = x.max(1);
-    (inverse_of_one_plus((x << x.leading_zeros() ^ 1 << 31) as i32), x.ilog2())
+    (
+        inverse_of_one_plus((x << x.leading_zeros() ^ 1 << 31) as i32),
+        x.ilog2(),
+    )
 }
 
 /// `1 / sqrt(x)`. Below 2 it gives 1.
 pub fn inverse_square_root(mut x: i32) -> Multiplier {
     if x <= 1 {
-        return Multiplier { mantissa: i32::MAX, exponent: 0 };
+        return Multiplier {
+            mantissa: i32::MAX,
+            exponent: 0,
+        };
     }
     let mut shift = 11;
     while x >= 1 << 29 {
         (x, shift) = (x / 4, shift + 1);
     }
     let pairs = (x.leading_zeros() as i32 - 1) / 2 - 1;
-    let (half, shift) = (shift_right_rounded((x << (2 * pairs)) >> 1, 1), shift - pairs);
+    let (half, shift) = (
+        shift_right_rounded((x << (2 * pairs)) >> 1, 1),
+        shift - pairs,
+    );
     // Newton's method in Q3.28.
     let mut root = 1 << 28;
     for _ in 0..5 {
         let cube = saturating_shift(times(times(root, root), root), 6);
         root = saturating_shift(times(3 << 27, root) - times(half, cube), 3);
     }
-    Multiplier { mantissa: times(root, constant(FRAC_1_SQRT_2, 31)) << (-shift).max(0), exponent: -shift.max(0) }
+    Multiplier {
+        mantissa: times(root, constant(FRAC_1_SQRT_2, 31)) << (-shift).max(0),
+        exponent: -shift.max(0),
+    }
 }
 
 /// `ln x` in Q5.26, for `x` of at least 1 in Q12.19.
 pub fn logarithm(x: i32) -> i32 {
     let x = x.max(1 << 19);
     let (root, q31) = (2f64.sqrt().sqrt(), |real| constant(real, 31));
-    // `x = r * 2^power`, with `r` as near to 2^(-1/4) as steps of half a power allow. `power` is Q6.25.
+    // `x = r * 2^power`, with `r` as near to 2^(-1/4) as steps of half a power allow. `power` is
+    // Q6.25.
     let headroom = |value: i32| value.leading_zeros() - 1;
     let (first, second) = (headroom(x), headroom(times(x, q31(FRAC_1_SQRT_2))));
-    let r = saturating_shift(times(x << first, q31(FRAC_1_SQRT_2)), 1).min(saturating_shift(x, second));
-    let power = (((11 - first as i32) << 25) + (1 << 23)).max(((12 - second as i32) << 25) - (1 << 23));
+    let r =
+        saturating_shift(times(x << first, q31(FRAC_1_SQRT_2)), 1).min(saturating_shift(x, second));
+    let power =
+        (((11 - first as i32) << 25) + (1 << 23)).max(((12 - second as i32) << 25) - (1 << 23));
 
     let mean = ((i64::from(r) + i64::from(q31(1.0 / root)) + 1) / 2) as i32;
     let q = 2 * (r - q31(1.0 / root));
     let square = times(q, q);
     let numerator = times(q, r) + times(times(q, square), q31(11.0 / 240.0 * root));
-    let denominator =
-        times(mean, q31(2.0 / root - root) + q + times(q31(root / 20.0), square)) + times(q31(root / 4.0), q);
-    let fraction = times(shift_right_rounded(numerator, 6), inverse_of_one_plus(denominator));
+    let denominator = times(
+        mean,
+        q31(2.0 / root - root) + q + times(q31(root / 20.0), square),
+    ) + times(q31(root / 4.0), q);
+    let fraction = times(
+        shift_right_rounded(numerator, 6),
+        inverse_of_one_plus(denominator),
+    );
     saturating_shift(times(power, q31(LN_2)) + fraction, 1)
 }
 
@@ -107,7 +134,9 @@ impl Interpolated {
         F: Float + From<u16> + AsPrimitive<i16>,
     {
         let number = <F as From<u16>>::from;
-        let (step, two, code) = ((high - low) / number(512), number(2), |x: F| function(x) * gain);
+        let (step, two, code) = ((high - low) / number(512), number(2), |x: F| {
+            function(x) * gain
+        });
         Interpolated(std::array::from_fn(|index| {
             if index == 512 {
                 return code(high).round().as_();
@@ -140,7 +169,9 @@ mod tests {
             assert!((real(exp_of_negative(-x), 31) - real(-x, 26).exp()).abs() < 1e-6);
             let ((inverse, shift), root) = (reciprocal(x as u32), inverse_square_root(x));
             assert!((real(inverse, 31 + shift as i32) * f64::from(x) - 1.0).abs() < 1e-7);
-            assert!((real(root.mantissa, 31 - root.exponent) * f64::from(x).sqrt() - 1.0).abs() < 1e-5);
+            assert!(
+                (real(root.mantissa, 31 - root.exponent) * f64::from(x).sqrt() - 1.0).abs() < 1e-5
+            );
             assert!(x < 1 << 19 || (real(logarithm(x), 26) - real(x, 19).ln()).abs() < 1e-6);
         }
     }

@@ -1,6 +1,7 @@
 //! Lets a long kernel give up early.
 //!
-//! One that does leaves arbitrary values in its output. A request never lapses, so the caller asks again afterwards.
+//! One that does leaves arbitrary values in its output. A request never lapses, so the caller asks
+//! again afterwards.
 
 use std::{
     cell::RefCell,
@@ -41,7 +42,8 @@ impl Interrupt {
         CURRENT.with_borrow(Interrupt::clone)
     }
 
-    /// Applies to `work`, and to what it hands to a [`ThreadPool`](crate::ThreadPool), in place of the current one.
+    /// Applies to `work`, and to what it hands to a [`ThreadPool`](crate::ThreadPool), in place of
+    /// the current one.
     pub fn watch<R>(self, work: impl FnOnce() -> R) -> R {
         let mut outer = CURRENT.replace(self);
         let _restore = OnDrop(|| CURRENT.set(std::mem::take(&mut outer)));
@@ -52,8 +54,14 @@ impl Interrupt {
 /// Why the work on this thread should stop, if it should. With a deadline this reads the clock.
 pub fn cause() -> Option<Cause> {
     CURRENT.with_borrow(|interrupt| match interrupt {
-        Interrupt { cancelled: Some(flag), .. } if flag.load(Relaxed) => Some(Cause::Cancelled),
-        Interrupt { deadline: Some(deadline), .. } if Instant::now() >= *deadline => Some(Cause::TimedOut),
+        Interrupt {
+            cancelled: Some(flag),
+            ..
+        } if flag.load(Relaxed) => Some(Cause::Cancelled),
+        Interrupt {
+            deadline: Some(deadline),
+            ..
+        } if Instant::now() >= *deadline => Some(Cause::TimedOut),
         _ => None,
     })
 }

@@ -26,12 +26,22 @@ pub enum Isa {
 
 impl Isa {
     /// Slowest first within each architecture.
-    const ALL: [Isa; 8] =
-        [Isa::Scalar, Isa::Avx2, Isa::AvxVnni, Isa::Avx512, Isa::Avx512Vnni, Isa::Neon, Isa::Dotprod, Isa::I8mm];
+    const ALL: [Isa; 8] = [
+        Isa::Scalar,
+        Isa::Avx2,
+        Isa::AvxVnni,
+        Isa::Avx512,
+        Isa::Avx512Vnni,
+        Isa::Neon,
+        Isa::Dotprod,
+        Isa::I8mm,
+    ];
 
     /// The instruction sets that this CPU has, slowest first.
     pub fn available() -> impl Iterator<Item = Isa> {
-        Isa::ALL.into_iter().filter(|&isa| isa == Isa::Scalar || detected(isa))
+        Isa::ALL
+            .into_iter()
+            .filter(|&isa| isa == Isa::Scalar || detected(isa))
     }
 
     fn name(self) -> &'static str {
@@ -55,7 +65,11 @@ fn detected(isa: Isa) -> bool {
         Isa::Avx2 => has!("avx2") && has!("fma"),
         Isa::AvxVnni => detected(Isa::Avx2) && has!("avxvnni"),
         Isa::Avx512 => {
-            detected(Isa::Avx2) && has!("avx512f") && has!("avx512bw") && has!("avx512dq") && has!("avx512vl")
+            detected(Isa::Avx2)
+                && has!("avx512f")
+                && has!("avx512bw")
+                && has!("avx512dq")
+                && has!("avx512vl")
         }
         Isa::Avx512Vnni => detected(Isa::Avx512) && has!("avx512vnni"),
         _ => false,
@@ -88,7 +102,10 @@ impl FromStr for Isa {
     type Err = IsaError;
 
     fn from_str(name: &str) -> Result<Self, IsaError> {
-        Isa::ALL.into_iter().find(|isa| isa.name() == name).ok_or_else(|| IsaError::Unknown(name.to_owned()))
+        Isa::ALL
+            .into_iter()
+            .find(|isa| isa.name() == name)
+            .ok_or_else(|| IsaError::Unknown(name.to_owned()))
     }
 }
 
@@ -105,10 +122,14 @@ pub enum IsaError {
 }
 
 fn list(sets: impl IntoIterator<Item = Isa>) -> String {
-    sets.into_iter().map(Isa::name).collect::<Vec<_>>().join(", ")
+    sets.into_iter()
+        .map(Isa::name)
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
-/// An instruction set that this CPU is known to have. Only detection makes one, so kernels that take it are safe.
+/// An instruction set that this CPU is known to have. Only detection makes one, so kernels that
+/// take it are safe.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Cpu(Isa);
 
@@ -118,7 +139,9 @@ impl Cpu {
 
     /// Checks that this CPU has `isa`.
     pub fn new(isa: Isa) -> Result<Cpu, IsaError> {
-        Cpu::available().find(|cpu| cpu.0 == isa).ok_or(IsaError::Missing(isa))
+        Cpu::available()
+            .find(|cpu| cpu.0 == isa)
+            .ok_or(IsaError::Missing(isa))
     }
 
     /// Every choice that this CPU offers, slowest first.
@@ -133,7 +156,11 @@ impl Cpu {
 
     /// This choice, but AVX2 in place of AVX-512.
     pub(crate) fn narrowed(self) -> Cpu {
-        if matches!(self.0, Isa::Avx512 | Isa::Avx512Vnni) { Cpu(Isa::Avx2) } else { self }
+        if matches!(self.0, Isa::Avx512 | Isa::Avx512Vnni) {
+            Cpu(Isa::Avx2)
+        } else {
+            self
+        }
     }
 
     /// The instruction set.
@@ -151,12 +178,22 @@ mod tests {
         for isa in Isa::ALL {
             assert_eq!(isa.to_string().parse(), Ok(isa));
         }
-        assert!("sse".parse::<Isa>().unwrap_err().to_string().contains("scalar, avx2"));
+        assert!(
+            "sse"
+                .parse::<Isa>()
+                .unwrap_err()
+                .to_string()
+                .contains("scalar, avx2")
+        );
     }
 
     #[test]
     fn another_architectures_set_is_refused() {
-        let foreign = if cfg!(target_arch = "aarch64") { Isa::Avx2 } else { Isa::Neon };
+        let foreign = if cfg!(target_arch = "aarch64") {
+            Isa::Avx2
+        } else {
+            Isa::Neon
+        };
         assert_eq!(Cpu::new(foreign), Err(IsaError::Missing(foreign)));
     }
 }

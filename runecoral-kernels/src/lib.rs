@@ -1,7 +1,8 @@
 //! The numeric kernels of runecoral, behind safe functions.
 //!
-//! This crate knows nothing of models and is an implementation detail of `runecoral`: its interface may change in any
-//! release. Every kernel has a plain version, chosen by [`Isa::Scalar`], which the fast ones are tested against.
+//! This crate knows nothing of models and is an implementation detail of `runecoral`: its interface
+//! may change in any release. Every kernel has a plain version, chosen by [`Isa::Scalar`], which
+//! the fast ones are tested against.
 
 pub mod fixed;
 pub mod float;

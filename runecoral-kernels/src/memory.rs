@@ -1,4 +1,5 @@
-//! Memory that starts on a cache line, so that no vector load straddles two, and that is quick to come by.
+//! Memory that starts on a cache line, so that no vector load straddles two, and that is quick to
+//! come by.
 //!
 //! Taking a fault on each new page would be half of a model's load time.
 
@@ -36,16 +37,29 @@ impl<T: Pod> Aligned<T> {
         if size == 0 {
             return Some(Aligned::default());
         }
-        let alignment = if size < HUGE_PAGE { CACHE_LINE } else { HUGE_PAGE };
+        let alignment = if size < HUGE_PAGE {
+            CACHE_LINE
+        } else {
+            HUGE_PAGE
+        };
         // The last huge page may be a little empty.
-        let rounded = size.checked_next_multiple_of(alignment).filter(|more| more - size <= size / 8);
+        let rounded = size
+            .checked_next_multiple_of(alignment)
+            .filter(|more| more - size <= size / 8);
         let layout = Layout::from_size_align(rounded.unwrap_or(size), alignment).ok()?;
         // SAFETY: the layout is not empty, all accesses lie within it, and zeros are a `T`.
         unsafe {
             let start = NonNull::new(alloc::alloc(layout))?;
-            map_pages(slice::from_raw_parts_mut(start.as_ptr().cast::<MaybeUninit<u8>>(), layout.size()));
+            map_pages(slice::from_raw_parts_mut(
+                start.as_ptr().cast::<MaybeUninit<u8>>(),
+                layout.size(),
+            ));
             start.write_bytes(0, size);
-            Some(Aligned { start: start.cast(), len, layout })
+            Some(Aligned {
+                start: start.cast(),
+                len,
+                layout,
+            })
         }
     }
 
@@ -59,7 +73,11 @@ impl<T: Pod> Default for Aligned<T> {
         #[repr(align(64))]
         struct Line;
         const { assert!(align_of::<T>() <= CACHE_LINE) };
-        Aligned { start: NonNull::<Line>::dangling().cast(), len: 0, layout: Layout::new::<Line>() }
+        Aligned {
+            start: NonNull::<Line>::dangling().cast(),
+            len: 0,
+            layout: Layout::new::<Line>(),
+        }
     }
 }
 
@@ -97,11 +115,15 @@ pub(crate) fn map_pages<T>(memory: &mut [T]) {
     /// The largest ordinary page in common use on x86 and Arm boards.
     const PAGE: usize = 16 << 10;
     let (start, size) = (memory.as_mut_ptr().cast::<u8>(), size_of_val(memory));
-    for (page, advice) in [(HUGE_PAGE, Advice::LinuxHugepage), (PAGE, Advice::LinuxPopulateWrite)] {
+    for (page, advice) in [
+        (HUGE_PAGE, Advice::LinuxHugepage),
+        (PAGE, Advice::LinuxPopulateWrite),
+    ] {
         let skipped = start.addr().wrapping_neg() % page;
         let len = size.saturating_sub(skipped) / page * page;
         if len > 0 {
-            // SAFETY: the pages lie within `memory`, and neither advice changes their bytes. A kernel may refuse both.
+            // SAFETY: the pages lie within `memory`, and neither advice changes their bytes. A
+            // kernel may refuse both.
             _ = unsafe { madvise(start.add(skipped).cast(), len, advice) };
         }
     }
@@ -116,9 +138,21 @@ mod tests {
 
     #[test]
     fn every_size_is_aligned_and_zero() {
-        for len in [0, 1, 15, 16, 5000, HUGE_PAGE / 4, HUGE_PAGE / 2 - 3, HUGE_PAGE / 2 + 3] {
+        for len in [
+            0,
+            1,
+            15,
+            16,
+            5000,
+            HUGE_PAGE / 4,
+            HUGE_PAGE / 2 - 3,
+            HUGE_PAGE / 2 + 3,
+        ] {
             let floats = Aligned::<f32>::zeroed(len);
-            assert_eq!((floats.len(), floats.as_ptr().addr() % CACHE_LINE), (len, 0));
+            assert_eq!(
+                (floats.len(), floats.as_ptr().addr() % CACHE_LINE),
+                (len, 0)
+            );
             assert!(floats.iter().all(|&float| float == 0.0));
         }
         assert!(Aligned::<u8>::try_zeroed(usize::MAX).is_none());

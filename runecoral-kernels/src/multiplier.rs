@@ -10,9 +10,13 @@ pub struct Multiplier {
 }
 
 impl Multiplier {
-    /// The nearest multiplier to `real`. Factors of `2^31` and more saturate; negative ones and NaN give zero.
+    /// The nearest multiplier to `real`. Factors of `2^31` and more saturate; negative ones and NaN
+    /// give zero.
     pub fn new(real: f64) -> Multiplier {
-        const ZERO: Multiplier = Multiplier { mantissa: 0, exponent: 0 };
+        const ZERO: Multiplier = Multiplier {
+            mantissa: 0,
+            exponent: 0,
+        };
         if real.is_nan() || real <= 0.0 {
             return ZERO;
         }
@@ -21,8 +25,14 @@ impl Multiplier {
         let carry = rounded >> 31;
         match (real.to_bits() >> 52) as i32 - 1022 + carry as i32 {
             ..-31 => ZERO,
-            32.. => Multiplier { mantissa: i32::MAX, exponent: 31 },
-            exponent => Multiplier { mantissa: (rounded >> carry) as i32, exponent },
+            32.. => Multiplier {
+                mantissa: i32::MAX,
+                exponent: 31,
+            },
+            exponent => Multiplier {
+                mantissa: (rounded >> carry) as i32,
+                exponent,
+            },
         }
     }
 
@@ -30,7 +40,10 @@ impl Multiplier {
     #[inline]
     pub fn apply(self, value: i32) -> i32 {
         let lifted = value.wrapping_shl(self.exponent.max(0) as u32);
-        shift_right_rounded(doubling_high_product(lifted, self.mantissa), (-self.exponent).max(0) as u32)
+        shift_right_rounded(
+            doubling_high_product(lifted, self.mantissa),
+            (-self.exponent).max(0) as u32,
+        )
     }
 
     /// Rounds once, with the mantissa cut to 16 bits so that a 48-bit sum cannot overflow.
@@ -62,8 +75,20 @@ mod tests {
 
     #[test]
     fn splits_a_factor() {
-        assert_eq!(Multiplier::new(0.75), Multiplier { mantissa: 3 << 29, exponent: 0 });
-        assert_eq!(Multiplier::new(1.0 - 1e-12), Multiplier { mantissa: 1 << 30, exponent: 1 });
+        assert_eq!(
+            Multiplier::new(0.75),
+            Multiplier {
+                mantissa: 3 << 29,
+                exponent: 0
+            }
+        );
+        assert_eq!(
+            Multiplier::new(1.0 - 1e-12),
+            Multiplier {
+                mantissa: 1 << 30,
+                exponent: 1
+            }
+        );
         assert_eq!(Multiplier::new(1e-12).apply(i32::MAX), 0);
     }
 
@@ -71,6 +96,9 @@ mod tests {
     fn the_two_steps_break_ties_differently() {
         assert_eq!([-3, 3].map(|x| Multiplier::new(0.5).apply(x)), [-1, 2]);
         assert_eq!([-6, 6].map(|x| Multiplier::new(0.25).apply(x)), [-2, 2]);
-        assert_eq!([-6, 6].map(|x| Multiplier::new(0.25).apply_short(x)), [-1, 2]);
+        assert_eq!(
+            [-6, 6].map(|x| Multiplier::new(0.25).apply_short(x)),
+            [-1, 2]
+        );
     }
 }

@@ -17,7 +17,8 @@ const SAFE_TERMS: usize = 4096;
 /// The tables for one input scale.
 #[derive(Debug, Clone)]
 pub struct Softmax {
-    /// For each distance of a code below the largest of its row, in Q5.26; the lowest `i32` if out of range.
+    /// For each distance of a code below the largest of its row, in Q5.26; the lowest `i32` if out
+    /// of range.
     pub exponents: [i32; 256],
     /// Their powers of `e`, in Q0.31.
     pub powers: [i32; 256],
@@ -34,7 +35,13 @@ impl Softmax {
         });
         Softmax {
             exponents,
-            powers: exponents.map(|exponent| if exponent == i32::MIN { 0 } else { exp_of_negative(exponent) }),
+            powers: exponents.map(|exponent| {
+                if exponent == i32::MIN {
+                    0
+                } else {
+                    exp_of_negative(exponent)
+                }
+            }),
         }
     }
 
@@ -53,8 +60,8 @@ impl Softmax {
         bytes::<i32>(Softmax::block_len(len)).saturating_add(bytes::<u8>(Softmax::block_len(len)))
     }
 
-    /// Computes rows of `len` codes, whose bytes are in order once exclusive-ored with `flip`. `encode` gets each share
-    /// in units of the least bit of a `T`, from 0 to all ones.
+    /// Computes rows of `len` codes, whose bytes are in order once exclusive-ored with `flip`.
+    /// `encode` gets each share in units of the least bit of a `T`, from 0 to all ones.
     #[allow(clippy::too_many_arguments)]
     pub fn run<T>(
         &self,
@@ -67,13 +74,18 @@ impl Softmax {
         encode: impl Fn(u32) -> T + Copy,
     ) {
         let (block_len, bits) = (Softmax::block_len(len), 8 * size_of::<T>() as u32);
-        let (powers, distances) = (take::<i32>(&mut scratch, block_len), take::<u8>(&mut scratch, block_len));
+        let (powers, distances) = (
+            take::<i32>(&mut scratch, block_len),
+            take::<u8>(&mut scratch, block_len),
+        );
         vectorize(
             cpu,
             #[inline(always)]
             move || {
                 for (codes, results) in input.chunks(block_len).zip(output.chunks_mut(block_len)) {
-                    for (codes, distances) in codes.chunks_exact(len).zip(distances.chunks_exact_mut(len)) {
+                    for (codes, distances) in
+                        codes.chunks_exact(len).zip(distances.chunks_exact_mut(len))
+                    {
                         let largest = fold_lanes(codes, 0, |code| code ^ flip, u8::max);
                         map_lanes(codes, distances, |code| largest.wrapping_sub(code ^ flip));
                     }
@@ -90,15 +102,20 @@ impl Softmax {
                     for row in 0..BLOCK_ROWS {
                         (inverses[row], shifts[row]) = reciprocal(sums[row]);
                     }
-                    for (row, (powers, results)) in
-                        powers.chunks_exact(len).zip(results.chunks_exact_mut(len)).enumerate()
+                    for (row, (powers, results)) in powers
+                        .chunks_exact(len)
+                        .zip(results.chunks_exact_mut(len))
+                        .enumerate()
                     {
                         // Nothing is negative, so both roundings are one addition.
-                        let (inverse, shift) = (u64::from(inverses[row] as u32), shifts[row] + 12 - bits);
+                        let (inverse, shift) =
+                            (u64::from(inverses[row] as u32), shifts[row] + 12 - bits);
                         let (inverse, shift) = if shift < 32 { (inverse, shift) } else { (0, 1) };
                         let share = move |power: i32| {
-                            let share =
-                                (u64::from(power as u32) * inverse + (1 << 30) + (1 << (shift + 30))) >> (shift + 31);
+                            let share = (u64::from(power as u32) * inverse
+                                + (1 << 30)
+                                + (1 << (shift + 30)))
+                                >> (shift + 31);
                             encode((share as u32).min((1 << bits) - 1))
                         };
                         map_lanes(powers, results, share);
@@ -108,36 +125,55 @@ impl Softmax {
         );
     }
 
-    /// Plain loads are quicker than any vector form, which the compiler would try if this were inlined.
+    /// Plain loads are quicker than any vector form, which the compiler would try if this were
+    /// inlined.
     #[inline(never)]
     fn look_up(&self, distances: &[u8], powers: &mut [i32]) {
-        powers.iter_mut().zip(distances).for_each(|(power, &distance)| *power = self.powers[usize::from(distance)]);
+        powers
+            .iter_mut()
+            .zip(distances)
+            .for_each(|(power, &distance)| *power = self.powers[usize::from(distance)]);
     }
 }
 
 /// Combines a function of each element, a vector at a time.
 #[inline(always)]
-fn fold_lanes<T: Copy, U: Copy>(row: &[T], neutral: U, map: impl Fn(T) -> U, combine: impl Fn(U, U) -> U) -> U {
+fn fold_lanes<T: Copy, U: Copy>(
+    row: &[T],
+    neutral: U,
+    map: impl Fn(T) -> U,
+    combine: impl Fn(U, U) -> U,
+) -> U {
     let ((groups, rest), mut lanes) = (row.as_chunks::<LANES>(), [neutral; LANES]);
     for group in groups {
         for lane in 0..LANES {
             lanes[lane] = combine(lanes[lane], map(group[lane]));
         }
     }
-    let whole = if groups.is_empty() { neutral } else { lanes.into_iter().fold(neutral, &combine) };
-    rest.iter().fold(whole, |total, &element| combine(total, map(element)))
+    let whole = if groups.is_empty() {
+        neutral
+    } else {
+        lanes.into_iter().fold(neutral, &combine)
+    };
+    rest.iter()
+        .fold(whole, |total, &element| combine(total, map(element)))
 }
 
 /// Maps a row to one as long, a vector at a time. The last vector overlaps the one before.
 #[inline(always)]
 fn map_lanes<T: Copy, U>(from: &[T], to: &mut [U], map: impl Fn(T) -> U) {
     let Some(last) = from.len().checked_sub(LANES) else {
-        return to.iter_mut().zip(from).for_each(|(to, &from)| *to = map(from));
+        return to
+            .iter_mut()
+            .zip(from)
+            .for_each(|(to, &from)| *to = map(from));
     };
     let mut done = 0;
     while done < from.len() {
-        let (group, to): ([T; LANES], _) =
-            (from[done.min(last)..].as_chunks().0[0], &mut to[done.min(last)..][..LANES]);
+        let (group, to): ([T; LANES], _) = (
+            from[done.min(last)..].as_chunks().0[0],
+            &mut to[done.min(last)..][..LANES],
+        );
         for lane in 0..LANES {
             to[lane] = map(group[lane]);
         }

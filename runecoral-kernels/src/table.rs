@@ -2,7 +2,8 @@
 
 use crate::{Cpu, Isa};
 
-/// Sets each byte of `output` to `table` at the same byte of `input`. It stops at the end of the shorter.
+/// Sets each byte of `output` to `table` at the same byte of `input`. It stops at the end of the
+/// shorter.
 pub fn look_up(cpu: Cpu, table: &[u8; 256], input: &[u8], output: &mut [u8]) {
     convert(cpu, table, Some(input), output);
 }
@@ -19,7 +20,9 @@ fn convert(cpu: Cpu, table: &[u8; 256], input: Option<&[u8]>, output: &mut [u8])
     let done = unsafe {
         match cpu.isa() {
             #[cfg(target_arch = "x86_64")]
-            Isa::Avx512Vnni if is_x86_feature_detected!("avx512vbmi") => x86::permute(table, input, output),
+            Isa::Avx512Vnni if is_x86_feature_detected!("avx512vbmi") => {
+                x86::permute(table, input, output)
+            }
             #[cfg(target_arch = "x86_64")]
             Isa::Avx512 | Isa::Avx512Vnni => x86::permute_pairs(table, input, output),
             #[cfg(target_arch = "x86_64")]
@@ -29,12 +32,20 @@ fn convert(cpu: Cpu, table: &[u8; 256], input: Option<&[u8]>, output: &mut [u8])
             _ => 0,
         }
     };
-    in_vectors(input.map(|input| &input[done..]), &mut output[done..], |[byte]| [table[usize::from(byte)]]);
+    in_vectors(
+        input.map(|input| &input[done..]),
+        &mut output[done..],
+        |[byte]| [table[usize::from(byte)]],
+    );
 }
 
 /// Applies `convert` to whole vectors, and returns the bytes done.
 #[inline(always)]
-fn in_vectors<const N: usize>(input: Option<&[u8]>, output: &mut [u8], convert: impl Fn([u8; N]) -> [u8; N]) -> usize {
+fn in_vectors<const N: usize>(
+    input: Option<&[u8]>,
+    output: &mut [u8],
+    convert: impl Fn([u8; N]) -> [u8; N],
+) -> usize {
     let (vectors, mut done) = (output.as_chunks_mut().0, 0);
     match input {
         Some(input) => {
@@ -64,8 +75,15 @@ mod x86 {
         let [a, b, c, d]: [__m512i; 4] = cast(*table);
         in_vectors::<64>(input, output, |bytes| {
             let bytes = cast(bytes);
-            let (low, high) = (_mm512_permutex2var_epi8(a, bytes, b), _mm512_permutex2var_epi8(c, bytes, d));
-            cast(_mm512_mask_blend_epi8(_mm512_movepi8_mask(bytes), low, high))
+            let (low, high) = (
+                _mm512_permutex2var_epi8(a, bytes, b),
+                _mm512_permutex2var_epi8(c, bytes, d),
+            );
+            cast(_mm512_mask_blend_epi8(
+                _mm512_movepi8_mask(bytes),
+                low,
+                high,
+            ))
         })
     }
 
@@ -75,20 +93,34 @@ mod x86 {
         let [a, b, c, d]: [__m512i; 4] = cast(*table);
         in_vectors::<32>(input, output, |bytes| {
             let words = _mm512_cvtepu8_epi16(cast(bytes));
-            let (index, has) =
-                (_mm512_srli_epi16::<1>(words), |bit| _mm512_test_epi16_mask(words, _mm512_set1_epi16(bit)));
-            let (low, high) = (_mm512_permutex2var_epi16(a, index, b), _mm512_permutex2var_epi16(c, index, d));
+            let (index, has) = (_mm512_srli_epi16::<1>(words), |bit| {
+                _mm512_test_epi16_mask(words, _mm512_set1_epi16(bit))
+            });
+            let (low, high) = (
+                _mm512_permutex2var_epi16(a, index, b),
+                _mm512_permutex2var_epi16(c, index, d),
+            );
             let pairs = _mm512_mask_blend_epi16(has(128), low, high);
-            cast(_mm512_cvtepi16_epi8(_mm512_mask_srli_epi16::<8>(pairs, has(1), pairs)))
+            cast(_mm512_cvtepi16_epi8(_mm512_mask_srli_epi16::<8>(
+                pairs,
+                has(1),
+                pairs,
+            )))
         })
     }
 
-    /// A shuffle gives zero for a negative index. So while an index counts down by 16, it gathers all the rows of its
-    /// half up to its own, and those are stored as differences.
+    /// A shuffle gives zero for a negative index. So while an index counts down by 16, it gathers
+    /// all the rows of its half up to its own, and those are stored as differences.
     #[target_feature(enable = "avx2")]
     pub fn shuffle(table: &[u8; 256], input: Option<&[u8]>, output: &mut [u8]) -> usize {
         let rows = cast::<_, [__m128i; 16]>(*table).map(|row| _mm256_broadcastsi128_si256(row));
-        let rows: [_; 16] = from_fn(|at| if at % 8 == 0 { rows[at] } else { _mm256_xor_si256(rows[at], rows[at - 1]) });
+        let rows: [_; 16] = from_fn(|at| {
+            if at % 8 == 0 {
+                rows[at]
+            } else {
+                _mm256_xor_si256(rows[at], rows[at - 1])
+            }
+        });
         in_vectors::<32>(input, output, |bytes| {
             let mut index = _mm256_and_si256(cast(bytes), _mm256_set1_epi8(127));
             let (mut low, mut high) = (_mm256_setzero_si256(), _mm256_setzero_si256());

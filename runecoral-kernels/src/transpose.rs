@@ -2,8 +2,9 @@
 
 const SIDE: usize = 16;
 
-/// Sets `to[column * to_pitch + row]` to `from[row * from_pitch + column]`, for elements of 1, 2 or 4 bytes. Does
-/// nothing and returns false for other sizes, and for a matrix that is smaller than a square.
+/// Sets `to[column * to_pitch + row]` to `from[row * from_pitch + column]`, for elements of 1, 2 or
+/// 4 bytes. Does nothing and returns false for other sizes, and for a matrix that is smaller than a
+/// square.
 pub fn transpose<const N: usize>(
     [rows, columns]: [usize; 2],
     (from, from_pitch): (&[[u8; N]], usize),
@@ -14,21 +15,30 @@ pub fn transpose<const N: usize>(
         return false;
     }
     // The last square along each side overlaps the one before.
-    let starts = |len: usize| (0..len).step_by(lanes).map(move |start| start.min(len - lanes));
+    let starts = |len: usize| {
+        (0..len)
+            .step_by(lanes)
+            .map(move |start| start.min(len - lanes))
+    };
     for row in starts(rows) {
         for column in starts(columns) {
             let mut square = [[0; SIDE]; SIDE];
             for (line, bytes) in square[..lanes].iter_mut().enumerate() {
-                bytes.copy_from_slice(from[(row + line) * from_pitch + column..][..lanes].as_flattened());
+                bytes.copy_from_slice(
+                    from[(row + line) * from_pitch + column..][..lanes].as_flattened(),
+                );
             }
             for _ in 0..lanes.ilog2() {
                 let before = square;
                 for line in 0..lanes / 2 {
-                    [square[2 * line], square[2 * line + 1]] = interleave::<N>(before[line], before[line + lanes / 2]);
+                    [square[2 * line], square[2 * line + 1]] =
+                        interleave::<N>(before[line], before[line + lanes / 2]);
                 }
             }
             for (line, bytes) in square[..lanes].iter().enumerate() {
-                to[(column + line) * to_pitch + row..][..lanes].as_flattened_mut().copy_from_slice(bytes);
+                to[(column + line) * to_pitch + row..][..lanes]
+                    .as_flattened_mut()
+                    .copy_from_slice(bytes);
             }
         }
     }
@@ -66,10 +76,15 @@ fn interleave<const N: usize>(a: [u8; SIDE], b: [u8; SIDE]) -> [[u8; SIDE]; 2] {
     }
 }
 
-#[cfg(not(any(target_arch = "x86_64", all(target_arch = "aarch64", target_feature = "neon"))))]
+#[cfg(not(any(
+    target_arch = "x86_64",
+    all(target_arch = "aarch64", target_feature = "neon")
+)))]
 #[inline(always)]
 fn interleave<const N: usize>(a: [u8; SIDE], b: [u8; SIDE]) -> [[u8; SIDE]; 2] {
-    bytemuck::cast::<[u8; 2 * SIDE], _>(std::array::from_fn(|at| [a, b][at / N % 2][at / N / 2 * N + at % N]))
+    bytemuck::cast::<[u8; 2 * SIDE], _>(std::array::from_fn(|at| {
+        [a, b][at / N % 2][at / N / 2 * N + at % N]
+    }))
 }
 
 #[cfg(test)]
@@ -77,9 +92,11 @@ mod tests {
     use super::*;
 
     fn check<const N: usize>() {
-        for (rows, columns) in (1..36).flat_map(|rows| (1..36).map(move |columns| (rows, columns))) {
-            let from: Vec<[u8; N]> =
-                (0..rows * 40).map(|at| std::array::from_fn(|byte| (at * 7 + at / 256 + byte) as u8)).collect();
+        for (rows, columns) in (1..36).flat_map(|rows| (1..36).map(move |columns| (rows, columns)))
+        {
+            let from: Vec<[u8; N]> = (0..rows * 40)
+                .map(|at| std::array::from_fn(|byte| (at * 7 + at / 256 + byte) as u8))
+                .collect();
             let (mut to, mut expected) = (vec![[0; N]; columns * 37], vec![[0; N]; columns * 37]);
             let is_done = transpose([rows, columns], (&from, 40), (&mut to, 37));
             assert_eq!(is_done, rows.min(columns) >= SIDE / N);

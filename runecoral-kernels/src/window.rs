@@ -23,7 +23,9 @@ impl Axis {
     /// The input position that `tap` reads for output `position`, or `None` in the padding.
     #[inline]
     pub fn source(&self, position: usize, tap: usize) -> Option<usize> {
-        (position * self.stride + tap * self.dilation).checked_sub(self.padding).filter(|&at| at < self.input)
+        (position * self.stride + tap * self.dilation)
+            .checked_sub(self.padding)
+            .filter(|&at| at < self.input)
     }
 
     /// The input positions from the first to the last that some `outputs` read.

@@ -1,6 +1,7 @@
 //! Edge TPU devices and compiled nodes, through libedgetpu alone.
 //!
-//! libedgetpu aborts or blocks its process when a USB device misbehaves; only another process can survive that.
+//! libedgetpu aborts or blocks its process when a USB device misbehaves; only another process can
+//! survive that.
 
 use std::ffi::{CStr, CString, c_int};
 use std::ptr::{self, NonNull};
@@ -49,11 +50,25 @@ pub fn version() -> Result<String, Error> {
 pub fn list() -> Result<Vec<(Bus, String)>, Error> {
     let (mut devices, mut count) = (ptr::null_mut(), 0);
     // SAFETY: all three arguments are writable.
-    checked(|error| unsafe { raw::runecoral_edgetpu_list(&mut devices, &mut count, error) }.then_some(()))?;
+    checked(|error| {
+        unsafe { raw::runecoral_edgetpu_list(&mut devices, &mut count, error) }.then_some(())
+    })?;
     let listed = (0..count).map(|index| {
         // SAFETY: the list has `count` entries, each with a C string, until it is freed below.
-        let (bus, path) = unsafe { ((*devices.add(index)).bus, CStr::from_ptr((*devices.add(index)).path)) };
-        (if bus == raw::RuneCoralBus__Pci { Bus::Pci } else { Bus::Usb }, path.to_string_lossy().into_owned())
+        let (bus, path) = unsafe {
+            (
+                (*devices.add(index)).bus,
+                CStr::from_ptr((*devices.add(index)).path),
+            )
+        };
+        (
+            if bus == raw::RuneCoralBus__Pci {
+                Bus::Pci
+            } else {
+                Bus::Usb
+            },
+            path.to_string_lossy().into_owned(),
+        )
     });
     let listed = listed.collect();
     // SAFETY: this is the list that we were given, and nothing points into it any more.
@@ -61,11 +76,14 @@ pub fn list() -> Result<Vec<(Bus, String)>, Error> {
     Ok(listed)
 }
 
-/// Checks that a compiled node's custom options are well formed. This needs neither libedgetpu nor a device.
+/// Checks that a compiled node's custom options are well formed. This needs neither libedgetpu nor
+/// a device.
 pub fn check_program(program: &[u8]) -> Result<(), Error> {
     let (data, length) = (program.as_ptr().cast(), program.len());
     // SAFETY: the pointer and the length are those of one slice.
-    checked(|error| unsafe { raw::runecoral_edgetpu_check_program(data, length, error) }.then_some(()))
+    checked(|error| {
+        unsafe { raw::runecoral_edgetpu_check_program(data, length, error) }.then_some(())
+    })
 }
 
 /// An open device, closed on drop.
@@ -78,12 +96,16 @@ unsafe impl Send for Device {}
 unsafe impl Sync for Device {}
 
 impl Device {
-    /// Opens the device that [`list`] has at `path`. If it is open already it is shared, and keeps its clock speed.
+    /// Opens the device that [`list`] has at `path`. If it is open already it is shared, and keeps
+    /// its clock speed.
     pub fn open(path: &str, clock: Clock) -> Result<Self, Error> {
-        let path = CString::new(path).map_err(|_| Error::new("a device's path cannot hold a zero byte"))?;
+        let path = CString::new(path)
+            .map_err(|_| Error::new("a device's path cannot hold a zero byte"))?;
         // SAFETY: the path is a C string.
-        checked(|error| NonNull::new(unsafe { raw::runecoral_edgetpu_open(path.as_ptr(), clock as _, error) }))
-            .map(Self)
+        checked(|error| {
+            NonNull::new(unsafe { raw::runecoral_edgetpu_open(path.as_ptr(), clock as _, error) })
+        })
+        .map(Self)
     }
 
     pub(crate) fn as_ptr(&self) -> *mut raw::RuneCoralDevice {
@@ -122,8 +144,14 @@ pub struct Kernel {
 unsafe impl Send for Kernel {}
 
 impl Kernel {
-    /// Loads the node whose custom options are `program`. The first `input_count` operands are its inputs.
-    pub fn new(device: Arc<Device>, program: &[u8], operands: &[Operand], input_count: usize) -> Result<Self, Error> {
+    /// Loads the node whose custom options are `program`. The first `input_count` operands are its
+    /// inputs.
+    pub fn new(
+        device: Arc<Device>,
+        program: &[u8],
+        operands: &[Operand],
+        input_count: usize,
+    ) -> Result<Self, Error> {
         let describe = |operand: &Operand| raw::RuneCoralOperand {
             type_: operand.element_type,
             shape: operand.shape.as_ptr(),
@@ -132,7 +160,8 @@ impl Kernel {
             zero_point: operand.zero_point,
         };
         let operands: Vec<_> = operands.iter().map(describe).collect();
-        // SAFETY: each pointer comes with the length of its slice, and the device is kept open below.
+        // SAFETY: each pointer comes with the length of its slice, and the device is kept open
+        // below.
         let handle = checked(|error| unsafe {
             NonNull::new(raw::runecoral_edgetpu_prepare(
                 device.as_ptr(),
@@ -144,7 +173,10 @@ impl Kernel {
                 error,
             ))
         })?;
-        Ok(Self { handle, _device: device })
+        Ok(Self {
+            handle,
+            _device: device,
+        })
     }
 
     /// The memory of an operand. It is empty if there is no such operand.
@@ -153,14 +185,21 @@ impl Kernel {
         // SAFETY: the kernel is alive. It owns the zeroed buffer, and touches it only in `invoke`.
         unsafe {
             let data = raw::runecoral_edgetpu_buffer(self.handle.as_ptr(), operand, &mut size);
-            if data.is_null() { &mut [] } else { slice::from_raw_parts_mut(data.cast(), size) }
+            if data.is_null() {
+                &mut []
+            } else {
+                slice::from_raw_parts_mut(data.cast(), size)
+            }
         }
     }
 
-    /// Runs the node. Afterwards a state input holds the next state, and the other inputs must be filled again.
+    /// Runs the node. Afterwards a state input holds the next state, and the other inputs must be
+    /// filled again.
     pub fn invoke(&mut self) -> Result<(), Error> {
         // SAFETY: the kernel is alive and nothing borrows its buffers.
-        checked(|error| unsafe { raw::runecoral_edgetpu_invoke(self.handle.as_ptr(), error) }.then_some(()))
+        checked(|error| {
+            unsafe { raw::runecoral_edgetpu_invoke(self.handle.as_ptr(), error) }.then_some(())
+        })
     }
 }
 

@@ -4,7 +4,8 @@ use std::ffi::c_char;
 
 use crate::raw::RuneCoralError;
 
-/// Why a call to the C runtime failed. Control characters from a model file or a library are already blanked.
+/// Why a call to the C runtime failed. Control characters from a model file or a library are
+/// already blanked.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct Error(String);
@@ -17,7 +18,12 @@ impl Error {
 
 impl From<&RuneCoralError> for Error {
     fn from(error: &RuneCoralError) -> Self {
-        let bytes: Vec<u8> = error.message.iter().map(|c| c.to_ne_bytes()[0]).take_while(|&byte| byte != 0).collect();
+        let bytes: Vec<u8> = error
+            .message
+            .iter()
+            .map(|c| c.to_ne_bytes()[0])
+            .take_while(|&byte| byte != 0)
+            .collect();
         Self::new(&String::from_utf8_lossy(&bytes))
     }
 }

@@ -14,9 +14,14 @@ use crate::{Error, device_node};
 type ErrorSlot = MaybeUninit<RuneCoralError>;
 
 /// Runs `answer` without letting a panic reach C, and turns its failure into `error`.
-fn answer_c<T>(error: &mut ErrorSlot, answer: impl FnOnce() -> Result<T, String> + UnwindSafe) -> Option<T> {
+fn answer_c<T>(
+    error: &mut ErrorSlot,
+    answer: impl FnOnce() -> Result<T, String> + UnwindSafe,
+) -> Option<T> {
     let answer = catch_unwind(answer).unwrap_or_else(|_| Err("runecoral-sys panicked".to_owned()));
-    answer.map_err(|message| error.write(message.as_str().into())).ok()
+    answer
+        .map_err(|message| error.write(message.as_str().into()))
+        .ok()
 }
 
 /// # Safety
@@ -30,13 +35,23 @@ unsafe extern "C" fn runecoral_host_symbol(
     error: &mut ErrorSlot,
 ) -> *mut c_void {
     // SAFETY: the caller's promise.
-    let (symbol, path) = unsafe { (CStr::from_ptr(symbol), (!path.is_null()).then(|| CStr::from_ptr(path))) };
+    let (symbol, path) = unsafe {
+        (
+            CStr::from_ptr(symbol),
+            (!path.is_null()).then(|| CStr::from_ptr(path)),
+        )
+    };
     let address = answer_c(error, || {
         let library = match library {
             raw::RuneCoralLibrary__EdgeTpu => Library::EdgeTpu,
             raw::RuneCoralLibrary__TfLite => Library::TfLite,
             raw::RuneCoralLibrary__GpuDelegate => Library::GpuDelegate,
-            _ => Library::Plugin(path.unwrap_or_default().to_string_lossy().into_owned().into()),
+            _ => Library::Plugin(
+                path.unwrap_or_default()
+                    .to_string_lossy()
+                    .into_owned()
+                    .into(),
+            ),
         };
         library.symbol(symbol).map_err(|error| error.to_string())
     });
@@ -51,8 +66,11 @@ unsafe extern "C" fn runecoral_host_may_open(path: *const c_char, error: &mut Er
     // SAFETY: the caller's promise.
     let path = unsafe { CStr::from_ptr(path) }.to_string_lossy();
     let allowed = answer_c(error, || {
-        let Some(node) = device_node::find(&device_node::system_root(), Path::new(&*path)) else { return Ok(()) };
-        device_node::check_access(&node).map_err(|error| format!("cannot open {}: {error}", node.display()))
+        let Some(node) = device_node::find(&device_node::system_root(), Path::new(&*path)) else {
+            return Ok(());
+        };
+        device_node::check_access(&node)
+            .map_err(|error| format!("cannot open {}: {error}", node.display()))
     });
     allowed.is_some()
 }

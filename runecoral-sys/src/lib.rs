@@ -1,9 +1,11 @@
 //! Bindings to runecoral's C runtime, which hosts libedgetpu and TensorFlow Lite.
 //!
-//! Nothing is linked at build time: [`library`] opens each library when the C code first asks for one of its symbols.
-//! [`edgetpu`] and [`tflite`] own the C runtime's handles and are safe to call; [`ffi`] is librunecoral's raw ABI.
+//! Nothing is linked at build time: [`library`] opens each library when the C code first asks for
+//! one of its symbols. [`edgetpu`] and [`tflite`] own the C runtime's handles and are safe to call;
+//! [`ffi`] is librunecoral's raw ABI.
 //!
-//! Applications should depend on the `runecoral` crate instead: but for [`ffi`], this interface may change in any release.
+//! Applications should depend on the `runecoral` crate instead: but for [`ffi`], this interface may
+//! change in any release.
 
 pub mod device_node;
 pub mod edgetpu;

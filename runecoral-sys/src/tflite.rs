@@ -67,43 +67,76 @@ pub struct Interpreter {
 // SAFETY: an interpreter is tied to no thread, and `&mut self` keeps its uses apart.
 unsafe impl Send for Interpreter {}
 
-type TensorList = unsafe extern "C" fn(*const ffi::RuneCoralContext, *mut *const ffi::RuneCoralTensor) -> usize;
+type TensorList =
+    unsafe extern "C" fn(*const ffi::RuneCoralContext, *mut *const ffi::RuneCoralTensor) -> usize;
 
 impl Interpreter {
     /// Loads a copy of `model`.
     pub fn new(model: &[u8], options: &Options) -> Result<Self, Error> {
-        let columns =
-            |plugin: &Plugin| plugin.options.iter().map(|(key, value)| (key.as_ptr(), value.as_ptr())).unzip();
-        let columns: Vec<(Vec<*const c_char>, Vec<*const c_char>)> = options.plugins.iter().map(columns).collect();
-        let plugins = options.plugins.iter().zip(&columns).map(|(plugin, (keys, values))| raw::RuneCoralPlugin {
-            path: plugin.path.as_ptr(),
-            keys: keys.as_ptr(),
-            values: values.as_ptr(),
-            option_count: keys.len(),
-        });
+        let columns = |plugin: &Plugin| {
+            plugin
+                .options
+                .iter()
+                .map(|(key, value)| (key.as_ptr(), value.as_ptr()))
+                .unzip()
+        };
+        let columns: Vec<(Vec<*const c_char>, Vec<*const c_char>)> =
+            options.plugins.iter().map(columns).collect();
+        let plugins = options
+            .plugins
+            .iter()
+            .zip(&columns)
+            .map(|(plugin, (keys, values))| raw::RuneCoralPlugin {
+                path: plugin.path.as_ptr(),
+                keys: keys.as_ptr(),
+                values: values.as_ptr(),
+                option_count: keys.len(),
+            });
         let plugins: Vec<_> = plugins.collect();
         let raw_options = raw::RuneCoralOptions {
             threads: options.threads.try_into().unwrap_or(c_int::MAX),
             plugins: plugins.as_ptr(),
             plugin_count: plugins.len(),
-            device: options.device.as_deref().map_or(ptr::null_mut(), Device::as_ptr),
+            device: options
+                .device
+                .as_deref()
+                .map_or(ptr::null_mut(), Device::as_ptr),
             gpu: options.gpu,
         };
-        // SAFETY: all that the options point to outlives the call, and the device is kept open below.
+        // SAFETY: all that the options point to outlives the call, and the device is kept open
+        // below.
         let context = checked(|error| unsafe {
-            NonNull::new(raw::runecoral_tflite_create(model.as_ptr().cast(), model.len(), &raw_options, error))
+            NonNull::new(raw::runecoral_tflite_create(
+                model.as_ptr().cast(),
+                model.len(),
+                &raw_options,
+                error,
+            ))
         })?;
-        Ok(Self { context, _device: options.device.clone() })
+        Ok(Self {
+            context,
+            _device: options.device.clone(),
+        })
     }
 
-    /// Gives each input a new shape. A failure leaves the library's tensors unusable, so it costs the interpreter.
+    /// Gives each input a new shape. A failure leaves the library's tensors unusable, so it costs
+    /// the interpreter.
     pub fn resized(self, shapes: &[&[c_int]]) -> Result<Self, Error> {
-        let describe =
-            |shape: &&[c_int]| ffi::RuneCoralTensor { shape: shape.as_ptr(), rank: shape.len(), ..Default::default() };
+        let describe = |shape: &&[c_int]| ffi::RuneCoralTensor {
+            shape: shape.as_ptr(),
+            rank: shape.len(),
+            ..Default::default()
+        };
         let inputs: Vec<_> = shapes.iter().map(describe).collect();
         // SAFETY: the context is alive, and each shape comes with its rank.
         checked(|error| unsafe {
-            raw::runecoral_tflite_resize(self.context.as_ptr(), inputs.as_ptr(), inputs.len(), error).then_some(())
+            raw::runecoral_tflite_resize(
+                self.context.as_ptr(),
+                inputs.as_ptr(),
+                inputs.len(),
+                error,
+            )
+            .then_some(())
         })?;
         Ok(self)
     }
@@ -127,33 +160,44 @@ impl Interpreter {
         for index in 0..input_count {
             let (buffer, size) = self.buffer(index);
             let Some(input) = inputs.next().filter(|input| input.len() == size) else {
-                return Err(Error::new(&format!("TensorFlow Lite needs {size} bytes for input {index}")));
+                return Err(Error::new(&format!(
+                    "TensorFlow Lite needs {size} bytes for input {index}"
+                )));
             };
             // SAFETY: both have `size` bytes, and the caller cannot hold a borrow of the context's.
             unsafe { ptr::copy_nonoverlapping(input.as_ptr(), buffer.as_ptr(), size) };
         }
         // SAFETY: the context is alive and nothing borrows from it.
-        let invoke = |error: &mut _| unsafe { raw::runecoral_tflite_invoke(self.context.as_ptr(), error) };
+        let invoke =
+            |error: &mut _| unsafe { raw::runecoral_tflite_invoke(self.context.as_ptr(), error) };
         checked(|error| (invoke(error) == ffi::RuneCoralInferenceResult__Ok).then_some(()))?;
 
         let this = &*self;
         Ok(this.outputs().enumerate().map(move |(index, description)| {
             let (buffer, size) = this.buffer(input_count + index);
-            // SAFETY: the run has just filled the buffer, which stays as it is while `self` is borrowed.
-            (description, unsafe { slice::from_raw_parts(buffer.as_ptr(), size) })
+            // SAFETY: the run has just filled the buffer, which stays as it is while `self` is
+            // borrowed.
+            (description, unsafe {
+                slice::from_raw_parts(buffer.as_ptr(), size)
+            })
         }))
     }
 
     fn buffer(&self, tensor: usize) -> (NonNull<u8>, usize) {
         let mut size = 0;
         // SAFETY: the context is alive. A null answer comes with a size of 0.
-        let data = unsafe { raw::runecoral_tflite_buffer(self.context.as_ptr(), tensor, &mut size) };
-        (NonNull::new(data.cast()).unwrap_or(NonNull::dangling()), size)
+        let data =
+            unsafe { raw::runecoral_tflite_buffer(self.context.as_ptr(), tensor, &mut size) };
+        (
+            NonNull::new(data.cast()).unwrap_or(NonNull::dangling()),
+            size,
+        )
     }
 
     fn describe(&self, list: TensorList) -> impl ExactSizeIterator<Item = Description<'_>> {
         let mut first = ptr::null();
-        // SAFETY: the context is alive, and its descriptions stay as they are while `self` is borrowed.
+        // SAFETY: the context is alive, and its descriptions stay as they are while `self` is
+        // borrowed.
         let tensors = unsafe {
             let count = list(self.context.as_ptr(), &mut first);
             slice::from_raw_parts(first, count)

@@ -52,23 +52,42 @@ impl Loader {
     /// With `may_isolate`, a model with state may get a worker process that it did not ask for.
     pub fn connect(&self, may_isolate: bool) -> Result<Arc<Connection>, Error> {
         // libedgetpu trusts these bytes, and damage is no reason to blame the device.
-        let nodes = self.model.contents.graphs.iter().flat_map(|graph| &graph.nodes);
+        let nodes = self
+            .model
+            .contents
+            .graphs
+            .iter()
+            .flat_map(|graph| &graph.nodes);
         for node in nodes.filter(|node| &*node.operator == EDGETPU_OP) {
             runecoral_sys::edgetpu::check_program(&node.custom_options)
                 .map_err(|error| Error::InvalidModel(error.to_string()))?;
         }
-        let request =
-            OpenRequest { stateful: may_isolate && self.model.has_state(), ..self.settings.device.request.clone() };
+        let request = OpenRequest {
+            stateful: may_isolate && self.model.has_state(),
+            ..self.settings.device.request.clone()
+        };
         Ok(Connection::open(&request)?)
     }
 
     pub fn attach(&self) -> Result<Attached, Error> {
         let connection = self.connect(true)?;
         let device = connection.device().clone();
-        let registry = edgetpu::on_device(&self.settings.registry, connection, self.settings.timeout);
-        let settings = Settings { registry, ..self.settings.clone() };
-        let interpreter = Interpreter::new(&self.model, &settings, Backend::EdgeTpu, self.canceller.clone())?;
-        Ok(Attached { interpreter, device })
+        let registry =
+            edgetpu::on_device(&self.settings.registry, connection, self.settings.timeout);
+        let settings = Settings {
+            registry,
+            ..self.settings.clone()
+        };
+        let interpreter = Interpreter::new(
+            &self.model,
+            &settings,
+            Backend::EdgeTpu,
+            self.canceller.clone(),
+        )?;
+        Ok(Attached {
+            interpreter,
+            device,
+        })
     }
 
     /// The twin, which is needed because of `cause`.
@@ -77,10 +96,18 @@ impl Loader {
             Some(twin) => Some(self.model.adopt_twin(twin)?),
             None => self.model.twin()?,
         };
-        twin.ok_or_else(|| Error::NoTwin { cause: cause.clone(), expected: self.model.twin_path() })
+        twin.ok_or_else(|| Error::NoTwin {
+            cause: cause.clone(),
+            expected: self.model.twin_path(),
+        })
     }
 
     pub fn load_twin(&self, cause: &DeviceError) -> Result<Interpreter, Error> {
-        Interpreter::new(&self.find_twin(cause)?, &self.settings, Backend::Cpu, self.canceller.clone())
+        Interpreter::new(
+            &self.find_twin(cause)?,
+            &self.settings,
+            Backend::Cpu,
+            self.canceller.clone(),
+        )
     }
 }

@@ -14,7 +14,8 @@ use crate::{
 
 pub(super) struct Failover {
     loader: Loader,
-    /// Holds the tensors that the caller sees. With neither a device nor a twin, it is the lost device's.
+    /// Holds the tensors that the caller sees. With neither a device nor a twin, it is the lost
+    /// device's.
     active: Interpreter,
     state: State,
     /// The twin, if it is loaded while the device works.
@@ -30,7 +31,13 @@ enum State {
 }
 
 impl Failover {
-    pub fn on_device(loader: Loader, Attached { interpreter, device }: Attached) -> Self {
+    pub fn on_device(
+        loader: Loader,
+        Attached {
+            interpreter,
+            device,
+        }: Attached,
+    ) -> Self {
         let mut failover = Self::new(loader, interpreter, State::OnDevice(device));
         // Loading the twin now makes a switch quick, and shows a bad one before it is needed.
         if failover.loader.settings.device.request.isolate {
@@ -40,13 +47,26 @@ impl Failover {
     }
 
     pub fn on_twin(loader: Loader, twin: Interpreter, cause: DeviceError) -> Self {
-        let mut failover = Self::new(loader, twin, State::OnTwin { reason: cause.to_string() });
+        let mut failover = Self::new(
+            loader,
+            twin,
+            State::OnTwin {
+                reason: cause.to_string(),
+            },
+        );
         failover.retry_after(&cause);
         failover
     }
 
     fn new(loader: Loader, active: Interpreter, state: State) -> Self {
-        Failover { loader, active, state, standby: None, retry: None, backoff: Backoff::default() }
+        Failover {
+            loader,
+            active,
+            state,
+            standby: None,
+            retry: None,
+            backoff: Backoff::default(),
+        }
     }
 
     fn load_twin(&self) -> Option<Interpreter> {
@@ -61,7 +81,8 @@ impl Failover {
         .ok()
     }
 
-    /// Only a worker process may try a device that has failed, since libedgetpu can take its process down.
+    /// Only a worker process may try a device that has failed, since libedgetpu can take its
+    /// process down.
     fn retry_after(&mut self, cause: &DeviceError) {
         let mut loader = self.loader.clone();
         let request = &mut loader.settings.device.request;
@@ -72,7 +93,10 @@ impl Failover {
     }
 
     /// Makes a call on the device, and again on the twin if the device fails it.
-    fn call<T>(&mut self, call: impl Fn(&mut Interpreter) -> Result<T, InferError>) -> Result<T, InferError> {
+    fn call<T>(
+        &mut self,
+        call: impl Fn(&mut Interpreter) -> Result<T, InferError>,
+    ) -> Result<T, InferError> {
         self.take_back_device();
         if let State::Down(cause) = &self.state {
             return Err(cause.clone().into());
@@ -88,45 +112,83 @@ impl Failover {
 
     /// Succeeds if the twin has taken over.
     fn lose_device(&mut self, cause: DeviceError) -> Result<(), InferError> {
-        let State::OnDevice(device) = &self.state else { return Err(cause.into()) };
+        let State::OnDevice(device) = &self.state else {
+            return Err(cause.into());
+        };
         let device = device.clone();
         let twin = self.standby.take().or_else(|| self.load_twin());
         let twin = twin.and_then(|twin| self.prepare_to_take_over(twin, "the twin"));
         let fell_back = twin.is_some();
         match twin {
-            Some(twin) => (self.active, self.state) = (twin, State::OnTwin { reason: cause.to_string() }),
+            Some(twin) => {
+                (self.active, self.state) = (
+                    twin,
+                    State::OnTwin {
+                        reason: cause.to_string(),
+                    },
+                )
+            }
             None if cause.ended_worker() => self.state = State::Down(cause.clone()),
             // libedgetpu refused one call and is still there for the next.
             None => return Err(cause.into()),
         }
         self.retry_after(&cause);
         let state_was_reset = self.loader.model.has_state();
-        self.report(&DeviceEvent::Lost { device, cause: cause.clone(), fell_back, state_was_reset });
+        self.report(&DeviceEvent::Lost {
+            device,
+            cause: cause.clone(),
+            fell_back,
+            state_was_reset,
+        });
         if fell_back { Ok(()) } else { Err(cause.into()) }
     }
 
     fn take_back_device(&mut self) {
-        let Some(attached) = self.retry.as_ref().and_then(|retry| retry.poll(&mut self.backoff)) else { return };
+        let Some(attached) = self
+            .retry
+            .as_ref()
+            .and_then(|retry| retry.poll(&mut self.backoff))
+        else {
+            return;
+        };
         self.retry = None;
-        let Attached { interpreter, device } = attached;
+        let Attached {
+            interpreter,
+            device,
+        } = attached;
         let Some(interpreter) = self.prepare_to_take_over(interpreter, "the Edge TPU") else {
             return self.retry_after(&DeviceError::Lost(String::new()));
         };
         let previous = std::mem::replace(&mut self.active, interpreter);
-        if let State::OnTwin { .. } = std::mem::replace(&mut self.state, State::OnDevice(device.clone())) {
+        if let State::OnTwin { .. } =
+            std::mem::replace(&mut self.state, State::OnDevice(device.clone()))
+        {
             self.standby = Some(previous);
         }
-        self.report(&DeviceEvent::Returned { device, state_was_reset: self.loader.model.has_state() });
+        self.report(&DeviceEvent::Returned {
+            device,
+            state_was_reset: self.loader.model.has_state(),
+        });
     }
 
     /// Gives `next` fresh state, and the shapes and values of the caller's inputs.
     fn prepare_to_take_over(&self, mut next: Interpreter, name: &str) -> Option<Interpreter> {
-        let inputs = (0..self.active.input_count()).filter_map(|index| self.active.input(index)).collect_vec();
+        let inputs = (0..self.active.input_count())
+            .filter_map(|index| self.active.input(index))
+            .collect_vec();
         let prepared = next
             .resize(&inputs.iter().map(|(info, _)| info.shape()).collect_vec())
             .and_then(|()| next.reset())
-            .and_then(|()| inputs.iter().enumerate().try_for_each(|(index, (_, bytes))| next.set_input(index, bytes)));
-        prepared.inspect_err(|error| log::warn!("{name} cannot take over: {error}")).ok().map(|()| next)
+            .and_then(|()| {
+                inputs
+                    .iter()
+                    .enumerate()
+                    .try_for_each(|(index, (_, bytes))| next.set_input(index, bytes))
+            });
+        prepared
+            .inspect_err(|error| log::warn!("{name} cannot take over: {error}"))
+            .ok()
+            .map(|()| next)
     }
 
     fn report(&self, event: &DeviceEvent) {
@@ -140,11 +202,19 @@ impl Engine for Failover {
     }
 
     fn fallback_reason(&self) -> Option<&str> {
-        if let State::OnTwin { reason } = &self.state { Some(reason) } else { None }
+        if let State::OnTwin { reason } = &self.state {
+            Some(reason)
+        } else {
+            None
+        }
     }
 
     fn device(&self) -> Option<&DeviceInfo> {
-        if let State::OnDevice(device) = &self.state { Some(device) } else { None }
+        if let State::OnDevice(device) = &self.state {
+            Some(device)
+        } else {
+            None
+        }
     }
 
     fn input_count(&self) -> usize {
@@ -198,7 +268,9 @@ impl Engine for Failover {
     fn select_graph(&mut self, graph: usize) -> Result<(), InferError> {
         match graph {
             0 => Ok(()),
-            _ => Err(InferError::Refused("a model compiled for the Edge TPU runs only its main graph".into())),
+            _ => Err(InferError::Refused(
+                "a model compiled for the Edge TPU runs only its main graph".into(),
+            )),
         }
     }
 }

@@ -34,12 +34,17 @@ bitflags::bitflags! {
 }
 
 impl AccelerationBackend {
-    /// The accelerators that can be used now: an Edge TPU that libedgetpu lists and this process may open, and a GPU
-    /// delegate that loads together with TensorFlow Lite.
+    /// The accelerators that can be used now: an Edge TPU that libedgetpu lists and this process
+    /// may open, and a GPU delegate that loads together with TensorFlow Lite.
     pub fn currently_available() -> Self {
         let mut available = Self::NONE;
         let devices = device::list().unwrap_or_default();
-        available.set(Self::EDGETPU, devices.iter().any(|device| doctor::check_before_open(device).is_ok()));
+        available.set(
+            Self::EDGETPU,
+            devices
+                .iter()
+                .any(|device| doctor::check_before_open(device).is_ok()),
+        );
         available.set(Self::GPU, runecoral_sys::tflite::has_gpu());
         available
     }
@@ -89,14 +94,32 @@ pub(crate) struct DeviceSettings {
     pub delegates: Vec<Delegate>,
 }
 
-pub(crate) fn open(model: &Model, settings: &Settings, canceller: Canceller) -> Result<Box<dyn Engine>, Error> {
+pub(crate) fn open(
+    model: &Model,
+    settings: &Settings,
+    canceller: Canceller,
+) -> Result<Box<dyn Engine>, Error> {
     // An application may put an operator of its own in the device's place.
-    let is_replaced = settings.registry.get(EDGETPU_OP).is_some_and(|operator| !operator.is_builtin);
-    let loader = || Loader { model: model.clone(), settings: settings.clone(), canceller: canceller.clone() };
+    let is_replaced = settings
+        .registry
+        .get(EDGETPU_OP)
+        .is_some_and(|operator| !operator.is_builtin);
+    let loader = || Loader {
+        model: model.clone(),
+        settings: settings.clone(),
+        canceller: canceller.clone(),
+    };
     match settings.backend {
         Some(Backend::TfLite) => tflite::open(&loader()),
         Some(Backend::EdgeTpu) if !model.is_compiled() => Err(Error::NotCompiled),
-        backend if model.is_compiled() && (!is_replaced || backend == Some(Backend::EdgeTpu)) => loader().open(),
-        _ => Ok(Box::new(Interpreter::new(model, settings, Backend::Cpu, canceller)?)),
+        backend if model.is_compiled() && (!is_replaced || backend == Some(Backend::EdgeTpu)) => {
+            loader().open()
+        }
+        _ => Ok(Box::new(Interpreter::new(
+            model,
+            settings,
+            Backend::Cpu,
+            canceller,
+        )?)),
     }
 }

@@ -18,11 +18,13 @@ use crate::{
     tensor::{AlignedBytes, Budget},
 };
 
-/// A delegate of the TensorFlow Lite library, which runs the operators that it knows on other hardware.
+/// A delegate of the TensorFlow Lite library, which runs the operators that it knows on other
+/// hardware.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Delegate {
-    /// The GPU delegate, from `libtensorflowlite_gpu_delegate` or the file that `RUNECORAL_LIBTFLITE_GPU` names.
+    /// The GPU delegate, from `libtensorflowlite_gpu_delegate` or the file that
+    /// `RUNECORAL_LIBTFLITE_GPU` names.
     Gpu,
     /// An external delegate: a library that exports `tflite_plugin_create_delegate`.
     Plugin {
@@ -34,22 +36,36 @@ pub enum Delegate {
 }
 
 pub(super) fn open(loader: &Loader) -> Result<Box<dyn Engine>, Error> {
-    let Loader { model, settings, .. } = loader;
+    let Loader {
+        model, settings, ..
+    } = loader;
     sys::version().map_err(failed)?;
-    let mut options = sys::Options { threads: settings.threads.threads(), ..Default::default() };
+    let mut options = sys::Options {
+        threads: settings.threads.threads(),
+        ..Default::default()
+    };
     for delegate in &settings.device.delegates {
         match delegate {
             Delegate::Gpu => options.gpu = true,
-            Delegate::Plugin { path, options: pairs } => {
-                let pairs = pairs.iter().map(|(key, value)| Ok((CString::new(&**key)?, CString::new(&**value)?)));
+            Delegate::Plugin {
+                path,
+                options: pairs,
+            } => {
+                let pairs = pairs
+                    .iter()
+                    .map(|(key, value)| Ok((CString::new(&**key)?, CString::new(&**value)?)));
                 let path = CString::new(path.as_os_str().as_encoded_bytes())?;
-                options.plugins.push(sys::Plugin { path, options: pairs.collect::<Result<_, Error>>()? });
+                options.plugins.push(sys::Plugin {
+                    path,
+                    options: pairs.collect::<Result<_, Error>>()?,
+                });
             }
         }
     }
     let (mut model, mut connection, mut fallback_reason) = (model.clone(), None, None);
     if model.is_compiled() {
-        let in_this_process = || DeviceError::Isolation("TensorFlow Lite needs the device in its own process".into());
+        let in_this_process =
+            || DeviceError::Isolation("TensorFlow Lite needs the device in its own process".into());
         if settings.device.request.isolate {
             return Err(in_this_process().into());
         }
@@ -68,13 +84,29 @@ pub(super) fn open(loader: &Loader) -> Result<Box<dyn Engine>, Error> {
     }
     // The library allocates whatever a model declares.
     let limit = settings.limits.tensor_bytes;
-    let largest = model.main().tensors.iter().map(|tensor| tensor.info.byte_length()).max().unwrap_or(0);
+    let largest = model
+        .main()
+        .tensors
+        .iter()
+        .map(|tensor| tensor.info.byte_length())
+        .max()
+        .unwrap_or(0);
     limits::check("bytes of tensors", largest, "tensor_bytes", limit).map_err(Error::TooLarge)?;
 
     let (budget, timeout) = (Budget::new(limit), settings.timeout);
     let interpreter = sys::Interpreter::new(model.bytes(), &options).map_err(failed)?;
     let (inputs, outputs) = ports(&model, &interpreter, &budget).map_err(Error::TfLite)?;
-    let engine = TfLite { interpreter, inputs, outputs, model, options, connection, fallback_reason, budget, timeout };
+    let engine = TfLite {
+        interpreter,
+        inputs,
+        outputs,
+        model,
+        options,
+        connection,
+        fallback_reason,
+        budget,
+        timeout,
+    };
     Ok(Box::new(engine))
 }
 
@@ -105,8 +137,15 @@ struct Port {
 }
 
 impl Port {
-    fn new(declared: &TensorInfo, description: Description<'_>, budget: &Budget) -> Result<Port, String> {
-        let mut port = Port { info: declared.clone(), bytes: AlignedBytes::default() };
+    fn new(
+        declared: &TensorInfo,
+        description: Description<'_>,
+        budget: &Budget,
+    ) -> Result<Port, String> {
+        let mut port = Port {
+            info: declared.clone(),
+            bytes: AlignedBytes::default(),
+        };
         port.reshape(description.shape)?;
         port.bytes = AlignedBytes::zeroed(port.info.byte_length(), budget)?;
         Ok(port)
@@ -116,39 +155,72 @@ impl Port {
         if *self.info.descriptor().shape == *shape {
             return Ok(());
         }
-        let shape = shape.iter().map(|&size| size.try_into().unwrap_or(usize::MAX)).collect_vec();
-        self.info.set_shape(&shape).map_err(|error| format!("{}: {error}", self.info))
+        let shape = shape
+            .iter()
+            .map(|&size| size.try_into().unwrap_or(usize::MAX))
+            .collect_vec();
+        self.info
+            .set_shape(&shape)
+            .map_err(|error| format!("{}: {error}", self.info))
     }
 
     fn fill(&mut self, bytes: &[u8], budget: &Budget) -> Result<(), String> {
-        self.info.view(bytes).check().map_err(|error| format!("{}: {error}", self.info))?;
+        self.info
+            .view(bytes)
+            .check()
+            .map_err(|error| format!("{}: {error}", self.info))?;
         self.bytes.set_length(bytes.len(), budget)?;
         self.bytes.copy_from_slice(bytes);
         Ok(())
     }
 }
 
-fn ports(model: &Model, interpreter: &sys::Interpreter, budget: &Budget) -> Result<(Vec<Port>, Vec<Port>), String> {
+fn ports(
+    model: &Model,
+    interpreter: &sys::Interpreter,
+    budget: &Budget,
+) -> Result<(Vec<Port>, Vec<Port>), String> {
     let port = |(declared, description)| Port::new(declared, description, budget);
-    let inputs = model.inputs().zip(interpreter.inputs()).map(port).try_collect()?;
-    Ok((inputs, model.outputs().zip(interpreter.outputs()).map(port).try_collect()?))
+    let inputs = model
+        .inputs()
+        .zip(interpreter.inputs())
+        .map(port)
+        .try_collect()?;
+    Ok((
+        inputs,
+        model
+            .outputs()
+            .zip(interpreter.outputs())
+            .map(port)
+            .try_collect()?,
+    ))
 }
 
 impl TfLite {
-    /// Replaces the interpreter: the library cannot undo a failed resize, nor reset every kind of state.
+    /// Replaces the interpreter: the library cannot undo a failed resize, nor reset every kind of
+    /// state.
     fn reload(&mut self, shapes: &[&[usize]]) -> Result<(), InferError> {
         let mut resized = Vec::new();
         for (port, shape) in self.inputs.iter().zip(shapes) {
             let mut info = port.info.clone();
             info.set_shape(shape).map_err(refused)?;
-            self.budget.lease(info.byte_length()).map_err(InferError::TooLarge)?;
+            self.budget
+                .lease(info.byte_length())
+                .map_err(InferError::TooLarge)?;
             resized.push(info.descriptor().shape.into_owned());
         }
         let interpreter = sys::Interpreter::new(self.model.bytes(), &self.options)
-            .and_then(|interpreter| interpreter.resized(&resized.iter().map(Vec::as_slice).collect_vec()))
+            .and_then(|interpreter| {
+                interpreter.resized(&resized.iter().map(Vec::as_slice).collect_vec())
+            })
             .map_err(refused)?;
-        let (mut inputs, outputs) = ports(&self.model, &interpreter, &self.budget).map_err(refused)?;
-        for (new, old) in inputs.iter_mut().zip(&mut self.inputs).filter(|(new, old)| new.info == old.info) {
+        let (mut inputs, outputs) =
+            ports(&self.model, &interpreter, &self.budget).map_err(refused)?;
+        for (new, old) in inputs
+            .iter_mut()
+            .zip(&mut self.inputs)
+            .filter(|(new, old)| new.info == old.info)
+        {
             std::mem::swap(new, old);
         }
         (self.interpreter, self.inputs, self.outputs) = (interpreter, inputs, outputs);
@@ -178,11 +250,15 @@ impl Engine for TfLite {
     }
 
     fn input(&self, index: usize) -> Option<(&TensorInfo, &[u8])> {
-        self.inputs.get(index).map(|port| (&port.info, &*port.bytes))
+        self.inputs
+            .get(index)
+            .map(|port| (&port.info, &*port.bytes))
     }
 
     fn output(&self, index: usize) -> Option<(&TensorInfo, &[u8])> {
-        self.outputs.get(index).map(|port| (&port.info, &*port.bytes))
+        self.outputs
+            .get(index)
+            .map(|port| (&port.info, &*port.bytes))
     }
 
     /// The library does not say which are.
@@ -191,40 +267,76 @@ impl Engine for TfLite {
     }
 
     fn input_mut(&mut self, index: usize) -> Option<(&TensorInfo, &mut [u8])> {
-        self.inputs.get_mut(index).map(|port| (&port.info, &mut *port.bytes))
+        self.inputs
+            .get_mut(index)
+            .map(|port| (&port.info, &mut *port.bytes))
     }
 
     fn set_input(&mut self, index: usize, bytes: &[u8]) -> Result<(), InferError> {
-        let port = self.inputs.get_mut(index).ok_or_else(|| refused(format_args!("the model has no input {index}")))?;
+        let port = self
+            .inputs
+            .get_mut(index)
+            .ok_or_else(|| refused(format_args!("the model has no input {index}")))?;
         port.fill(bytes, &self.budget).map_err(refused)
     }
 
     fn resize(&mut self, shapes: &[&[usize]]) -> Result<(), InferError> {
-        let is_current = self.inputs.iter().map(|port| port.info.shape()).eq(shapes.iter().copied());
-        if is_current { Ok(()) } else { self.reload(shapes) }
+        let is_current = self
+            .inputs
+            .iter()
+            .map(|port| port.info.shape())
+            .eq(shapes.iter().copied());
+        if is_current {
+            Ok(())
+        } else {
+            self.reload(shapes)
+        }
     }
 
     fn invoke(&mut self) -> Result<(), InferError> {
         let started = Instant::now();
-        let results = self.interpreter.invoke(self.inputs.iter().map(|port| &*port.bytes));
+        let results = self
+            .interpreter
+            .invoke(self.inputs.iter().map(|port| &*port.bytes));
         let results = results.map_err(|error| refused(with_advice(&error)))?;
         for (port, (description, bytes)) in self.outputs.iter_mut().zip(results) {
-            port.reshape(description.shape).and_then(|()| port.fill(bytes, &self.budget)).map_err(refused)?;
+            port.reshape(description.shape)
+                .and_then(|()| port.fill(bytes, &self.budget))
+                .map_err(refused)?;
         }
         // The library cannot be interrupted.
-        if self.timeout.is_some_and(|timeout| started.elapsed() > timeout) { Err(InferError::TimedOut) } else { Ok(()) }
+        if self
+            .timeout
+            .is_some_and(|timeout| started.elapsed() > timeout)
+        {
+            Err(InferError::TimedOut)
+        } else {
+            Ok(())
+        }
     }
 
     fn profile(&mut self) -> Result<Vec<OperatorProfile>, InferError> {
-        Err(refused("the TensorFlow Lite C library does not time its operators"))
+        Err(refused(
+            "the TensorFlow Lite C library does not time its operators",
+        ))
     }
 
     fn reset(&mut self) -> Result<(), InferError> {
-        let shapes = self.inputs.iter().map(|port| port.info.shape().to_vec()).collect_vec();
+        let shapes = self
+            .inputs
+            .iter()
+            .map(|port| port.info.shape().to_vec())
+            .collect_vec();
         self.reload(&shapes.iter().map(Vec::as_slice).collect_vec())
     }
 
     fn select_graph(&mut self, graph: usize) -> Result<(), InferError> {
-        if graph == 0 { Ok(()) } else { Err(refused("the TensorFlow Lite backend runs only a model's main graph")) }
+        if graph == 0 {
+            Ok(())
+        } else {
+            Err(refused(
+                "the TensorFlow Lite backend runs only a model's main graph",
+            ))
+        }
     }
 }

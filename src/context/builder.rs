@@ -37,7 +37,8 @@ enum Threads {
 }
 
 impl ContextBuilder {
-    /// A builder whose contexts know the operators of `registry`, in place of [`Registry::builtin`].
+    /// A builder whose contexts know the operators of `registry`, in place of
+    /// [`Registry::builtin`].
     pub fn with_registry(registry: Registry) -> ContextBuilder {
         let (threads, limits) = (Threads::Own(1), Limits::default());
         ContextBuilder {
@@ -51,36 +52,54 @@ impl ContextBuilder {
         }
     }
 
-    /// Requires `backend`. By default a compiled model runs on an Edge TPU if it can, and all else on the CPU.
+    /// Requires `backend`. By default a compiled model runs on an Edge TPU if it can, and all else
+    /// on the CPU.
     pub fn backend(self, backend: Backend) -> Self {
-        Self { backend: Some(backend), ..self }
+        Self {
+            backend: Some(backend),
+            ..self
+        }
     }
 
-    /// Uses the kernels for `isa`. The default is the one that `RUNECORAL_ISA` names, or else the fastest.
+    /// Uses the kernels for `isa`. The default is the one that `RUNECORAL_ISA` names, or else the
+    /// fastest.
     pub fn isa(self, isa: Isa) -> Self {
-        Self { isa: Some(isa), ..self }
+        Self {
+            isa: Some(isa),
+            ..self
+        }
     }
 
     /// Gives each context `count` threads, the caller's included. The default is 1.
     pub fn threads(self, count: usize) -> Self {
-        Self { threads: Threads::Own(count), ..self }
+        Self {
+            threads: Threads::Own(count),
+            ..self
+        }
     }
 
     /// Uses a pool that other contexts may share.
     pub fn thread_pool(self, pool: ThreadPool) -> Self {
-        Self { threads: Threads::Shared(pool), ..self }
+        Self {
+            threads: Threads::Shared(pool),
+            ..self
+        }
     }
 
-    /// Bounds what a model may use. The limits on the file itself apply as it is read, so read a model for
-    /// [`load`](Self::load) with [`Model::from_file_within`].
+    /// Bounds what a model may use. The limits on the file itself apply as it is read, so read a
+    /// model for [`load`](Self::load) with [`Model::from_file_within`].
     pub fn limits(self, limits: Limits) -> Self {
         Self { limits, ..self }
     }
 
-    /// Fails an inference that takes longer than `timeout`. An Edge TPU can be interrupted only when it is
-    /// [isolated](Self::isolate), and then the twin answers if there is one. TensorFlow Lite is never interrupted.
+    /// Fails an inference that takes longer than `timeout`. An Edge TPU can be interrupted only
+    /// when it is [isolated](Self::isolate), and then the twin answers if there is one.
+    /// TensorFlow Lite is never interrupted.
     pub fn timeout(self, timeout: Duration) -> Self {
-        Self { timeout: Some(timeout), ..self }
+        Self {
+            timeout: Some(timeout),
+            ..self
+        }
     }
 
     /// Reads the [`Model`] at `path` and [loads](Self::load) it.
@@ -97,17 +116,24 @@ impl ContextBuilder {
     ///
     /// # Errors
     ///
-    /// - [`Error::UnsupportedOperators`], [`Error::Operator`], [`Error::InvalidModel`] or [`Error::TooLarge`] if the
-    ///   model cannot run.
+    /// - [`Error::UnsupportedOperators`], [`Error::Operator`], [`Error::InvalidModel`] or
+    ///   [`Error::TooLarge`] if the model cannot run.
     /// - [`Error::NoTwin`] or [`Error::WrongTwin`] if a compiled model has nothing to fall back on.
-    /// - [`Error::Device`], [`Error::NotCompiled`], [`Error::TfLite`], [`Error::Isa`], [`Error::IsaVariable`] or
-    ///   [`Error::Threads`] if a setting cannot be followed.
+    /// - [`Error::Device`], [`Error::NotCompiled`], [`Error::TfLite`], [`Error::Isa`],
+    ///   [`Error::IsaVariable`] or [`Error::Threads`] if a setting cannot be followed.
     pub fn load(&self, model: &Model) -> Result<InferenceContext, Error> {
         let threads = match &self.threads {
-            Threads::Own(count) => ThreadPool::new(*count).map_err(|error| Error::Threads(error.to_string()))?,
+            Threads::Own(count) => {
+                ThreadPool::new(*count).map_err(|error| Error::Threads(error.to_string()))?
+            }
             Threads::Shared(pool) => pool.clone(),
         };
-        let Self { backend, limits, timeout, .. } = *self;
+        let Self {
+            backend,
+            limits,
+            timeout,
+            ..
+        } = *self;
         let settings = Settings {
             backend,
             registry: self.registry.clone(),

@@ -21,18 +21,36 @@ impl Role {
         }
     }
 
-    pub fn mismatch(self, index: usize, expected: &TensorInfo, given: &Tensor, cause: TensorError) -> InferError {
+    pub fn mismatch(
+        self,
+        index: usize,
+        expected: &TensorInfo,
+        given: &Tensor,
+        cause: TensorError,
+    ) -> InferError {
         let (expected, given) = (Box::new(expected.clone()), given.descriptor().layout());
-        InferError::WrongTensor { role: self.name(), index, expected, given, cause }
+        InferError::WrongTensor {
+            role: self.name(),
+            index,
+            expected,
+            given,
+            cause,
+        }
     }
 
     /// Checks all but the shape.
-    pub fn check_contents(self, index: usize, expected: &TensorInfo, given: &Tensor) -> Result<(), InferError> {
+    pub fn check_contents(
+        self,
+        index: usize,
+        expected: &TensorInfo,
+        given: &Tensor,
+    ) -> Result<(), InferError> {
         let (wanted, found) = (expected.element_type(), given.element_type);
         let checked = match self {
-            _ if found != wanted && found != wanted.storage() => {
-                Err(TensorError::WrongType { expected: wanted, found })
-            }
+            _ if found != wanted && found != wanted.storage() => Err(TensorError::WrongType {
+                expected: wanted,
+                found,
+            }),
             // A buffer that is to receive strings holds none yet.
             Role::Output if wanted.size() == 0 => Ok(()),
             _ => given.check(),
@@ -40,7 +58,12 @@ impl Role {
         checked.map_err(|cause| self.mismatch(index, expected, given, cause))
     }
 
-    pub fn check(self, index: usize, expected: &TensorInfo, given: &Tensor) -> Result<(), InferError> {
+    pub fn check(
+        self,
+        index: usize,
+        expected: &TensorInfo,
+        given: &Tensor,
+    ) -> Result<(), InferError> {
         match same_but_for_ones(expected, given) {
             true => self.check_contents(index, expected, given),
             false => Err(self.mismatch(index, expected, given, TensorError::WrongShape)),
@@ -57,13 +80,22 @@ pub(crate) fn check_inputs(expected: &[TensorInfo], given: &[Tensor]) -> Result<
             given: given.len(),
         });
     }
-    expected.iter().zip(given).enumerate().try_for_each(|(index, (info, input))| Role::Input.check(index, info, input))
+    expected
+        .iter()
+        .zip(given)
+        .enumerate()
+        .try_for_each(|(index, (info, input))| Role::Input.check(index, info, input))
 }
 
 /// Dimensions of 1 do not change where any element lies, so `[1]` fits `[1, 1]`.
 pub(super) fn same_but_for_ones(expected: &TensorInfo, given: &Tensor) -> bool {
     let significant = |size: &&i32| **size != 1;
-    expected.descriptor().shape.iter().filter(significant).eq(given.shape.iter().filter(significant))
+    expected
+        .descriptor()
+        .shape
+        .iter()
+        .filter(significant)
+        .eq(given.shape.iter().filter(significant))
 }
 
 pub(crate) fn not_found(
@@ -71,6 +103,12 @@ pub(crate) fn not_found(
     wanted: impl Display,
     known: impl Iterator<Item = impl Display>,
 ) -> InferError {
-    let known = Some(known.format(", ").to_string()).filter(|known| !known.is_empty()).unwrap_or("none".into());
-    InferError::NotFound { role, wanted: wanted.to_string(), known: Printable(&known).to_string() }
+    let known = Some(known.format(", ").to_string())
+        .filter(|known| !known.is_empty())
+        .unwrap_or("none".into());
+    InferError::NotFound {
+        role,
+        wanted: wanted.to_string(),
+        known: Printable(&known).to_string(),
+    }
 }

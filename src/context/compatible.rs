@@ -8,8 +8,8 @@ use crate::{AccelerationBackend, Backend, Delegate, Error, LoadError, Model};
 impl InferenceContext {
     /// Loads a copy of `model`, as the `hotg-runecoral` crate does.
     ///
-    /// The flags are preferences: without the device, a model that can run on the CPU does. The cause of a failure is
-    /// logged; the [`builder`](Self::builder) returns it instead.
+    /// The flags are preferences: without the device, a model that can run on the CPU does. The
+    /// cause of a failure is logged; the [`builder`](Self::builder) returns it instead.
     pub fn create_context(
         mimetype: &str,
         model: &[u8],

@@ -21,29 +21,37 @@ impl ContextBuilder {
         self
     }
 
-    /// Keeps libedgetpu in a worker process, since it aborts or blocks its own when a USB device misbehaves.
+    /// Keeps libedgetpu in a worker process, since it aborts or blocks its own when a USB device
+    /// misbehaves.
     ///
-    /// A call that the device fails, or does not answer within the [`timeout`](Self::timeout) (5 s by default), is
-    /// then answered by the twin. The device is tried again in the background, and used when it returns.
+    /// A call that the device fails, or does not answer within the [`timeout`](Self::timeout) (5 s
+    /// by default), is then answered by the twin. The device is tried again in the background,
+    /// and used when it returns.
     /// See [`run_worker_if_requested`](crate::device::run_worker_if_requested).
     pub fn isolate(mut self, isolate: bool) -> Self {
         self.device.request.isolate = isolate;
         self
     }
 
-    /// The uncompiled model to run when no Edge TPU can, in place of the one that [`Model::twin`] finds.
+    /// The uncompiled model to run when no Edge TPU can, in place of the one that [`Model::twin`]
+    /// finds.
     pub fn twin(mut self, twin: Model) -> Self {
         self.device.twin = Some(twin);
         self
     }
 
-    /// Calls `callback` whenever a loaded context loses or regains its device, from the call that notices it.
-    pub fn on_device_event(mut self, callback: impl Fn(&DeviceEvent) + Send + Sync + 'static) -> Self {
+    /// Calls `callback` whenever a loaded context loses or regains its device, from the call that
+    /// notices it.
+    pub fn on_device_event(
+        mut self,
+        callback: impl Fn(&DeviceEvent) + Send + Sync + 'static,
+    ) -> Self {
         self.device.observer = Observer::new(callback);
         self
     }
 
-    /// Chooses [`Backend::TfLite`] and adds a delegate to it. The Edge TPU's is added when a model needs it.
+    /// Chooses [`Backend::TfLite`] and adds a delegate to it. The Edge TPU's is added when a model
+    /// needs it.
     pub fn delegate(mut self, delegate: Delegate) -> Self {
         self.device.delegates.push(delegate);
         self.backend(Backend::TfLite)
@@ -51,7 +59,11 @@ impl ContextBuilder {
 
     /// The attached devices that could run `model`. If there are none, loading it says why.
     pub(crate) fn devices_for(&self, model: &Model) -> Vec<DeviceInfo> {
-        let is_for_device = model.is_compiled() && matches!(self.backend, None | Some(Backend::EdgeTpu));
-        is_for_device.then(|| self.device.request.list().ok()).flatten().unwrap_or_default()
+        let is_for_device =
+            model.is_compiled() && matches!(self.backend, None | Some(Backend::EdgeTpu));
+        is_for_device
+            .then(|| self.device.request.list().ok())
+            .flatten()
+            .unwrap_or_default()
     }
 }

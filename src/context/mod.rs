@@ -13,8 +13,8 @@ use check::{Role, same_but_for_ones};
 pub(crate) use check::{check_inputs, not_found};
 
 use crate::{
-    Backend, Canceller, Error, InferError, Isa, Model, OperatorProfile, Signature, Tensor, TensorDescriptor,
-    TensorError, TensorInfo, TensorMut,
+    Backend, Canceller, Error, InferError, Isa, Model, OperatorProfile, Signature, Tensor,
+    TensorDescriptor, TensorError, TensorInfo, TensorMut,
     backend::{self, Engine, Settings},
     device::DeviceInfo,
     ops::Registry,
@@ -27,12 +27,14 @@ use crate::{
 /// - [`infer`](Self::infer) copies inputs from the caller's buffers and outputs to them.
 /// - [`run`](Self::run) copies inputs of any shape that the model accepts; read the results with
 ///   [`output`](Self::output).
-/// - [`invoke`](Self::invoke) copies nothing: write to [`input_mut`](Self::input_mut) and read `output`.
+/// - [`invoke`](Self::invoke) copies nothing: write to [`input_mut`](Self::input_mut) and read
+///   `output`.
 ///
 /// # Errors
 ///
-/// Tensors that do not fit the model give [`InferError::WrongCount`] or [`InferError::WrongTensor`], and a position or
-/// name that it lacks gives [`InferError::NotFound`]. The other variants arise while it is resized or runs. After any
+/// Tensors that do not fit the model give [`InferError::WrongCount`] or
+/// [`InferError::WrongTensor`], and a position or name that it lacks gives
+/// [`InferError::NotFound`]. The other variants arise while it is resized or runs. After any
 /// error the context stays usable.
 ///
 /// # Examples
@@ -77,19 +79,34 @@ impl InferenceContext {
     fn open(model: Model, settings: Settings) -> Result<Self, Error> {
         let canceller = Canceller::new();
         let engine = backend::open(&model, &settings, canceller.clone())?;
-        let signature = model.signatures().iter().position(|signature| signature.graph == 0);
-        Ok(InferenceContext { model, settings, engine, canceller, signature })
+        let signature = model
+            .signatures()
+            .iter()
+            .position(|signature| signature.graph == 0);
+        Ok(InferenceContext {
+            model,
+            settings,
+            engine,
+            canceller,
+            signature,
+        })
     }
 
-    /// Another context with the same model and settings, as it was when loaded. The two share weights and threads.
+    /// Another context with the same model and settings, as it was when loaded. The two share
+    /// weights and threads.
     pub fn fresh_copy(&self) -> Result<Self, Error> {
         InferenceContext::open(self.model.clone(), self.settings.clone())
     }
 
     /// Runs the model on `inputs` and copies the results to `outputs`, both in the model's order.
     ///
-    /// Shapes must be the model's, give or take dimensions of 1. A buffer for strings may be longer than they are.
-    pub fn infer(&mut self, inputs: &[Tensor<'_>], outputs: &mut [TensorMut<'_>]) -> Result<(), InferError> {
+    /// Shapes must be the model's, give or take dimensions of 1. A buffer for strings may be longer
+    /// than they are.
+    pub fn infer(
+        &mut self,
+        inputs: &[Tensor<'_>],
+        outputs: &mut [TensorMut<'_>],
+    ) -> Result<(), InferError> {
         self.check_count(Role::Input, inputs.len())?;
         self.check_count(Role::Output, outputs.len())?;
         for (index, input) in inputs.iter().enumerate() {
@@ -97,15 +114,27 @@ impl InferenceContext {
         }
         // Checked before the run, so that a refused call does not advance the model's state.
         for (index, output) in outputs.iter().enumerate() {
-            let check = if self.engine.output_is_dynamic(index) { Role::check_contents } else { Role::check };
-            check(Role::Output, index, self.output_info(index)?, &output.as_tensor())?;
+            let check = if self.engine.output_is_dynamic(index) {
+                Role::check_contents
+            } else {
+                Role::check
+            };
+            check(
+                Role::Output,
+                index,
+                self.output_info(index)?,
+                &output.as_tensor(),
+            )?;
         }
         self.invoke_on(inputs)?;
         for (index, output) in outputs.iter_mut().enumerate() {
             let (info, bytes) = self.port(Role::Output, index)?;
             Role::Output.check(index, info, &output.as_tensor())?;
             if output.buffer.len() < bytes.len() {
-                let cause = TensorError::WrongLength { expected: bytes.len(), found: output.buffer.len() };
+                let cause = TensorError::WrongLength {
+                    expected: bytes.len(),
+                    found: output.buffer.len(),
+                };
                 return Err(Role::Output.mismatch(index, info, &output.as_tensor(), cause));
             }
             output.buffer[..bytes.len()].copy_from_slice(bytes);
@@ -113,7 +142,8 @@ impl InferenceContext {
         Ok(())
     }
 
-    /// Runs the model on `inputs`, in the model's order, first resizing to their shapes if they are others.
+    /// Runs the model on `inputs`, in the model's order, first resizing to their shapes if they are
+    /// others.
     pub fn run(&mut self, inputs: &[Tensor<'_>]) -> Result<(), InferError> {
         self.check_count(Role::Input, inputs.len())?;
         // With another rank, dimensions of 1 are taken for a shorthand and not for a new shape.
@@ -124,12 +154,21 @@ impl InferenceContext {
         for (index, (info, input)) in self.infos(Role::Input).zip(inputs).enumerate() {
             Role::Input.check_contents(index, info, input)?;
         }
-        if !self.infos(Role::Input).zip(inputs).all(|(info, input)| fits(info, input)) {
+        if !self
+            .infos(Role::Input)
+            .zip(inputs)
+            .all(|(info, input)| fits(info, input))
+        {
             let shapes =
-                self.infos(Role::Input).zip(inputs).enumerate().map(|(index, (info, input))| match fits(info, input) {
-                    true => Ok(info.shape().to_vec()),
-                    false => input.sizes().map_err(|cause| Role::Input.mismatch(index, info, input, cause)),
-                });
+                self.infos(Role::Input)
+                    .zip(inputs)
+                    .enumerate()
+                    .map(|(index, (info, input))| match fits(info, input) {
+                        true => Ok(info.shape().to_vec()),
+                        false => input
+                            .sizes()
+                            .map_err(|cause| Role::Input.mismatch(index, info, input, cause)),
+                    });
             let shapes: Vec<_> = shapes.collect::<Result<_, _>>()?;
             self.resize_inputs(&shapes.iter().map(Vec::as_slice).collect::<Vec<_>>())?;
         }
@@ -137,7 +176,10 @@ impl InferenceContext {
     }
 
     fn invoke_on(&mut self, inputs: &[Tensor<'_>]) -> Result<(), InferError> {
-        inputs.iter().enumerate().try_for_each(|(index, input)| self.engine.set_input(index, input.buffer))?;
+        inputs
+            .iter()
+            .enumerate()
+            .try_for_each(|(index, input)| self.engine.set_input(index, input.buffer))?;
         self.invoke()
     }
 
@@ -160,16 +202,21 @@ impl InferenceContext {
     /// An input's own memory, to write to.
     pub fn input_mut(&mut self, index: usize) -> Result<TensorMut<'_>, InferError> {
         let count = self.engine.input_count();
-        let (info, bytes) = self.engine.input_mut(index).ok_or_else(|| not_found("input", index, 0..count))?;
+        let (info, bytes) = self
+            .engine
+            .input_mut(index)
+            .ok_or_else(|| not_found("input", index, 0..count))?;
         Ok(info.view_mut(bytes))
     }
 
     /// An output's own memory, with the result of the last inference if that succeeded.
     pub fn output(&self, index: usize) -> Result<Tensor<'_>, InferError> {
-        self.port(Role::Output, index).map(|(info, bytes)| info.view(bytes))
+        self.port(Role::Output, index)
+            .map(|(info, bytes)| info.view(bytes))
     }
 
-    /// Gives each input a new shape. One that keeps its shape keeps its values, and after an error all do.
+    /// Gives each input a new shape. One that keeps its shape keeps its values, and after an error
+    /// all do.
     pub fn resize_inputs(&mut self, shapes: &[&[usize]]) -> Result<(), InferError> {
         self.check_count(Role::Input, shapes.len())?;
         self.engine.resize(shapes)
@@ -180,13 +227,14 @@ impl InferenceContext {
         self.engine.reset()
     }
 
-    /// Makes the signature `name` the one whose inputs and outputs the context has. All signatures share the model's
-    /// variables.
+    /// Makes the signature `name` the one whose inputs and outputs the context has. All signatures
+    /// share the model's variables.
     pub fn select_signature(&mut self, name: &str) -> Result<(), InferError> {
         let names = self.model.signatures().iter().map(Signature::name);
         let index = names.clone().position(|known| known == name);
         let index = index.ok_or_else(|| not_found("signature", format_args!("{name:?}"), names))?;
-        self.engine.select_graph(self.model.signatures()[index].graph)?;
+        self.engine
+            .select_graph(self.model.signatures()[index].graph)?;
         self.signature = Some(index);
         Ok(())
     }
@@ -198,12 +246,20 @@ impl InferenceContext {
 
     /// The position of the input that the signature, or else the tensor itself, names `name`.
     pub fn input_index(&self, name: &str) -> Result<usize, InferError> {
-        self.index_of(Role::Input, name, self.signature().into_iter().flat_map(Signature::inputs))
+        self.index_of(
+            Role::Input,
+            name,
+            self.signature().into_iter().flat_map(Signature::inputs),
+        )
     }
 
     /// The position of the output that the signature, or else the tensor itself, names `name`.
     pub fn output_index(&self, name: &str) -> Result<usize, InferError> {
-        self.index_of(Role::Output, name, self.signature().into_iter().flat_map(Signature::outputs))
+        self.index_of(
+            Role::Output,
+            name,
+            self.signature().into_iter().flat_map(Signature::outputs),
+        )
     }
 
     /// The inputs, in order.
@@ -267,24 +323,36 @@ impl InferenceContext {
     }
 
     fn count(&self, role: Role) -> usize {
-        if role == Role::Input { self.engine.input_count() } else { self.engine.output_count() }
+        if role == Role::Input {
+            self.engine.input_count()
+        } else {
+            self.engine.output_count()
+        }
     }
 
     fn port(&self, role: Role, index: usize) -> Result<(&TensorInfo, &[u8]), InferError> {
-        let port = if role == Role::Input { self.engine.input(index) } else { self.engine.output(index) };
+        let port = if role == Role::Input {
+            self.engine.input(index)
+        } else {
+            self.engine.output(index)
+        };
         port.ok_or_else(|| not_found(role.name(), index, 0..self.count(role)))
     }
 
     fn infos(&self, role: Role) -> impl Iterator<Item = &TensorInfo> + Clone {
-        (0..self.count(role)).flat_map(move |index| self.port(role, index)).map(|(info, _)| info)
+        (0..self.count(role))
+            .flat_map(move |index| self.port(role, index))
+            .map(|(info, _)| info)
     }
 
     fn check_count(&self, role: Role, given: usize) -> Result<(), InferError> {
         match given == self.count(role) {
             true => Ok(()),
-            false => {
-                Err(InferError::WrongCount { role: role.name(), expected: self.infos(role).cloned().collect(), given })
-            }
+            false => Err(InferError::WrongCount {
+                role: role.name(),
+                expected: self.infos(role).cloned().collect(),
+                given,
+            }),
         }
     }
 
@@ -296,8 +364,17 @@ impl InferenceContext {
     ) -> Result<usize, InferError> {
         let of_signature = in_signature.map(|(name, index)| (name.into(), index));
         let known = of_signature.chain(self.infos(role).map(TensorInfo::name).zip(0..));
-        let found = known.clone().find(|(known, _)| known == name).map(|(_, index)| index);
-        found.ok_or_else(|| not_found(role.name(), format_args!("{name:?}"), known.map(|(name, _)| name)))
+        let found = known
+            .clone()
+            .find(|(known, _)| known == name)
+            .map(|(_, index)| index);
+        found.ok_or_else(|| {
+            not_found(
+                role.name(),
+                format_args!("{name:?}"),
+                known.map(|(name, _)| name),
+            )
+        })
     }
 }
 

@@ -10,9 +10,11 @@ pub(super) struct Block {
     pub last: usize,
 }
 
-/// The offset of each block, and the size of the arena. Blocks come in the order of their first steps.
+/// The offset of each block, and the size of the arena. Blocks come in the order of their first
+/// steps.
 ///
-/// Taking the best fit in order of time keeps planning near linear, where sorting by size would make it quadratic.
+/// Taking the best fit in order of time keeps planning near linear, where sorting by size would
+/// make it quadratic.
 pub(super) fn place(blocks: &[Block]) -> (Vec<usize>, usize) {
     let (mut free, mut alive) = (FreeSpace::default(), BTreeSet::<(usize, usize)>::new());
     let mut offsets: Vec<usize> = Vec::with_capacity(blocks.len());
@@ -63,12 +65,19 @@ impl FreeSpace {
     }
 
     fn gap_ending_at(&self, end: usize) -> Option<usize> {
-        self.size_at.range(..end).next_back().filter(|&(start, size)| start + size == end).map(|(&start, _)| start)
+        self.size_at
+            .range(..end)
+            .next_back()
+            .filter(|&(start, size)| start + size == end)
+            .map(|(&start, _)| start)
     }
 
     /// Removes the gap at `start`, if there is one, and returns its size.
     fn remove(&mut self, start: usize) -> usize {
-        self.size_at.remove(&start).inspect(|&size| _ = self.by_size.remove(&(size, start))).unwrap_or(0)
+        self.size_at
+            .remove(&start)
+            .inspect(|&size| _ = self.by_size.remove(&(size, start)))
+            .unwrap_or(0)
     }
 }
 
@@ -93,7 +102,13 @@ mod tests {
 
     #[test]
     fn a_chain_needs_room_for_two() {
-        let blocks = (0..100).map(|first| Block { size: 64, first, last: first + 1 }).collect_vec();
+        let blocks = (0..100)
+            .map(|first| Block {
+                size: 64,
+                first,
+                last: first + 1,
+            })
+            .collect_vec();
         assert_eq!(place(&blocks).1, 128);
     }
 }

@@ -20,12 +20,19 @@ pub(crate) struct Executor {
 
 impl Executor {
     pub fn new(scope: Scope) -> OpResult<Executor> {
-        Ok(Executor { plan: first_plan(&scope)?, scope })
+        Ok(Executor {
+            plan: first_plan(&scope)?,
+            scope,
+        })
     }
 
-    /// For a graph whose input shapes are no placeholders, so that a node which refuses them fails now.
+    /// For a graph whose input shapes are no placeholders, so that a node which refuses them fails
+    /// now.
     pub fn for_declared_shapes(scope: Scope) -> OpResult<Executor> {
-        Ok(Executor { plan: Plan::new(&scope, Misfit::Refuse)?, scope })
+        Ok(Executor {
+            plan: Plan::new(&scope, Misfit::Refuse)?,
+            scope,
+        })
     }
 
     pub fn graph(&self) -> &Graph {
@@ -34,7 +41,10 @@ impl Executor {
 
     fn operand(&self, id: usize) -> Operand<'_> {
         let store = self.plan.store.view();
-        Operand { bytes: store.bytes(id), ..Operand::without_value(&store.infos[id]) }
+        Operand {
+            bytes: store.bytes(id),
+            ..Operand::without_value(&store.infos[id])
+        }
     }
 
     pub fn input(&self, index: usize) -> OpResult<Operand<'_>> {
@@ -55,7 +65,10 @@ impl Executor {
 
     /// Whether an output's shape is known only after a run.
     pub fn output_is_dynamic(&self, index: usize) -> bool {
-        self.graph().outputs.get(index).is_some_and(|&id| self.plan.is_dynamic[id])
+        self.graph()
+            .outputs
+            .get(index)
+            .is_some_and(|&id| self.plan.is_dynamic[id])
     }
 
     /// Inputs keep their values until they are written again, also through a failed run.
@@ -71,27 +84,44 @@ impl Executor {
     pub fn set_input(&mut self, index: usize, bytes: &[u8]) -> OpResult {
         let id = tensor_id(&self.graph().inputs, index, "input")?;
         let info = &self.plan.store.infos[id];
-        info.view(bytes).check().map_err(|error| invalid!("{info}: {error}"))?;
-        if let (ElementType::String, Place::Heap(own)) = (info.element_type(), &mut self.plan.store.places[id]) {
-            own.set_length(bytes.len(), &self.scope.program.budget).map_err(OpError::TooLarge)?;
+        info.view(bytes)
+            .check()
+            .map_err(|error| invalid!("{info}: {error}"))?;
+        if let (ElementType::String, Place::Heap(own)) =
+            (info.element_type(), &mut self.plan.store.places[id])
+        {
+            own.set_length(bytes.len(), &self.scope.program.budget)
+                .map_err(OpError::TooLarge)?;
         }
         self.input_mut(index)?.1.copy_from_slice(bytes);
         Ok(())
     }
 
-    /// Plans for new input shapes, unless they are the present ones. Inputs that keep their shape and variables
-    /// keep their values. After an error nothing has changed.
+    /// Plans for new input shapes, unless they are the present ones. Inputs that keep their shape
+    /// and variables keep their values. After an error nothing has changed.
     pub fn resize<'s>(&mut self, shapes: impl Iterator<Item = &'s [usize]> + Clone) -> OpResult {
-        if shapes.clone().eq(self.scope.input_shapes.iter().map(Vec::as_slice)) {
+        if shapes
+            .clone()
+            .eq(self.scope.input_shapes.iter().map(Vec::as_slice))
+        {
             return Ok(());
         }
-        let scope = Scope { input_shapes: shapes.map(<[_]>::to_vec).collect(), ..self.scope.clone() };
+        let scope = Scope {
+            input_shapes: shapes.map(<[_]>::to_vec).collect(),
+            ..self.scope.clone()
+        };
         let (given, wanted) = (scope.input_shapes.len(), scope.graph.inputs.len());
-        ensure!(given == wanted, "the graph takes {wanted} inputs, not {given}");
+        ensure!(
+            given == wanted,
+            "the graph takes {wanted} inputs, not {given}"
+        );
         let plan = Plan::new(&scope, Misfit::Refuse)?;
         self.scope = scope;
-        let variables: Vec<_> =
-            (0..).zip(&self.graph().tensors).filter(|(_, t)| t.is_variable).map(|(id, _)| id).collect();
+        let variables: Vec<_> = (0..)
+            .zip(&self.graph().tensors)
+            .filter(|(_, t)| t.is_variable)
+            .map(|(id, _)| id)
+            .collect();
         self.replace_plan(plan, &variables);
         Ok(())
     }
@@ -106,9 +136,14 @@ impl Executor {
     fn replace_plan(&mut self, plan: Plan, variables: &[usize]) {
         let mut old = std::mem::replace(&mut self.plan, plan).store;
         let graph = &self.scope.graph;
-        let inputs = graph.inputs.iter().filter(|&&id| !graph.tensors[id].is_variable);
+        let inputs = graph
+            .inputs
+            .iter()
+            .filter(|&&id| !graph.tensors[id].is_variable);
         for &id in inputs.chain(variables) {
-            if old.infos[id].shape() == self.plan.store.infos[id].shape() && matches!(old.places[id], Place::Heap(_)) {
+            if old.infos[id].shape() == self.plan.store.infos[id].shape()
+                && matches!(old.places[id], Place::Heap(_))
+            {
                 self.plan.store.places[id] = std::mem::take(&mut old.places[id]);
             }
         }
@@ -116,7 +151,11 @@ impl Executor {
 
     /// Whether a run can change what later runs give.
     pub fn is_stateful(&self) -> bool {
-        self.plan.steps.iter().any(|step| step.prepared.as_ref().is_none_or(|prepared| prepared.kernel.is_stateful))
+        self.plan.steps.iter().any(|step| {
+            step.prepared
+                .as_ref()
+                .is_none_or(|prepared| prepared.kernel.is_stateful)
+        })
     }
 
     pub fn run(&mut self, session: &mut Session) -> OpResult {
@@ -135,8 +174,14 @@ impl Executor {
             OperatorProfile {
                 index: node.index,
                 operator: node.operator.to_string(),
-                output: step.outputs.first().map(|&id| self.plan.store.infos[id].clone()),
-                multiply_adds: step.prepared.as_ref().map_or(0, |prepared| prepared.kernel.multiply_adds),
+                output: step
+                    .outputs
+                    .first()
+                    .map(|&id| self.plan.store.infos[id].clone()),
+                multiply_adds: step
+                    .prepared
+                    .as_ref()
+                    .map_or(0, |prepared| prepared.kernel.multiply_adds),
                 elapsed,
             }
         });
@@ -145,7 +190,8 @@ impl Executor {
 
     fn run_step(&mut self, index: usize, session: &mut Session) -> OpResult {
         let (step, store) = (&mut self.plan.steps[index], &mut self.plan.store);
-        step.run(&self.scope, store, session).map_err(|error| step.locate(error, &self.scope, store))
+        step.run(&self.scope, store, session)
+            .map_err(|error| step.locate(error, &self.scope, store))
     }
 }
 
@@ -153,9 +199,18 @@ impl Executor {
 fn first_plan(scope: &Scope) -> OpResult<Plan> {
     let has_free_axis = |&id: &usize| !scope.graph.tensors[id].info.free_axes().is_empty();
     let is_placeholder = scope.depth > 0 || scope.graph.inputs.iter().any(has_free_axis);
-    Plan::new(scope, if is_placeholder { Misfit::Postpone } else { Misfit::Refuse })
+    Plan::new(
+        scope,
+        if is_placeholder {
+            Misfit::Postpone
+        } else {
+            Misfit::Refuse
+        },
+    )
 }
 
 fn tensor_id(ids: &[usize], index: usize, role: &str) -> OpResult<usize> {
-    ids.get(index).copied().ok_or_else(|| invalid!("the graph has no {role} {index}"))
+    ids.get(index)
+        .copied()
+        .ok_or_else(|| invalid!("the graph has no {role} {index}"))
 }

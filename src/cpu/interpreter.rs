@@ -26,32 +26,61 @@ pub(crate) struct Interpreter {
 }
 
 impl Interpreter {
-    /// `backend` is what it reports: the Edge TPU, when the registry in `settings` has the operator for one.
+    /// `backend` is what it reports: the Edge TPU, when the registry in `settings` has the operator
+    /// for one.
     pub fn new(
         model: &Model,
         settings: &Settings,
         backend: Backend,
         canceller: Canceller,
     ) -> Result<Interpreter, Error> {
-        let Settings { registry, cpu, threads, limits, timeout, .. } = settings.clone();
+        let Settings {
+            registry,
+            cpu,
+            threads,
+            limits,
+            timeout,
+            ..
+        } = settings.clone();
         let program = Arc::new(Program::new(model, registry, cpu, threads, limits)?);
         let session = Session::new(&limits, program.budget.clone());
         let executor = executor(&program, 0)?;
-        Ok(Interpreter { program, backend, session, canceller, timeout, executor, graph: 0, resting: HashMap::new() })
+        Ok(Interpreter {
+            program,
+            backend,
+            session,
+            canceller,
+            timeout,
+            executor,
+            graph: 0,
+            resting: HashMap::new(),
+        })
     }
 
-    fn infer<T>(&mut self, run: impl FnOnce(&mut Executor, &mut Session) -> OpResult<T>) -> Result<T, InferError> {
-        let awake = |session: &mut Session| self.program.threads.keep_awake(|| run(&mut self.executor, session));
+    fn infer<T>(
+        &mut self,
+        run: impl FnOnce(&mut Executor, &mut Session) -> OpResult<T>,
+    ) -> Result<T, InferError> {
+        let awake = |session: &mut Session| {
+            self.program
+                .threads
+                .keep_awake(|| run(&mut self.executor, session))
+        };
         Ok(self.session.infer(&self.canceller, self.timeout, awake)?)
     }
 }
 
 fn executor(program: &Arc<Program>, graph: usize) -> OpResult<Executor> {
-    Executor::new(Scope::new(Arc::clone(program), Arc::clone(&program.graphs[graph])))
+    Executor::new(Scope::new(
+        Arc::clone(program),
+        Arc::clone(&program.graphs[graph]),
+    ))
 }
 
 fn port(operand: OpResult<Operand<'_>>) -> Option<(&TensorInfo, &[u8])> {
-    operand.ok().map(|operand| (operand.info, operand.bytes.unwrap_or_default()))
+    operand
+        .ok()
+        .map(|operand| (operand.info, operand.bytes.unwrap_or_default()))
 }
 
 impl Engine for Interpreter {
@@ -101,8 +130,11 @@ impl Engine for Interpreter {
 
     fn reset(&mut self) -> Result<(), InferError> {
         self.session.clear_resources();
-        let mut stateful =
-            self.resting.values_mut().chain([&mut self.executor]).filter(|executor| executor.is_stateful());
+        let mut stateful = self
+            .resting
+            .values_mut()
+            .chain([&mut self.executor])
+            .filter(|executor| executor.is_stateful());
         Ok(stateful.try_for_each(Executor::reset)?)
     }
 
@@ -112,7 +144,8 @@ impl Engine for Interpreter {
                 Entry::Occupied(resting) => resting.remove(),
                 Entry::Vacant(_) => executor(&self.program, graph)?,
             };
-            self.resting.insert(self.graph, std::mem::replace(&mut self.executor, next));
+            self.resting
+                .insert(self.graph, std::mem::replace(&mut self.executor, next));
             self.graph = graph;
         }
         Ok(())

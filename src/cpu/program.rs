@@ -36,24 +36,43 @@ impl Program {
         threads: ThreadPool,
         limits: Limits,
     ) -> Result<Program, Error> {
-        let missing = model.operators().unique().filter(|name| registry.get(name).is_none());
+        let missing = model
+            .operators()
+            .unique()
+            .filter(|name| registry.get(name).is_none());
         let missing = missing.sorted().map(str::to_owned).collect_vec();
         if !missing.is_empty() {
             return Err(Error::UnsupportedOperators(missing));
         }
         super::calls::check(&model.contents.graphs, &limits)?;
-        let (budget, cache) = (Budget::new(limits.tensor_bytes), Arc::clone(&model.contents.cache));
+        let (budget, cache) = (
+            Budget::new(limits.tensor_bytes),
+            Arc::clone(&model.contents.cache),
+        );
         let (mut graphs, mut allowance) = (model.contents.graphs.to_vec(), model.bytes().len());
-        graphs.iter_mut().for_each(|graph| super::groups::merge(graph, &registry, &budget, &mut allowance));
+        graphs
+            .iter_mut()
+            .for_each(|graph| super::groups::merge(graph, &registry, &budget, &mut allowance));
         let graphs = graphs.into_iter().map(Arc::new).collect();
-        Ok(Program { graphs, registry, cpu, threads, limits, budget, cache, handles: Mutex::default() })
+        Ok(Program {
+            graphs,
+            registry,
+            cpu,
+            threads,
+            limits,
+            budget,
+            cache,
+            handles: Mutex::default(),
+        })
     }
 
     /// The number of elements in a shape that is within the limits.
     pub fn check_shape(&self, shape: &[usize]) -> OpResult<usize> {
-        limits::check("dimensions", shape.len(), "rank", self.limits.rank).map_err(OpError::TooLarge)?;
-        tensor::element_count(shape)
-            .map_err(|_| OpError::TooLarge(format!("the shape {shape:?} has 2^31 elements or more")))
+        limits::check("dimensions", shape.len(), "rank", self.limits.rank)
+            .map_err(OpError::TooLarge)?;
+        tensor::element_count(shape).map_err(|_| {
+            OpError::TooLarge(format!("the shape {shape:?} has 2^31 elements or more"))
+        })
     }
 }
 
@@ -70,14 +89,31 @@ pub(crate) struct Scope {
 impl Scope {
     /// `graph` with the input shapes that it declares.
     pub fn new(program: Arc<Program>, graph: Arc<Graph>) -> Scope {
-        let input_shapes = graph.inputs.iter().map(|&id| graph.tensors[id].info.shape().to_vec()).collect();
-        Scope { program, graph, input_shapes, depth: 0 }
+        let input_shapes = graph
+            .inputs
+            .iter()
+            .map(|&id| graph.tensors[id].info.shape().to_vec())
+            .collect();
+        Scope {
+            program,
+            graph,
+            input_shapes,
+            depth: 0,
+        }
     }
 
     /// The scope of a graph that this one calls.
     pub fn enter(&self, graph: Arc<Graph>) -> Result<Scope, String> {
         let depth = self.depth + 1;
-        limits::check("nested subgraphs", depth, "subgraph_depth", self.program.limits.subgraph_depth)?;
-        Ok(Scope { depth, ..Scope::new(Arc::clone(&self.program), graph) })
+        limits::check(
+            "nested subgraphs",
+            depth,
+            "subgraph_depth",
+            self.program.limits.subgraph_depth,
+        )?;
+        Ok(Scope {
+            depth,
+            ..Scope::new(Arc::clone(&self.program), graph)
+        })
     }
 }

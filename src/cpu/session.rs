@@ -27,8 +27,8 @@ impl Canceller {
         Canceller(Arc::default())
     }
 
-    /// Makes the inference in progress, if there is one, return [`InferError::Cancelled`](crate::InferError).
-    /// Later inferences are not affected.
+    /// Makes the inference in progress, if there is one, return
+    /// [`InferError::Cancelled`](crate::InferError). Later inferences are not affected.
     pub fn cancel(&self) {
         self.0.store(true, Relaxed);
     }
@@ -61,7 +61,12 @@ pub(crate) struct Session {
 
 impl Session {
     pub fn new(limits: &Limits, budget: Budget) -> Session {
-        Session { resources: Vec::new(), budget, iterations: 0, iteration_limit: limits.loop_iterations }
+        Session {
+            resources: Vec::new(),
+            budget,
+            iterations: 0,
+            iteration_limit: limits.loop_iterations,
+        }
     }
 
     /// Runs one inference, which `canceller` and `timeout` can stop.
@@ -74,15 +79,23 @@ impl Session {
         canceller.0.store(false, Relaxed);
         self.iterations = 0;
         let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
-        Interrupt { cancelled: Some(Arc::clone(&canceller.0)), deadline }.watch(|| run(self))
+        Interrupt {
+            cancelled: Some(Arc::clone(&canceller.0)),
+            deadline,
+        }
+        .watch(|| run(self))
     }
 
-    /// The context's one value of type `T`, such as its variables. It lasts until the state is reset.
+    /// The context's one value of type `T`, such as its variables. It lasts until the state is
+    /// reset.
     pub fn resource<T: Any + Send + Default>(&mut self) -> &mut T {
         if !self.resources.iter().any(|resource| resource.is::<T>()) {
             self.resources.push(Box::<T>::default());
         }
-        self.resources.iter_mut().find_map(|resource| resource.downcast_mut()).expect("it was just added")
+        self.resources
+            .iter_mut()
+            .find_map(|resource| resource.downcast_mut())
+            .expect("it was just added")
     }
 
     pub fn clear_resources(&mut self) {
@@ -97,8 +110,13 @@ impl Session {
     /// Counts one iteration of a loop against the limit.
     pub fn count_iteration(&mut self) -> OpResult {
         self.iterations += 1;
-        limits::check("loop iterations", self.iterations, "loop_iterations", self.iteration_limit)
-            .map_err(OpError::TooLarge)?;
+        limits::check(
+            "loop iterations",
+            self.iterations,
+            "loop_iterations",
+            self.iteration_limit,
+        )
+        .map_err(OpError::TooLarge)?;
         self.check_interrupt()
     }
 }
@@ -111,14 +129,21 @@ pub(super) fn check_interrupt() -> OpResult {
     }
 }
 
-/// Runs `plan` under [`Limits::planning_time`], and under what can stop the inference or the planning around it.
+/// Runs `plan` under [`Limits::planning_time`], and under what can stop the inference or the
+/// planning around it.
 pub(super) fn plan_in_time<T>(limits: &Limits, plan: impl FnOnce() -> OpResult<T>) -> OpResult<T> {
     let (outer, limit) = (Interrupt::current(), limits.planning_time);
-    let deadline = Instant::now().checked_add(limit).into_iter().chain(outer.deadline).min();
+    let deadline = Instant::now()
+        .checked_add(limit)
+        .into_iter()
+        .chain(outer.deadline)
+        .min();
     let result = Interrupt { deadline, ..outer }.watch(plan);
     if let Err(OpError::TimedOut) = result {
         check_interrupt()?;
-        return Err(OpError::TooLarge(format!("planning it takes over {limit:?} (Limits::planning_time)")));
+        return Err(OpError::TooLarge(format!(
+            "planning it takes over {limit:?} (Limits::planning_time)"
+        )));
     }
     result
 }

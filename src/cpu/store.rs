@@ -34,13 +34,21 @@ pub(super) struct Store {
 
 impl Store {
     pub fn view(&self) -> StoreView<'_> {
-        StoreView { infos: &self.infos, places: &self.places, below: &self.arena, above: &[], above_start: 0 }
+        StoreView {
+            infos: &self.infos,
+            places: &self.places,
+            below: &self.arena,
+            above: &[],
+            above_start: 0,
+        }
     }
 
     /// Whether a tensor has `shape`, and memory to match.
     pub fn is_ready(&self, id: usize, shape: &[usize]) -> bool {
         let info = &self.infos[id];
-        let fits = |bytes: &[u8]| info.element_type() == ElementType::String || bytes.len() == info.byte_length();
+        let fits = |bytes: &[u8]| {
+            info.element_type() == ElementType::String || bytes.len() == info.byte_length()
+        };
         info.shape().iter().eq(shape) && self.view().bytes(id).is_some_and(fits)
     }
 }
@@ -58,16 +66,20 @@ pub(crate) struct StoreView<'a> {
 impl<'a> StoreView<'a> {
     #[inline]
     pub fn bytes(&self, id: usize) -> Option<&'a [u8]> {
-        let original = if let Place::Alias(original) = self.places[id] { original } else { id };
+        let original = if let Place::Alias(original) = self.places[id] {
+            original
+        } else {
+            id
+        };
         match &self.places[original] {
             Place::Nowhere | Place::Alias(_) => None,
             Place::Constant(bytes) => Some(bytes),
             Place::Heap(bytes) => Some(bytes),
             Place::Arena(range) if range.is_empty() => Some(&[]),
-            Place::Arena(range) => self
-                .below
-                .get(range.clone())
-                .or_else(|| self.above.get(range.start.checked_sub(self.above_start)?..range.end - self.above_start)),
+            Place::Arena(range) => self.below.get(range.clone()).or_else(|| {
+                self.above
+                    .get(range.start.checked_sub(self.above_start)?..range.end - self.above_start)
+            }),
         }
     }
 }
@@ -79,12 +91,19 @@ pub(super) fn blank(info: &TensorInfo, budget: &Budget) -> OpResult<AlignedBytes
     }
     let length = info.element_count().saturating_add(2).saturating_mul(4);
     let mut bytes = AlignedBytes::zeroed(length, budget).map_err(OpError::TooLarge)?;
-    strings::pack(std::iter::repeat_n(&[][..], info.element_count()), &mut bytes);
+    strings::pack(
+        std::iter::repeat_n(&[][..], info.element_count()),
+        &mut bytes,
+    );
     Ok(bytes)
 }
 
 /// The first value of a variable tensor: real zero, unless the model gives one.
-pub(super) fn initial_state(tensor: &TensorDef, info: &TensorInfo, budget: &Budget) -> OpResult<AlignedBytes> {
+pub(super) fn initial_state(
+    tensor: &TensorDef,
+    info: &TensorInfo,
+    budget: &Budget,
+) -> OpResult<AlignedBytes> {
     if let Some(data) = &tensor.data {
         return AlignedBytes::copy_of(data, budget).map_err(OpError::TooLarge);
     }

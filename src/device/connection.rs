@@ -12,7 +12,8 @@ use crate::doctor;
 /// The time that an isolated device has for one inference, unless the context has a timeout.
 const DEFAULT_DEADLINE: Duration = Duration::from_secs(5);
 
-/// A place for each device that was ever opened. Its lock is held during an open, so different devices open at once.
+/// A place for each device that was ever opened. Its lock is held during an open, so different
+/// devices open at once.
 type Slot = Arc<Mutex<Weak<Connection>>>;
 
 static SLOTS: Mutex<Vec<(DeviceInfo, Slot)>> = Mutex::new(Vec::new());
@@ -23,7 +24,8 @@ pub(crate) struct OpenRequest {
     pub selector: Selector,
     pub clock: Option<ClockSpeed>,
     pub isolate: bool,
-    /// Whether the model keeps state, which over USB needs a setting that only a worker process can be given.
+    /// Whether the model keeps state, which over USB needs a setting that only a worker process
+    /// can be given.
     pub stateful: bool,
 }
 
@@ -34,14 +36,17 @@ impl OpenRequest {
     }
 
     fn list_with(&self, worker: Option<&Worker>) -> Result<Vec<DeviceInfo>, DeviceError> {
-        self.selector.select(&worker.map_or_else(super::list, Worker::list)?)
+        self.selector
+            .select(&worker.map_or_else(super::list, Worker::list)?)
     }
 
     fn spawn_worker(&self) -> Result<Option<Worker>, DeviceError> {
         let needs_setting = self.stateful && std::env::var_os(STATE_OVER_USB).is_none();
         match self.isolate {
             true => Worker::spawn(self.stateful).map(Some),
-            false => Ok((needs_setting && is_own_worker()).then(|| Worker::spawn(true).ok()).flatten()),
+            false => Ok((needs_setting && is_own_worker())
+                .then(|| Worker::spawn(true).ok())
+                .flatten()),
         }
     }
 }
@@ -62,7 +67,8 @@ enum Host {
 }
 
 impl Connection {
-    /// Shares a selected device that is open already, or else opens the first one that can be opened.
+    /// Shares a selected device that is open already, or else opens the first one that can be
+    /// opened.
     pub(crate) fn open(request: &OpenRequest) -> Result<Arc<Self>, DeviceError> {
         if let Some(open) = Self::find_open(request) {
             return open.share(request);
@@ -75,25 +81,36 @@ impl Connection {
                 Err(error) => failure = failure.or(Some(error)),
             }
         }
-        Err(failure.unwrap_or_else(|| DeviceError::NoDevice { wanted: request.selector.clone(), attached: Vec::new() }))
+        Err(failure.unwrap_or_else(|| DeviceError::NoDevice {
+            wanted: request.selector.clone(),
+            attached: Vec::new(),
+        }))
     }
 
     /// An index means nothing without a fresh list, so such a request finds nothing here.
     fn find_open(request: &OpenRequest) -> Option<Arc<Self>> {
         let slots = SLOTS.lock().unwrap_or_else(PoisonError::into_inner).clone();
-        let suitable =
-            slots.iter().filter(|(device, _)| request.selector.index().is_none() && request.selector.suits(device));
+        let suitable = slots.iter().filter(|(device, _)| {
+            request.selector.index().is_none() && request.selector.suits(device)
+        });
         let mut open = suitable.filter_map(|(_, slot)| slot.try_lock().ok()?.upgrade());
-        open.find(|connection| connection.is_alive() && (connection.in_process().is_none() || !request.isolate))
+        open.find(|connection| {
+            connection.is_alive() && (connection.in_process().is_none() || !request.isolate)
+        })
     }
 
-    fn open_listed(device: DeviceInfo, request: &OpenRequest, spare: Option<Worker>) -> Result<Arc<Self>, DeviceError> {
+    fn open_listed(
+        device: DeviceInfo,
+        request: &OpenRequest,
+        spare: Option<Worker>,
+    ) -> Result<Arc<Self>, DeviceError> {
         let slot = slot_of(&device);
         let mut slot = slot.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(open) = slot.upgrade().filter(|connection| connection.is_alive()) {
             return open.share(request);
         }
-        doctor::check_before_open(&device).map_err(|problem| DeviceError::Unusable(Box::new(problem)))?;
+        doctor::check_before_open(&device)
+            .map_err(|problem| DeviceError::Unusable(Box::new(problem)))?;
         let host = match spare.map_or_else(|| request.spawn_worker(), |worker| Ok(Some(worker)))? {
             Some(worker) => {
                 worker.open(&device.path, request.clock)?;
@@ -101,16 +118,23 @@ impl Connection {
             }
             None => Host::This(Arc::new(super::open(&device.path, request.clock)?)),
         };
-        let connection = Arc::new(Self { device, clock: request.clock, host });
+        let connection = Arc::new(Self {
+            device,
+            clock: request.clock,
+            host,
+        });
         *slot = Arc::downgrade(&connection);
         Ok(connection)
     }
 
-    /// Only one process can hold a device, so a context that did not ask for isolation joins a worker that has it.
+    /// Only one process can hold a device, so a context that did not ask for isolation joins a
+    /// worker that has it.
     fn share(self: Arc<Self>, request: &OpenRequest) -> Result<Arc<Self>, DeviceError> {
         let path = &self.device.path;
         if request.isolate && self.in_process().is_some() {
-            return Err(DeviceError::Isolation(format!("a context without isolation already has {path} open")));
+            return Err(DeviceError::Isolation(format!(
+                "a context without isolation already has {path} open"
+            )));
         }
         if request.clock.is_some() && request.clock != self.clock {
             log::warn!("{path} is already open, so it keeps the clock speed that it has");

@@ -32,7 +32,8 @@ pub enum DeviceError {
     /// libedgetpu refused to open the device, or to load or run the model.
     #[error("{0}")]
     Refused(String),
-    /// The worker process ended, which is what libedgetpu makes it do when a device is unplugged or stalls.
+    /// The worker process ended, which is what libedgetpu makes it do when a device is unplugged or
+    /// stalls.
     #[error("the Edge TPU was unplugged or stopped working: {0}")]
     Lost(String),
     /// The worker process did not answer within this time, and was ended.
@@ -61,7 +62,8 @@ pub(crate) fn with_advice(error: &runecoral_sys::Error) -> String {
     let message = error.to_string();
     match message.contains("must have fully deterministic DMA hints") {
         true => format!(
-            "{message} To run a model with state over USB, set {STATE_OVER_USB}=1, or isolate it on a device of its own"
+            "{message} To run a model with state over USB, set {STATE_OVER_USB}=1, or isolate it \
+             on a device of its own"
         ),
         false => message,
     }

@@ -4,7 +4,8 @@ use std::{fmt, sync::Arc};
 
 use super::{DeviceError, DeviceInfo};
 
-/// A change in what runs a compiled model. See [`ContextBuilder::on_device_event`](crate::ContextBuilder::on_device_event).
+/// A change in what runs a compiled model. See
+/// [`ContextBuilder::on_device_event`](crate::ContextBuilder::on_device_event).
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub enum DeviceEvent {
@@ -15,7 +16,8 @@ pub enum DeviceEvent {
         device: DeviceInfo,
         /// What happened to it.
         cause: DeviceError,
-        /// Whether the context's twin has taken over. If not, its calls fail until the device returns.
+        /// Whether the context's twin has taken over. If not, its calls fail until the device
+        /// returns.
         fell_back: bool,
         /// Whether the model keeps state between calls, which starts afresh.
         state_was_reset: bool,
@@ -32,13 +34,28 @@ pub enum DeviceEvent {
 
 impl fmt::Display for DeviceEvent {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (Self::Lost { state_was_reset, .. } | Self::Returned { state_was_reset, .. }) = self;
-        match self {
-            Self::Lost { cause, fell_back: true, .. } => write!(f, "falling back to the CPU: {cause}")?,
-            Self::Lost { device, cause, .. } => write!(f, "lost {}: {cause}", device.path)?,
-            Self::Returned { device, .. } => write!(f, "switching to the Edge TPU at {}", device.path)?,
+        let (Self::Lost {
+            state_was_reset, ..
         }
-        f.write_str(if *state_was_reset { "; the model's state was reset" } else { "" })
+        | Self::Returned {
+            state_was_reset, ..
+        }) = self;
+        match self {
+            Self::Lost {
+                cause,
+                fell_back: true,
+                ..
+            } => write!(f, "falling back to the CPU: {cause}")?,
+            Self::Lost { device, cause, .. } => write!(f, "lost {}: {cause}", device.path)?,
+            Self::Returned { device, .. } => {
+                write!(f, "switching to the Edge TPU at {}", device.path)?
+            }
+        }
+        f.write_str(if *state_was_reset {
+            "; the model's state was reset"
+        } else {
+            ""
+        })
     }
 }
 

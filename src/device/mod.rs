@@ -1,7 +1,8 @@
 //! Edge TPU devices: listing and choosing them, isolating them, and using several at once.
 //!
-//! A compiled model runs on the first device that opens. The [builder](crate::ContextBuilder) can choose another, and
-//! keep libedgetpu in a worker process. A [`Pool`] runs one model on all devices, and a [`Pipeline`] a segment on each.
+//! A compiled model runs on the first device that opens. The [builder](crate::ContextBuilder) can
+//! choose another, and keep libedgetpu in a worker process. A [`Pool`] runs one model on all
+//! devices, and a [`Pipeline`] a segment on each.
 //!
 //! ```no_run
 //! use runecoral::{InferenceContext, device};
@@ -54,7 +55,8 @@ pub use worker::run_worker_if_requested;
 
 use crate::Error;
 
-/// Without this in its environment, libedgetpu refuses to run a stateful model over USB. With it, other models can stall.
+/// Without this in its environment, libedgetpu refuses to run a stateful model over USB. With it,
+/// other models can stall.
 const STATE_OVER_USB: &str = "USB_ENABLE_BULK_DESCRIPTORS_FROM_DEVICE";
 
 /// How a device is attached.
@@ -105,18 +107,37 @@ pub enum ClockSpeed {
 /// The attached devices, in libedgetpu's order. This opens none of them.
 pub fn list() -> Result<Vec<DeviceInfo>, DeviceError> {
     let listed = sys::list().map_err(|error| DeviceError::Library(error.to_string()))?;
-    let describe = |(bus, path)| DeviceInfo { bus: if bus == sys::Bus::Pci { Bus::Pci } else { Bus::Usb }, path };
+    let describe = |(bus, path)| DeviceInfo {
+        bus: if bus == sys::Bus::Pci {
+            Bus::Pci
+        } else {
+            Bus::Usb
+        },
+        path,
+    };
     Ok(listed.into_iter().map(describe).collect())
 }
 
-/// Does the work for each item on a thread of its own, so that several devices open in the time of one.
-fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Result<Vec<R>, Error> {
+/// Does the work for each item on a thread of its own, so that several devices open in the time of
+/// one.
+fn in_parallel<T: Sync, R: Send>(
+    items: &[T],
+    work: impl Fn(&T) -> R + Sync,
+) -> Result<Vec<R>, Error> {
     thread::scope(|scope| {
-        let threads = items.iter().map(|item| thread::Builder::new().spawn_scoped(scope, || work(item)));
-        let threads = threads.collect::<Result<Vec<_>, _>>().map_err(|error| Error::Threads(error.to_string()))?;
+        let threads = items
+            .iter()
+            .map(|item| thread::Builder::new().spawn_scoped(scope, || work(item)));
+        let threads = threads
+            .collect::<Result<Vec<_>, _>>()
+            .map_err(|error| Error::Threads(error.to_string()))?;
         Ok(threads
             .into_iter()
-            .map(|thread| thread.join().unwrap_or_else(|cause| panic::resume_unwind(cause)))
+            .map(|thread| {
+                thread
+                    .join()
+                    .unwrap_or_else(|cause| panic::resume_unwind(cause))
+            })
             .collect())
     })
 }

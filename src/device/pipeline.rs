@@ -18,11 +18,12 @@ use crate::{ContextBuilder, Error, InferError, InferenceContext, Model, Tensor, 
 /// One request runs in each segment while the next waits for it.
 const REQUESTS_PER_SEGMENT: usize = 2;
 
-/// Runs a model that `edgetpu_compiler --num_segments` cut up, with all its segments at work at once.
+/// Runs a model that `edgetpu_compiler --num_segments` cut up, with all its segments at work at
+/// once.
 ///
-/// Its inputs are the first segment's. A later segment finds its own by name, among those and the outputs of the
-/// segments before it. Its outputs are the last segment's, and then any of earlier ones that no segment reads.
-/// It is used like a [`Pool`](super::Pool).
+/// Its inputs are the first segment's. A later segment finds its own by name, among those and the
+/// outputs of the segments before it. Its outputs are the last segment's, and then any of earlier
+/// ones that no segment reads. It is used like a [`Pool`](super::Pool).
 ///
 /// ```no_run
 /// use runecoral::{InferenceContext, Model, Tensor, device::Pipeline};
@@ -51,12 +52,17 @@ struct Job {
 }
 
 impl Pipeline {
-    /// Loads the segments, in order, on the devices that the builder [selects](ContextBuilder::device).
+    /// Loads the segments, in order, on the devices that the builder
+    /// [selects](ContextBuilder::device).
     ///
-    /// With fewer devices than segments, they are shared. Each segment falls back and recovers as a context does.
+    /// With fewer devices than segments, they are shared. Each segment falls back and recovers as a
+    /// context does.
     pub fn new(builder: &ContextBuilder, segments: &[Model]) -> Result<Pipeline, Error> {
         let Wiring { sources, results } = Wiring::of(segments).map_err(Error::WrongSegments)?;
-        let devices = segments.iter().find(|model| model.is_compiled()).map(|model| builder.devices_for(model));
+        let devices = segments
+            .iter()
+            .find(|model| model.is_compiled())
+            .map(|model| builder.devices_for(model));
         let mut devices = devices.iter().flatten().cycle();
         let place = |model: &Model| match model.is_compiled().then(|| devices.next()).flatten() {
             Some(device) => builder.clone().device(device.into()),
@@ -76,9 +82,17 @@ impl Pipeline {
         for (context, sources) in contexts.into_iter().zip(sources).rev() {
             // `in_flight` bounds what these channels can hold.
             let (entrance, jobs) = mpsc::channel();
-            let stage = Stage { context, sources, exit: std::mem::replace(&mut exit, Exit::Stage(entrance)) };
-            let thread = thread::Builder::new().name("runecoral-stage".into()).spawn(move || stage.serve(jobs));
-            pipeline.threads.push(thread.map_err(|error| Error::Threads(error.to_string()))?);
+            let stage = Stage {
+                context,
+                sources,
+                exit: std::mem::replace(&mut exit, Exit::Stage(entrance)),
+            };
+            let thread = thread::Builder::new()
+                .name("runecoral-stage".into())
+                .spawn(move || stage.serve(jobs));
+            pipeline
+                .threads
+                .push(thread.map_err(|error| Error::Threads(error.to_string()))?);
         }
         if let Exit::Stage(entrance) = exit {
             pipeline.entrance = Some(entrance);
@@ -86,14 +100,19 @@ impl Pipeline {
         Ok(pipeline)
     }
 
-    /// Queues a request. If [`capacity`](Self::capacity) requests are waiting to be taken, it first waits for the
-    /// oldest and returns its answer. Inputs that do not fit the model make an error in the request's own turn.
+    /// Queues a request. If [`capacity`](Self::capacity) requests are waiting to be taken, it first
+    /// waits for the oldest and returns its answer. Inputs that do not fit the model make an
+    /// error in the request's own turn.
     #[must_use = "this is the answer to an earlier request"]
     pub fn push(&mut self, inputs: &[Tensor<'_>]) -> Option<Result<Answer, InferError>> {
-        self.in_flight.push(Value::of_inputs(&self.inputs, inputs), |values, reply| {
-            // A job that is dropped reports itself.
-            let _ = self.entrance.as_ref().map(|entrance| entrance.send(Job { values, reply }));
-        })
+        self.in_flight
+            .push(Value::of_inputs(&self.inputs, inputs), |values, reply| {
+                // A job that is dropped reports itself.
+                let _ = self
+                    .entrance
+                    .as_ref()
+                    .map(|entrance| entrance.send(Job { values, reply }));
+            })
     }
 
     /// Waits for the answer to the oldest request. `None` means that every answer has been taken.
@@ -121,7 +140,9 @@ impl Drop for Pipeline {
 
 impl fmt::Debug for Pipeline {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Pipeline").field("segments", &self.threads.len()).finish_non_exhaustive()
+        f.debug_struct("Pipeline")
+            .field("segments", &self.threads.len())
+            .finish_non_exhaustive()
     }
 }
 
@@ -134,7 +155,10 @@ struct Wiring {
 
 impl Wiring {
     fn of(segments: &[Model]) -> Result<Wiring, String> {
-        let (first, last) = segments.first().zip(segments.last()).ok_or("there are none")?;
+        let (first, last) = segments
+            .first()
+            .zip(segments.last())
+            .ok_or("there are none")?;
         let mut values = first.inputs().collect_vec();
         let mut sources = vec![(0..values.len()).collect_vec()];
         for (number, (previous, segment)) in (1..).zip(segments.iter().tuple_windows()) {
@@ -142,15 +166,21 @@ impl Wiring {
             let named: HashMap<_, _> = values.iter().map(|info| info.name()).zip(0..).collect();
             let find = |input: &TensorInfo| match named.get(&input.name()) {
                 Some(&source) if is_same(values[source], input) => Ok(source),
-                Some(&source) => {
-                    Err(format!("segment {number} takes {input}, and gets {} or another quantization", values[source]))
-                }
-                None => Err(format!("segment {number} takes {input}, which no segment before it gives")),
+                Some(&source) => Err(format!(
+                    "segment {number} takes {input}, and gets {} or another quantization",
+                    values[source]
+                )),
+                None => Err(format!(
+                    "segment {number} takes {input}, which no segment before it gives"
+                )),
             };
             sources.push(segment.inputs().map(find).try_collect()?);
         }
-        let unread = (first.inputs().len()..values.len()).filter(|value| !sources.iter().flatten().contains(value));
-        let results = (values.len()..values.len() + last.outputs().len()).chain(unread).collect();
+        let unread = (first.inputs().len()..values.len())
+            .filter(|value| !sources.iter().flatten().contains(value));
+        let results = (values.len()..values.len() + last.outputs().len())
+            .chain(unread)
+            .collect();
         Ok(Wiring { sources, results })
     }
 }
@@ -175,7 +205,10 @@ enum Exit {
 impl Stage {
     fn serve(mut self, jobs: Receiver<Job>) {
         for mut job in jobs {
-            match queue::run(&mut self.context, self.sources.iter().map(|&source| &job.values[source])) {
+            match queue::run(
+                &mut self.context,
+                self.sources.iter().map(|&source| &job.values[source]),
+            ) {
                 Ok(outputs) => job.values.extend(outputs),
                 Err(error) => {
                     job.reply.send(Err(error));
@@ -186,8 +219,14 @@ impl Stage {
                 Exit::Stage(next) => _ = next.send(job),
                 Exit::Caller(results) => {
                     let mut values = job.values.into_iter().map(Some).collect_vec();
-                    let outputs = results.iter().filter_map(|&result| values[result].take()).collect();
-                    job.reply.send(Ok(Answer { outputs, device: self.context.device().cloned() }));
+                    let outputs = results
+                        .iter()
+                        .filter_map(|&result| values[result].take())
+                        .collect();
+                    job.reply.send(Ok(Answer {
+                        outputs,
+                        device: self.context.device().cloned(),
+                    }));
                 }
             }
         }

@@ -12,7 +12,9 @@ use super::{
     Answer, Backoff, DeviceError, DeviceEvent, DeviceInfo, Retry,
     queue::{self, InFlight, Reply, Value},
 };
-use crate::{Backend, ContextBuilder, Error, InferError, InferenceContext, Model, Tensor, TensorInfo};
+use crate::{
+    Backend, ContextBuilder, Error, InferError, InferenceContext, Model, Tensor, TensorInfo,
+};
 
 /// With this many requests for each device, none idles while an older answer is awaited.
 const REQUESTS_PER_DEVICE: usize = 3;
@@ -21,8 +23,8 @@ const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 /// Spreads requests for one compiled model over all Corals, and returns their answers in order.
 ///
-/// With [isolation](ContextBuilder::isolate), the request of a device that is lost goes to another, and the device
-/// joins again when it returns. While no device works, the twin answers.
+/// With [isolation](ContextBuilder::isolate), the request of a device that is lost goes to another,
+/// and the device joins again when it returns. While no device works, the twin answers.
 ///
 /// ```no_run
 /// use runecoral::{InferenceContext, Model, Tensor, device::Pool};
@@ -51,14 +53,17 @@ pub struct Pool {
 impl Pool {
     /// Loads `model` on each attached device that the builder [selects](ContextBuilder::device).
     ///
-    /// With no device at all, it runs the model as one context of `builder` would. A model with state is refused,
-    /// since each device would see only some of the requests.
+    /// With no device at all, it runs the model as one context of `builder` would. A model with
+    /// state is refused, since each device would see only some of the requests.
     pub fn new(builder: &ContextBuilder, model: &Model) -> Result<Pool, Error> {
         if model.has_state() {
             return Err(Error::HasState);
         }
         let devices = builder.devices_for(model);
-        let mut members: Vec<_> = devices.iter().map(|device| Member::new(builder, model, device)).collect();
+        let mut members: Vec<_> = devices
+            .iter()
+            .map(|device| Member::new(builder, model, device))
+            .collect();
         let builders: Vec<_> = members.iter().map(|member| &member.builder).collect();
         let loaded = super::in_parallel(&builders, |builder| builder.load(model))?;
         let mut cause = None;
@@ -72,43 +77,71 @@ impl Pool {
                 Err(error) => return Err(error),
             }
         }
-        let working = members.iter().filter(|member| member.context.is_some()).count();
+        let working = members
+            .iter()
+            .filter(|member| member.context.is_some())
+            .count();
         let standby = match (&cause, standby(builder, model, &devices)) {
             (_, Err(Error::NoTwin { .. })) if working > 0 => None,
             (Some(cause), Err(Error::NoTwin { expected, .. })) => {
-                return Err(Error::NoTwin { cause: cause.clone(), expected });
+                return Err(Error::NoTwin {
+                    cause: cause.clone(),
+                    expected,
+                });
             }
             (Some(cause), Ok(None)) if working == 0 => return Err(cause.clone().into()),
             (_, standby) => standby?,
         };
 
-        let state = State { jobs: VecDeque::new(), working, cause, is_closed: false };
+        let state = State {
+            jobs: VecDeque::new(),
+            working,
+            cause,
+            is_closed: false,
+        };
         let mut pool = Pool {
             inputs: model.inputs().cloned().collect(),
             in_flight: InFlight::new(REQUESTS_PER_DEVICE * devices.len().max(1)),
-            board: Arc::new(Board { state: Mutex::new(state), changed: Condvar::new(), devices: devices.len() }),
+            board: Arc::new(Board {
+                state: Mutex::new(state),
+                changed: Condvar::new(),
+                devices: devices.len(),
+            }),
             devices,
             threads: Vec::new(),
         };
-        members.into_iter().try_for_each(|member| pool.spawn(move |board| member.serve(board)))?;
+        members
+            .into_iter()
+            .try_for_each(|member| pool.spawn(move |board| member.serve(board)))?;
         pool.spawn(move |board| serve_leftovers(standby, board))?;
         Ok(pool)
     }
 
     fn spawn(&mut self, serve: impl FnOnce(&Board) + Send + 'static) -> Result<(), Error> {
         let board = Arc::clone(&self.board);
-        let thread = thread::Builder::new().name("runecoral-pool".into()).spawn(move || serve(&board));
-        self.threads.push(thread.map_err(|error| Error::Threads(error.to_string()))?);
+        let thread = thread::Builder::new()
+            .name("runecoral-pool".into())
+            .spawn(move || serve(&board));
+        self.threads
+            .push(thread.map_err(|error| Error::Threads(error.to_string()))?);
         Ok(())
     }
 
-    /// Queues a request. If [`capacity`](Self::capacity) requests are waiting to be taken, it first waits for the
-    /// oldest and returns its answer. Inputs that do not fit the model make an error in the request's own turn.
+    /// Queues a request. If [`capacity`](Self::capacity) requests are waiting to be taken, it first
+    /// waits for the oldest and returns its answer. Inputs that do not fit the model make an
+    /// error in the request's own turn.
     #[must_use = "this is the answer to an earlier request"]
     pub fn push(&mut self, inputs: &[Tensor<'_>]) -> Option<Result<Answer, InferError>> {
-        self.in_flight.push(Value::of_inputs(&self.inputs, inputs), |inputs, reply| {
-            self.board.change(|state| state.jobs.push_back(Job { inputs, reply, failures: 0 }));
-        })
+        self.in_flight
+            .push(Value::of_inputs(&self.inputs, inputs), |inputs, reply| {
+                self.board.change(|state| {
+                    state.jobs.push_back(Job {
+                        inputs,
+                        reply,
+                        failures: 0,
+                    })
+                });
+            })
     }
 
     /// Waits for the answer to the oldest request. `None` means that every answer has been taken.
@@ -133,7 +166,11 @@ impl Pool {
 }
 
 /// The context for the requests that no device of the pool can take.
-fn standby(builder: &ContextBuilder, model: &Model, devices: &[DeviceInfo]) -> Result<Option<InferenceContext>, Error> {
+fn standby(
+    builder: &ContextBuilder,
+    model: &Model,
+    devices: &[DeviceInfo],
+) -> Result<Option<InferenceContext>, Error> {
     match builder.backend {
         _ if devices.is_empty() => builder.load(model).map(Some),
         Some(Backend::EdgeTpu) => Ok(None),
@@ -150,7 +187,9 @@ impl Drop for Pool {
 
 impl fmt::Debug for Pool {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Pool").field("devices", &self.devices).finish_non_exhaustive()
+        f.debug_struct("Pool")
+            .field("devices", &self.devices)
+            .finish_non_exhaustive()
     }
 }
 
@@ -187,22 +226,29 @@ impl Board {
         self.changed.notify_all();
     }
 
-    /// Waits for a job, until the pool closes. One that as many devices have failed as there are is left to the CPU.
+    /// Waits for a job, until the pool closes. One that as many devices have failed as there are is
+    /// left to the CPU.
     fn take(&self, for_device: bool) -> Option<Job> {
         let mut state = self.lock();
         while !state.is_closed {
-            let suits = |job: &Job| for_device == (state.working > 0 && job.failures < self.devices);
+            let suits =
+                |job: &Job| for_device == (state.working > 0 && job.failures < self.devices);
             if let Some(position) = state.jobs.iter().position(suits) {
                 return state.jobs.remove(position);
             }
-            state = self.changed.wait(state).unwrap_or_else(PoisonError::into_inner);
+            state = self
+                .changed
+                .wait(state)
+                .unwrap_or_else(PoisonError::into_inner);
         }
         None
     }
 
     /// Waits a little, and says whether the pool is still open.
     fn pause(&self) -> bool {
-        let waited = self.changed.wait_timeout_while(self.lock(), POLL_INTERVAL, |state| !state.is_closed);
+        let waited = self
+            .changed
+            .wait_timeout_while(self.lock(), POLL_INTERVAL, |state| !state.is_closed);
         !waited.unwrap_or_else(PoisonError::into_inner).0.is_closed
     }
 }
@@ -217,13 +263,25 @@ struct Member {
 
 impl Member {
     fn new(builder: &ContextBuilder, model: &Model, device: &DeviceInfo) -> Member {
-        let builder = builder.clone().device(device.into()).backend(Backend::EdgeTpu);
-        Member { builder, model: model.clone(), device: device.clone(), context: None }
+        let builder = builder
+            .clone()
+            .device(device.into())
+            .backend(Backend::EdgeTpu);
+        Member {
+            builder,
+            model: model.clone(),
+            device: device.clone(),
+            context: None,
+        }
     }
 
     fn serve(mut self, board: &Board) {
         let mut backoff = Backoff::default();
-        while let Some(context) = self.context.take().or_else(|| self.await_return(board, &mut backoff)) {
+        while let Some(context) = self
+            .context
+            .take()
+            .or_else(|| self.await_return(board, &mut backoff))
+        {
             let _shift = Shift(board);
             serve_until_lost(context, board);
         }
@@ -238,7 +296,10 @@ impl Member {
         let retry = Retry::start(backoff, move || builder.load(&model));
         while board.pause() {
             if let Some(context) = retry.poll(backoff) {
-                let event = DeviceEvent::Returned { device: self.device.clone(), state_was_reset: false };
+                let event = DeviceEvent::Returned {
+                    device: self.device.clone(),
+                    state_was_reset: false,
+                };
                 self.builder.device.observer.report(&event);
                 board.change(|state| state.working += 1);
                 return Some(context);
@@ -270,7 +331,10 @@ fn serve_until_lost(mut context: InferenceContext, board: &Board) {
                     return;
                 }
             }
-            outputs => job.reply.send(outputs.map(|outputs| Answer { outputs, device: context.device().cloned() })),
+            outputs => job.reply.send(outputs.map(|outputs| Answer {
+                outputs,
+                device: context.device().cloned(),
+            })),
         }
     }
 }
@@ -278,9 +342,16 @@ fn serve_until_lost(mut context: InferenceContext, board: &Board) {
 fn serve_leftovers(mut standby: Option<InferenceContext>, board: &Board) {
     while let Some(job) = board.take(false) {
         job.reply.send(match &mut standby {
-            Some(context) => queue::run(context, job.inputs.iter())
-                .map(|outputs| Answer { outputs, device: context.device().cloned() }),
-            None => Err(board.lock().cause.clone().unwrap_or(DeviceError::Lost("its thread ended".into())).into()),
+            Some(context) => queue::run(context, job.inputs.iter()).map(|outputs| Answer {
+                outputs,
+                device: context.device().cloned(),
+            }),
+            None => Err(board
+                .lock()
+                .cause
+                .clone()
+                .unwrap_or(DeviceError::Lost("its thread ended".into()))
+                .into()),
         });
     }
 }

@@ -41,8 +41,13 @@ impl Program {
 
     /// Loads this on a device that is open in this process.
     pub(super) fn load(&self, device: &Arc<Device>) -> Result<Kernel, DeviceError> {
-        let operands: Vec<_> = self.operands.iter().map(|(_, operand)| operand.clone()).collect();
+        let operands: Vec<_> = self
+            .operands
+            .iter()
+            .map(|(_, operand)| operand.clone())
+            .collect();
         let input_count = self.roles().filter(|role| role.is_sent()).count();
-        Kernel::new(Arc::clone(device), &self.code, &operands, input_count).map_err(DeviceError::refused)
+        Kernel::new(Arc::clone(device), &self.code, &operands, input_count)
+            .map_err(DeviceError::refused)
     }
 }

@@ -20,14 +20,25 @@ pub(super) struct Value {
 
 impl Value {
     fn new(info: &TensorInfo, bytes: &[u8]) -> Result<Value, InferError> {
-        let bytes = AlignedBytes::copy_of(bytes, &Budget::new(bytes.len())).map_err(InferError::TooLarge)?;
-        Ok(Value { info: info.clone(), bytes })
+        let bytes = AlignedBytes::copy_of(bytes, &Budget::new(bytes.len()))
+            .map_err(InferError::TooLarge)?;
+        Ok(Value {
+            info: info.clone(),
+            bytes,
+        })
     }
 
     /// Copies of a caller's tensors, if they are what `expected` describes.
-    pub fn of_inputs(expected: &[TensorInfo], inputs: &[Tensor<'_>]) -> Result<Vec<Value>, InferError> {
+    pub fn of_inputs(
+        expected: &[TensorInfo],
+        inputs: &[Tensor<'_>],
+    ) -> Result<Vec<Value>, InferError> {
         check_inputs(expected, inputs)?;
-        expected.iter().zip(inputs).map(|(info, input)| Value::new(info, input.buffer)).collect()
+        expected
+            .iter()
+            .zip(inputs)
+            .map(|(info, input)| Value::new(info, input.buffer))
+            .collect()
     }
 
     pub fn tensor(&self) -> Tensor<'_> {
@@ -54,15 +65,21 @@ pub struct Answer {
 impl Answer {
     /// The output at `index`, in the model's order.
     pub fn output(&self, index: usize) -> Result<Tensor<'_>, InferError> {
-        self.outputs.get(index).map(Value::tensor).ok_or_else(|| not_found("output", index, 0..self.outputs.len()))
+        self.outputs
+            .get(index)
+            .map(Value::tensor)
+            .ok_or_else(|| not_found("output", index, 0..self.outputs.len()))
     }
 
     /// Each output, with its name and quantization.
     pub fn outputs(&self) -> impl ExactSizeIterator<Item = (&TensorInfo, Tensor<'_>)> {
-        self.outputs.iter().map(|value| (&value.info, value.tensor()))
+        self.outputs
+            .iter()
+            .map(|value| (&value.info, value.tensor()))
     }
 
-    /// The Edge TPU that gave it, which for a pipeline is the last segment's. `None` stands for the CPU.
+    /// The Edge TPU that gave it, which for a pipeline is the last segment's. `None` stands for the
+    /// CPU.
     pub fn device(&self) -> Option<&DeviceInfo> {
         self.device.as_ref()
     }
@@ -70,8 +87,15 @@ impl Answer {
 
 impl std::fmt::Debug for Answer {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let outputs: Vec<_> = self.outputs.iter().map(|value| value.info.to_string()).collect();
-        f.debug_struct("Answer").field("outputs", &outputs).field("device", &self.device).finish()
+        let outputs: Vec<_> = self
+            .outputs
+            .iter()
+            .map(|value| value.info.to_string())
+            .collect();
+        f.debug_struct("Answer")
+            .field("outputs", &outputs)
+            .field("device", &self.device)
+            .finish()
     }
 }
 
@@ -95,16 +119,24 @@ pub(super) struct InFlight {
 
 impl InFlight {
     pub fn new(capacity: usize) -> InFlight {
-        InFlight { outcomes: VecDeque::new(), capacity }
+        InFlight {
+            outcomes: VecDeque::new(),
+            capacity,
+        }
     }
 
-    /// Gives a request its place in the order, and hands it to `start` unless it is refused already.
+    /// Gives a request its place in the order, and hands it to `start` unless it is refused
+    /// already.
     pub fn push(
         &mut self,
         inputs: Result<Vec<Value>, InferError>,
         start: impl FnOnce(Vec<Value>, Reply),
     ) -> Option<Outcome> {
-        let oldest = if self.outcomes.len() >= self.capacity { self.pop() } else { None };
+        let oldest = if self.outcomes.len() >= self.capacity {
+            self.pop()
+        } else {
+            None
+        };
         let (reply, outcome) = mpsc::sync_channel(1);
         self.outcomes.push_back(outcome);
         match inputs {
@@ -115,7 +147,12 @@ impl InFlight {
     }
 
     pub fn pop(&mut self) -> Option<Outcome> {
-        Some(self.outcomes.pop_front()?.recv().unwrap_or_else(|_| abandoned()))
+        Some(
+            self.outcomes
+                .pop_front()?
+                .recv()
+                .unwrap_or_else(|_| abandoned()),
+        )
     }
 
     pub fn try_pop(&mut self) -> Option<Outcome> {
@@ -129,5 +166,7 @@ impl InFlight {
 }
 
 fn abandoned() -> Outcome {
-    Err(InferError::Refused("the thread that had this request panicked".into()))
+    Err(InferError::Refused(
+        "the thread that had this request panicked".into(),
+    ))
 }

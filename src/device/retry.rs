@@ -11,10 +11,12 @@ use crate::Error;
 const FIRST_DELAY: Duration = Duration::from_millis(200);
 /// The longest that a device that is plugged in again goes unnoticed.
 const LONGEST_INTERVAL: Duration = Duration::from_secs(5);
-/// A device that works for this long is forgiven its earlier failures. It is also the longest first delay.
+/// A device that works for this long is forgiven its earlier failures. It is also the longest first
+/// delay.
 const PROBATION: Duration = Duration::from_secs(60);
 
-/// How long to leave a device alone. One that opens and soon fails again costs a deadline each time, so it waits longer.
+/// How long to leave a device alone. One that opens and soon fails again costs a deadline each
+/// time, so it waits longer.
 #[derive(Debug, Default)]
 pub(crate) struct Backoff {
     /// The last first delay, and when the device came back after it.
@@ -38,7 +40,10 @@ pub(crate) struct Retry<T> {
 }
 
 impl<T: Send + 'static> Retry<T> {
-    pub fn start(backoff: &Backoff, attempt: impl Fn() -> Result<T, Error> + Send + 'static) -> Self {
+    pub fn start(
+        backoff: &Backoff,
+        attempt: impl Fn() -> Result<T, Error> + Send + 'static,
+    ) -> Self {
         let (keep_trying, wanted) = mpsc::channel();
         let (report, success) = mpsc::channel();
         let first_delay = backoff.first_delay();
@@ -52,10 +57,19 @@ impl<T: Send + 'static> Retry<T> {
                 delay = (delay * 2).min(LONGEST_INTERVAL);
             }
         };
-        if let Err(error) = thread::Builder::new().name("runecoral-retry".into()).spawn(retry) {
-            log::warn!("the Edge TPU will not be tried again, since no thread can be started: {error}");
+        if let Err(error) = thread::Builder::new()
+            .name("runecoral-retry".into())
+            .spawn(retry)
+        {
+            log::warn!(
+                "the Edge TPU will not be tried again, since no thread can be started: {error}"
+            );
         }
-        Retry { success, first_delay, _keep_trying: keep_trying }
+        Retry {
+            success,
+            first_delay,
+            _keep_trying: keep_trying,
+        }
     }
 
     /// What an attempt has made, if one has succeeded by now.
@@ -80,7 +94,9 @@ mod tests {
         });
         assert_eq!(
             delays.take(11).collect::<Vec<_>>(),
-            [200, 400, 800, 1600, 3200, 6400, 12800, 25600, 51200, 60000, 60000]
+            [
+                200, 400, 800, 1600, 3200, 6400, 12800, 25600, 51200, 60000, 60000
+            ]
         );
     }
 }

@@ -7,8 +7,8 @@ use super::{Bus, DeviceError, DeviceInfo};
 
 /// Which Edge TPU to use.
 ///
-/// It parses from pycoral's spellings: `usb`, `pci`, `usb:1`, `pci:0`, `:2`, or a path that [`list`](super::list)
-/// gives. Indices count from 0 in the order of that list.
+/// It parses from pycoral's spellings: `usb`, `pci`, `usb:1`, `pci:0`, `:2`, or a path that
+/// [`list`](super::list) gives. Indices count from 0 in the order of that list.
 ///
 /// ```
 /// use runecoral::device::{Bus, Selector};
@@ -40,7 +40,10 @@ impl Selector {
             None => suitable.collect(),
         };
         if selected.is_empty() {
-            return Err(DeviceError::NoDevice { wanted: self.clone(), attached: listed.to_vec() });
+            return Err(DeviceError::NoDevice {
+                wanted: self.clone(),
+                attached: listed.to_vec(),
+            });
         }
         Ok(selected)
     }
@@ -112,11 +115,22 @@ mod tests {
     use super::*;
 
     fn select(text: &str) -> Result<Vec<String>, DeviceError> {
-        let listed = [(Bus::Pci, "/dev/apex_0"), (Bus::Usb, "/usb/2-1"), (Bus::Usb, "/usb/2-2")];
-        let listed = listed.map(|(bus, path)| DeviceInfo { bus, path: path.to_owned() });
+        let listed = [
+            (Bus::Pci, "/dev/apex_0"),
+            (Bus::Usb, "/usb/2-1"),
+            (Bus::Usb, "/usb/2-2"),
+        ];
+        let listed = listed.map(|(bus, path)| DeviceInfo {
+            bus,
+            path: path.to_owned(),
+        });
         let selector: Selector = text.parse()?;
         assert_eq!(selector.to_string(), text);
-        Ok(selector.select(&listed)?.into_iter().map(|device| device.path).collect())
+        Ok(selector
+            .select(&listed)?
+            .into_iter()
+            .map(|device| device.path)
+            .collect())
     }
 
     #[test]
@@ -134,7 +148,10 @@ mod tests {
     fn an_absent_device_is_reported_with_those_that_are_there() {
         for text in ["pci:1", ":3", "/usb/2-9"] {
             let message = select(text).unwrap_err().to_string();
-            assert!(message.contains(text) && message.contains("/dev/apex_0, /usb/2-1, /usb/2-2"), "{message}");
+            assert!(
+                message.contains(text) && message.contains("/dev/apex_0, /usb/2-1, /usb/2-2"),
+                "{message}"
+            );
         }
     }
 

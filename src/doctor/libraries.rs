@@ -12,7 +12,9 @@ use super::{LibraryReport, Problem, ProblemKind, Report};
 
 pub(super) fn examine(report: &mut Report) {
     for library in [Library::EdgeTpu, Library::TfLite, Library::GpuDelegate] {
-        let chosen_by = library.variable().filter(|name| env::var_os(name).is_some_and(|file| !file.is_empty()));
+        let chosen_by = library
+            .variable()
+            .filter(|name| env::var_os(name).is_some_and(|file| !file.is_empty()));
         match library.load() {
             Ok(path) => {
                 let version = match library {
@@ -20,9 +22,16 @@ pub(super) fn examine(report: &mut Report) {
                     Library::TfLite => tflite::version().ok(),
                     _ => None,
                 };
-                report.libraries.push(LibraryReport { name: library.to_string(), path, version });
+                report.libraries.push(LibraryReport {
+                    name: library.to_string(),
+                    path,
+                    version,
+                });
             }
-            Err(error) if library != Library::EdgeTpu && error.cause == Cause::NotFound && chosen_by.is_none() => {}
+            Err(error)
+                if library != Library::EdgeTpu
+                    && error.cause == Cause::NotFound
+                    && chosen_by.is_none() => {}
             Err(error) => report.problems.push(explain(&error, chosen_by)),
         }
     }
@@ -42,16 +51,22 @@ fn explain(error: &LibraryError, chosen_by: Option<&str>) -> Problem {
         (Cause::MissingDependency(name), ..) if name.starts_with("libusb") => {
             "sudo apt install libusb-1.0-0".to_owned()
         }
-        (Cause::MissingDependency(name), ..) => format!("apt-file search {name}, and install the package that has it"),
-        (_, Some(variable), _) => format!("unset {variable}, or set it to a build for {architecture}"),
+        (Cause::MissingDependency(name), ..) => {
+            format!("apt-file search {name}, and install the package that has it")
+        }
+        (_, Some(variable), _) => {
+            format!("unset {variable}, or set it to a build for {architecture}")
+        }
         (_, _, ProblemKind::BrokenOptionalLibrary) => {
             format!("remove the file, or replace it with a build for {architecture}")
         }
-        (Cause::NotFound, ..) => {
-            "`sudo apt install libedgetpu1-std` from Coral's package repository, or set RUNECORAL_LIBEDGETPU to the file"
-                .to_owned()
-        }
-        _ => format!("sudo apt install --reinstall libedgetpu1-std:{}", debian_architecture()),
+        (Cause::NotFound, ..) => "`sudo apt install libedgetpu1-std` from Coral's package \
+                                  repository, or set RUNECORAL_LIBEDGETPU to the file"
+            .to_owned(),
+        _ => format!(
+            "sudo apt install --reinstall libedgetpu1-std:{}",
+            debian_architecture()
+        ),
     };
     Problem::new(kind, error.to_string(), fix)
 }

@@ -41,25 +41,46 @@ pub fn examine() -> Report {
 
     let listed = device::list();
     for device in listed.iter().flatten() {
-        match report.devices.iter_mut().find(|known| known.device == *device) {
+        match report
+            .devices
+            .iter_mut()
+            .find(|known| known.device == *device)
+        {
             Some(known) => known.is_listed = true,
-            None => report.devices.push(DeviceReport { is_listed: true, ..DeviceReport::new(device.clone()) }),
+            None => report.devices.push(DeviceReport {
+                is_listed: true,
+                ..DeviceReport::new(device.clone())
+            }),
         }
     }
-    let is_explained = report.problems.iter().any(|problem| problem.kind == ProblemKind::NoDriver);
+    let is_explained = report
+        .problems
+        .iter()
+        .any(|problem| problem.kind == ProblemKind::NoDriver);
     if report.devices.is_empty() && !is_explained {
-        let fix = "plug one in; `lsusb` shows a USB Accelerator as 1a6e:089a or 18d1:9302, and `lspci -nn` a card as 1ac1:089a";
-        report.problems.push(Problem::new(ProblemKind::NoDevice, "no Edge TPU is attached", fix));
+        let fix = "plug one in; `lsusb` shows a USB Accelerator as 1a6e:089a or 18d1:9302, and \
+                   `lspci -nn` a card as 1ac1:089a";
+        report.problems.push(Problem::new(
+            ProblemKind::NoDevice,
+            "no Edge TPU is attached",
+            fix,
+        ));
     }
     for known in &report.devices {
         let problem = node::examine(&root, &known.device);
         let unlisted = (listed.is_ok() && !known.is_listed).then(|| {
             let summary = format!("libedgetpu does not list {}", known.device.path);
-            Problem::new(ProblemKind::NotListed, summary, "sudo udevadm trigger, or unplug it and plug it in again")
+            Problem::new(
+                ProblemKind::NotListed,
+                summary,
+                "sudo udevadm trigger, or unplug it and plug it in again",
+            )
         });
         report.problems.extend(problem.or(unlisted));
     }
-    report.problems.sort_by_key(|problem| std::cmp::Reverse(problem.severity()));
+    report
+        .problems
+        .sort_by_key(|problem| std::cmp::Reverse(problem.severity()));
     report
 }
 
@@ -67,7 +88,10 @@ pub fn examine() -> Report {
 pub(crate) fn check_before_open(device: &DeviceInfo) -> Result<(), Problem> {
     let root = device_node::system_root();
     let mut problem = node::examine(&root, device);
-    if problem.as_ref().is_some_and(|problem| problem.kind == ProblemKind::DeviceBusy) {
+    if problem
+        .as_ref()
+        .is_some_and(|problem| problem.kind == ProblemKind::DeviceBusy)
+    {
         thread::sleep(GRACE);
         problem = node::examine(&root, device);
     }
@@ -76,15 +100,28 @@ pub(crate) fn check_before_open(device: &DeviceInfo) -> Result<(), Problem> {
 
 /// The entries of a folder, in order. One that cannot be read has none.
 fn entries(folder: &Path) -> Vec<PathBuf> {
-    let mut paths: Vec<_> = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+    let mut paths: Vec<_> = fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path())
+        .collect();
     paths.sort();
     paths
 }
 
 fn attribute(folder: &Path, name: &str) -> Option<String> {
-    Some(fs::read_to_string(folder.join(name)).ok()?.trim().to_owned())
+    Some(
+        fs::read_to_string(folder.join(name))
+            .ok()?
+            .trim()
+            .to_owned(),
+    )
 }
 
 fn name_of(path: &Path) -> String {
-    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+    path.file_name()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .into_owned()
 }

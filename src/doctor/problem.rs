@@ -64,15 +64,25 @@ pub enum Severity {
 
 impl Problem {
     /// Both texts may quote the names of files and processes.
-    pub(super) fn new(kind: ProblemKind, summary: impl AsRef<str>, fix: impl AsRef<str>) -> Problem {
-        Problem { kind, summary: Printable(summary.as_ref()).to_string(), fix: Printable(fix.as_ref()).to_string() }
+    pub(super) fn new(
+        kind: ProblemKind,
+        summary: impl AsRef<str>,
+        fix: impl AsRef<str>,
+    ) -> Problem {
+        Problem {
+            kind,
+            summary: Printable(summary.as_ref()).to_string(),
+            fix: Printable(fix.as_ref()).to_string(),
+        }
     }
 
     /// How much it matters.
     pub fn severity(&self) -> Severity {
         match self.kind {
             ProblemKind::NoFirmwareYet => Severity::Note,
-            ProblemKind::SlowUsb | ProblemKind::TooHot | ProblemKind::BrokenOptionalLibrary => Severity::Warning,
+            ProblemKind::SlowUsb | ProblemKind::TooHot | ProblemKind::BrokenOptionalLibrary => {
+                Severity::Warning
+            }
             _ => Severity::Error,
         }
     }

@@ -53,7 +53,12 @@ pub struct DeviceReport {
 
 impl DeviceReport {
     pub(super) fn new(device: DeviceInfo) -> Self {
-        DeviceReport { device, is_listed: false, usb_speed: None, temperature: None }
+        DeviceReport {
+            device,
+            is_listed: false,
+            usb_speed: None,
+            temperature: None,
+        }
     }
 }
 
@@ -72,33 +77,88 @@ impl Report {
 
     /// Whether there is a Coral and nothing stands in the way of using it.
     pub fn is_healthy(&self) -> bool {
-        self.isa.is_ok() && self.problems.iter().all(|problem| problem.severity() < Severity::Error)
+        self.isa.is_ok()
+            && self
+                .problems
+                .iter()
+                .all(|problem| problem.severity() < Severity::Error)
     }
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "runecoral {} for {}, C runtime {}", self.version, self.target, self.c_runtime)?;
+        writeln!(
+            f,
+            "runecoral {} for {}, C runtime {}",
+            self.version, self.target, self.c_runtime
+        )?;
         match &self.isa {
             Ok(isa) => writeln!(f, "CPU kernels: {isa}")?,
             Err(error) => writeln!(f, "CPU kernels: {error} (to fix it: unset RUNECORAL_ISA)")?,
         }
-        writeln!(f, "\nLibraries{}", if self.libraries.is_empty() { ": none" } else { "" })?;
-        for LibraryReport { name, path, version } in &self.libraries {
+        writeln!(
+            f,
+            "\nLibraries{}",
+            if self.libraries.is_empty() {
+                ": none"
+            } else {
+                ""
+            }
+        )?;
+        for LibraryReport {
+            name,
+            path,
+            version,
+        } in &self.libraries
+        {
             write!(f, "  {name}: {}", Printable(&path.to_string_lossy()))?;
-            version.iter().try_for_each(|version| write!(f, ", {}", Printable(version)))?;
+            version
+                .iter()
+                .try_for_each(|version| write!(f, ", {}", Printable(version)))?;
             writeln!(f)?;
         }
-        writeln!(f, "\nDevices{}", if self.devices.is_empty() { ": none" } else { "" })?;
-        for DeviceReport { device, usb_speed, temperature, .. } in &self.devices {
+        writeln!(
+            f,
+            "\nDevices{}",
+            if self.devices.is_empty() {
+                ": none"
+            } else {
+                ""
+            }
+        )?;
+        for DeviceReport {
+            device,
+            usb_speed,
+            temperature,
+            ..
+        } in &self.devices
+        {
             write!(f, "  {} {}", device.bus, Printable(&device.path))?;
-            usb_speed.iter().try_for_each(|speed| write!(f, ", {speed} Mbit/s"))?;
-            temperature.iter().try_for_each(|degrees| write!(f, ", {degrees:.1} °C"))?;
+            usb_speed
+                .iter()
+                .try_for_each(|speed| write!(f, ", {speed} Mbit/s"))?;
+            temperature
+                .iter()
+                .try_for_each(|degrees| write!(f, ", {degrees:.1} °C"))?;
             writeln!(f)?;
         }
-        write!(f, "\nProblems{}", if self.problems.is_empty() { ": none" } else { "" })?;
+        write!(
+            f,
+            "\nProblems{}",
+            if self.problems.is_empty() {
+                ": none"
+            } else {
+                ""
+            }
+        )?;
         for problem in &self.problems {
-            write!(f, "\n  {}: {}\n    fix: {}", problem.severity(), problem.summary, problem.fix)?;
+            write!(
+                f,
+                "\n  {}: {}\n    fix: {}",
+                problem.severity(),
+                problem.summary,
+                problem.fix
+            )?;
         }
         Ok(())
     }

@@ -1,14 +1,21 @@
 //! The built-in operators of the `.tflite` format and the layout of their options.
 
 use super::schema::{
-    Builtin, Field, bare, byte, bytes, first, flag, float, floats, int, ints, long, longs, second, text,
+    Builtin, Field, bare, byte, bytes, first, flag, float, floats, int, ints, long, longs, second,
+    text,
 };
 
 const ACTIVATION: Field = byte("fused_activation_function");
 const ASYMMETRIC: Field = flag("asymmetric_quantize_inputs");
 const PADDING: Field = byte("padding");
-const POOL: &[Field] =
-    &[PADDING, int("stride_w"), int("stride_h"), int("filter_width"), int("filter_height"), ACTIVATION];
+const POOL: &[Field] = &[
+    PADDING,
+    int("stride_w"),
+    int("stride_h"),
+    int("filter_width"),
+    int("filter_height"),
+    ACTIVATION,
+];
 const CONV_3D: &[Field] = &[
     PADDING,
     int("stride_d"),

@@ -26,7 +26,11 @@ pub(crate) struct Cache(Mutex<HashMap<CacheKey, Weak<dyn Any + Send + Sync>>>);
 
 impl Cache {
     pub fn get(&self, key: &CacheKey) -> Option<Arc<dyn Any + Send + Sync>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).get(key)?.upgrade()
+        self.0
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .get(key)?
+            .upgrade()
     }
 
     pub fn insert(&self, key: CacheKey, value: Weak<dyn Any + Send + Sync>) {

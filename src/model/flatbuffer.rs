@@ -1,7 +1,7 @@
 //! Reads FlatBuffers tables with every offset checked.
 //!
-//! The flatbuffers crate reads through `unsafe` accessors generated for each table, which would also rule out reading
-//! operators' options from a list of their fields.
+//! The flatbuffers crate reads through `unsafe` accessors generated for each table, which would
+//! also rule out reading operators' options from a list of their fields.
 
 use std::{cell::Cell, ops::Range};
 
@@ -12,13 +12,17 @@ use crate::Error;
 /// A buffer being read.
 pub(crate) struct FlatBuffer<'a> {
     bytes: &'a [u8],
-    /// Many tables may point at one long vector, so the work done is capped in proportion to the buffer.
+    /// Many tables may point at one long vector, so the work done is capped in proportion to the
+    /// buffer.
     allowance: Cell<usize>,
 }
 
 impl<'a> FlatBuffer<'a> {
     pub fn new(bytes: &'a [u8]) -> FlatBuffer<'a> {
-        FlatBuffer { bytes, allowance: Cell::new(bytes.len().saturating_mul(8).saturating_add(1 << 20)) }
+        FlatBuffer {
+            bytes,
+            allowance: Cell::new(bytes.len().saturating_mul(8).saturating_add(1 << 20)),
+        }
     }
 
     pub fn root(&'a self) -> Result<Table<'a>, Error> {
@@ -33,7 +37,9 @@ impl<'a> FlatBuffer<'a> {
     }
 
     fn scalar<T: Pod>(&self, at: usize) -> Result<T, Error> {
-        Ok(bytemuck::pod_read_unaligned(&self.bytes[self.range(at, size_of::<T>())?]))
+        Ok(bytemuck::pod_read_unaligned(
+            &self.bytes[self.range(at, size_of::<T>())?],
+        ))
     }
 
     fn follow(&self, at: usize) -> Result<usize, Error> {
@@ -44,20 +50,29 @@ impl<'a> FlatBuffer<'a> {
         self.spend(16)?;
         let distance = i64::from(self.scalar::<i32>(at)?);
         let vtable = usize::try_from(at as i64 - distance).unwrap_or(usize::MAX);
-        let entries = self.bytes[self.range(vtable, self.scalar::<u16>(vtable)?.into())?].as_chunks().0;
-        Ok(Table { buffer: self, at, fields: entries.get(2..).unwrap_or_default() })
+        let entries = self.bytes[self.range(vtable, self.scalar::<u16>(vtable)?.into())?]
+            .as_chunks()
+            .0;
+        Ok(Table {
+            buffer: self,
+            at,
+            fields: entries.get(2..).unwrap_or_default(),
+        })
     }
 
     fn spend(&self, bytes: usize) -> Result<(), Error> {
         let left = self.allowance.get().checked_sub(bytes);
-        self.allowance
-            .set(left.ok_or_else(|| Error::InvalidModel("its tables repeat the same data endlessly".into()))?);
+        self.allowance.set(left.ok_or_else(|| {
+            Error::InvalidModel("its tables repeat the same data endlessly".into())
+        })?);
         Ok(())
     }
 }
 
 pub(super) fn truncated(length: usize) -> Error {
-    Error::InvalidModel(format!("it is truncated or damaged: it refers to data outside its {length} bytes"))
+    Error::InvalidModel(format!(
+        "it is truncated or damaged: it refers to data outside its {length} bytes"
+    ))
 }
 
 /// A table, whose fields are addressed by slot. Absent vectors are empty.
@@ -75,7 +90,8 @@ impl<'a> Table<'a> {
     }
 
     pub fn scalar_or<T: Pod>(&self, slot: u16, default: T) -> Result<T, Error> {
-        self.field(slot).map_or(Ok(default), |at| self.buffer.scalar(at))
+        self.field(slot)
+            .map_or(Ok(default), |at| self.buffer.scalar(at))
     }
 
     pub fn scalar<T: Pod>(&self, slot: u16) -> Result<T, Error> {
@@ -83,15 +99,20 @@ impl<'a> Table<'a> {
     }
 
     pub fn table(&self, slot: u16) -> Result<Option<Table<'a>>, Error> {
-        self.field(slot).map(|at| self.buffer.table(self.buffer.follow(at)?)).transpose()
+        self.field(slot)
+            .map(|at| self.buffer.table(self.buffer.follow(at)?))
+            .transpose()
     }
 
     /// Where the items of a vector lie in the buffer.
     pub fn range(&self, slot: u16, item_size: usize) -> Result<Range<usize>, Error> {
-        let Some(at) = self.field(slot) else { return Ok(0..0) };
+        let Some(at) = self.field(slot) else {
+            return Ok(0..0);
+        };
         let start = self.buffer.follow(at)?;
         let count = self.buffer.scalar::<u32>(start)? as usize;
-        self.buffer.range(start + 4, count.saturating_mul(item_size))
+        self.buffer
+            .range(start + 4, count.saturating_mul(item_size))
     }
 
     pub fn vector<T: Pod>(&self, slot: u16) -> Result<Vec<T>, Error> {
@@ -105,6 +126,9 @@ impl<'a> Table<'a> {
     }
 
     pub fn tables(&self, slot: u16) -> Result<Vec<Table<'a>>, Error> {
-        self.range(slot, 4)?.step_by(4).map(|at| self.buffer.table(self.buffer.follow(at)?)).collect()
+        self.range(slot, 4)?
+            .step_by(4)
+            .map(|at| self.buffer.table(self.buffer.follow(at)?))
+            .collect()
     }
 }

@@ -1,4 +1,5 @@
-//! Reads the FlexBuffers maps that hold custom operators' options. The flexbuffers crate panics on bad input.
+//! Reads the FlexBuffers maps that hold custom operators' options. The flexbuffers crate panics on
+//! bad input.
 
 use super::options::{OptionValue, Options};
 
@@ -19,23 +20,39 @@ pub(super) const BOOL: u8 = 26;
 
 /// `None` when `bytes` are not a map.
 pub(super) fn read_map(bytes: &[u8]) -> Option<Options> {
-    let [.., root_type, root_width] = *bytes else { return None };
+    let [.., root_type, root_width] = *bytes else {
+        return None;
+    };
     let width = usize::from(root_width);
-    let mut reader = Reader { bytes, allowance: bytes.len().saturating_mul(8) };
-    let map = reader.follow(Field { at: bytes.len().checked_sub(2 + width)?, width }, root_type)?;
+    let mut reader = Reader {
+        bytes,
+        allowance: bytes.len().saturating_mul(8),
+    };
+    let map = reader.follow(
+        Field {
+            at: bytes.len().checked_sub(2 + width)?,
+            width,
+        },
+        root_type,
+    )?;
     if root_type >> 2 != MAP {
         return None;
     }
     let count = reader.size(map.back(1)?)?;
     let keys_offset = map.back(3)?;
-    let keys = Field { at: keys_offset.at.checked_sub(reader.size(keys_offset)?)?, width: reader.size(map.back(2)?)? };
+    let keys = Field {
+        at: keys_offset.at.checked_sub(reader.size(keys_offset)?)?,
+        width: reader.size(map.back(2)?)?,
+    };
     let types = reader.take(map.item(count)?.at, count)?;
     let mut options = Options::new();
     for (index, &packed_type) in types.iter().enumerate() {
         let key = reader.follow(keys.item(index)?, 0)?.at;
         let name = reader.take(key, bytes.get(key..)?.iter().position(|&byte| byte == 0)?)?;
         if let Some(value) = reader.value(map.item(index)?, packed_type)? {
-            options.0.push((String::from_utf8_lossy(name).into_owned().into(), value));
+            options
+                .0
+                .push((String::from_utf8_lossy(name).into_owned().into(), value));
         }
     }
     Some(options)
@@ -50,17 +67,24 @@ struct Field {
 
 impl Field {
     fn item(self, index: usize) -> Option<Field> {
-        Some(Field { at: self.at.checked_add(index.checked_mul(self.width)?)?, ..self })
+        Some(Field {
+            at: self.at.checked_add(index.checked_mul(self.width)?)?,
+            ..self
+        })
     }
 
     fn back(self, count: usize) -> Option<Field> {
-        Some(Field { at: self.at.checked_sub(count * self.width)?, ..self })
+        Some(Field {
+            at: self.at.checked_sub(count * self.width)?,
+            ..self
+        })
     }
 }
 
 struct Reader<'a> {
     bytes: &'a [u8],
-    /// Many entries may point at one long value, so the work done is capped in proportion to the buffer.
+    /// Many entries may point at one long value, so the work done is capped in proportion to the
+    /// buffer.
     allowance: usize,
 }
 
@@ -71,8 +95,15 @@ impl<'a> Reader<'a> {
     }
 
     fn unsigned(&mut self, field: Field) -> Option<u64> {
-        let bytes = self.take(field.at, field.width).filter(|bytes| matches!(bytes.len(), 1 | 2 | 4 | 8))?;
-        Some(bytes.iter().rev().fold(0, |number, &byte| number << 8 | u64::from(byte)))
+        let bytes = self
+            .take(field.at, field.width)
+            .filter(|bytes| matches!(bytes.len(), 1 | 2 | 4 | 8))?;
+        Some(
+            bytes
+                .iter()
+                .rev()
+                .fold(0, |number, &byte| number << 8 | u64::from(byte)),
+        )
     }
 
     fn size(&mut self, field: Field) -> Option<usize> {
@@ -80,7 +111,10 @@ impl<'a> Reader<'a> {
     }
 
     fn follow(&mut self, offset: Field, packed_type: u8) -> Option<Field> {
-        Some(Field { at: offset.at.checked_sub(self.size(offset)?)?, width: 1 << (packed_type & 3) })
+        Some(Field {
+            at: offset.at.checked_sub(self.size(offset)?)?,
+            width: 1 << (packed_type & 3),
+        })
     }
 
     /// `None` for damage, and `Some(None)` for a kind of value that options do not hold.
@@ -94,7 +128,9 @@ impl<'a> Reader<'a> {
             INDIRECT_INT..=INDIRECT_FLOAT => self.scalar(first, kind - INDIRECT_INT + INT),
             STRING | BLOB => {
                 let length = self.size(first.back(1)?)?;
-                Some(Some(OptionValue::Bytes(self.take(first.at, length)?.to_vec())))
+                Some(Some(OptionValue::Bytes(
+                    self.take(first.at, length)?.to_vec(),
+                )))
             }
             VECTOR..=VECTOR_FLOAT => {
                 let count = self.size(first.back(1)?)?;
@@ -105,7 +141,8 @@ impl<'a> Reader<'a> {
                 self.list(first, types.iter().map(|packed_type| packed_type >> 2))
             }
             VECTOR_INT2..=VECTOR_FLOAT4 => {
-                let (count, item_kind) = ((kind - VECTOR_INT2) / 3 + 2, (kind - VECTOR_INT2) % 3 + INT);
+                let (count, item_kind) =
+                    ((kind - VECTOR_INT2) / 3 + 2, (kind - VECTOR_INT2) % 3 + INT);
                 self.list(first, std::iter::repeat_n(item_kind, count.into()))
             }
             _ => Some(None),
@@ -125,7 +162,11 @@ impl<'a> Reader<'a> {
         })
     }
 
-    fn list(&mut self, first: Field, kinds: impl Iterator<Item = u8>) -> Option<Option<OptionValue>> {
+    fn list(
+        &mut self,
+        first: Field,
+        kinds: impl Iterator<Item = u8>,
+    ) -> Option<Option<OptionValue>> {
         let (mut integers, mut reals) = (Vec::new(), Vec::new());
         for (index, kind) in kinds.enumerate() {
             match self.scalar(first.item(index)?, kind)? {
@@ -137,6 +178,10 @@ impl<'a> Reader<'a> {
                 _ => return Some(None),
             }
         }
-        Some(Some(if integers.len() == reals.len() { OptionValue::Ints(integers) } else { OptionValue::Floats(reals) }))
+        Some(Some(if integers.len() == reals.len() {
+            OptionValue::Ints(integers)
+        } else {
+            OptionValue::Floats(reals)
+        }))
     }
 }

@@ -8,8 +8,8 @@ use std::sync::{
 use super::Options;
 use crate::{ElementType, TensorInfo, tensor::SharedBytes, text::Printable};
 
-/// One subgraph of a model. Once [checked](Graph::check), its indices are in range and every tensor is written once,
-/// before it is read.
+/// One subgraph of a model. Once [checked](Graph::check), its indices are in range and every tensor
+/// is written once, before it is read.
 #[derive(Debug, Clone)]
 pub(crate) struct Graph {
     /// Unique in the process.
@@ -46,7 +46,13 @@ impl Default for Graph {
     fn default() -> Graph {
         static GRAPHS: AtomicU64 = AtomicU64::new(0);
         let id = GRAPHS.fetch_add(1, Relaxed);
-        Graph { id, tensors: Vec::new(), inputs: Vec::new(), outputs: Vec::new(), nodes: Vec::new() }
+        Graph {
+            id,
+            tensors: Vec::new(),
+            inputs: Vec::new(),
+            outputs: Vec::new(),
+            nodes: Vec::new(),
+        }
     }
 }
 
@@ -67,11 +73,19 @@ const INHERITING: [&str; 10] = [
 impl Graph {
     /// Some files give a quantized result no type, which reads as f32. Call it on a checked graph.
     pub fn inherit_code_types(&mut self) {
-        for node in self.nodes.iter().filter(|node| INHERITING.contains(&&*node.operator)) {
-            let (Some(&Some(input)), Some(&output)) = (node.inputs.first(), node.outputs.first()) else { continue };
+        for node in self
+            .nodes
+            .iter()
+            .filter(|node| INHERITING.contains(&&*node.operator))
+        {
+            let (Some(&Some(input)), Some(&output)) = (node.inputs.first(), node.outputs.first())
+            else {
+                continue;
+            };
             let code_type = self.tensors[input].info.element_type();
             let info = &mut self.tensors[output].info;
-            if let (ElementType::Float32, [own], Some(codes)) = (info.element_type, &*info.channels, code_type.range())
+            if let (ElementType::Float32, [own], Some(codes)) =
+                (info.element_type, &*info.channels, code_type.range())
                 && codes.contains(&own.zero_point)
             {
                 info.element_type = code_type;
@@ -82,9 +96,20 @@ impl Graph {
     /// Checks the flow of data, and settles which tensors are constants.
     pub fn check(&mut self) -> Result<(), String> {
         let count = self.tensors.len();
-        let of_nodes =
-            self.nodes.iter().flat_map(|n| n.inputs.iter().flatten().chain(&n.outputs).chain(&n.intermediates));
-        if let Some(index) = self.inputs.iter().chain(&self.outputs).chain(of_nodes).find(|&&index| index >= count) {
+        let of_nodes = self.nodes.iter().flat_map(|n| {
+            n.inputs
+                .iter()
+                .flatten()
+                .chain(&n.outputs)
+                .chain(&n.intermediates)
+        });
+        if let Some(index) = self
+            .inputs
+            .iter()
+            .chain(&self.outputs)
+            .chain(of_nodes)
+            .find(|&&index| index >= count)
+        {
             return Err(format!("it refers to tensor {index}, but has only {count}"));
         }
 
@@ -93,7 +118,10 @@ impl Graph {
         let mut ready = computed.clone();
         for &output in self.nodes.iter().flat_map(|node| &node.outputs) {
             if std::mem::replace(&mut computed[output], true) || self.tensors[output].is_variable {
-                return Err(format!("the tensor {} is written in two places", self.tensors[output].info));
+                return Err(format!(
+                    "the tensor {} is written in two places",
+                    self.tensors[output].info
+                ));
             }
         }
         for ((tensor, computed), ready) in self.tensors.iter_mut().zip(computed).zip(&mut ready) {
@@ -108,12 +136,18 @@ impl Graph {
         for node in &self.nodes {
             if let Some(&input) = node.inputs.iter().flatten().find(|&&input| !ready[input]) {
                 let (operator, tensor) = (Printable(&node.operator), &self.tensors[input].info);
-                return Err(format!("{operator} (operator {}) reads {tensor} before it has a value", node.index));
+                return Err(format!(
+                    "{operator} (operator {}) reads {tensor} before it has a value",
+                    node.index
+                ));
             }
             node.outputs.iter().for_each(|&output| ready[output] = true);
         }
         match self.outputs.iter().find(|&&output| !ready[output]) {
-            Some(&output) => Err(format!("nothing computes the output {}", self.tensors[output].info)),
+            Some(&output) => Err(format!(
+                "nothing computes the output {}",
+                self.tensors[output].info
+            )),
             None => Ok(()),
         }
     }

@@ -34,10 +34,11 @@ use crate::{
     tensor::{AlignedBytes, Budget, SharedBytes},
 };
 
-/// A TensorFlow Lite model, read and checked. Clones are cheap, and contexts made from them share their weights.
+/// A TensorFlow Lite model, read and checked. Clones are cheap, and contexts made from them share
+/// their weights.
 ///
-/// Reading one fails with [`Error::Io`], [`Error::InvalidModel`] or [`Error::TooLarge`]. Its operators are looked up and
-/// checked only when it is loaded into a context.
+/// Reading one fails with [`Error::Io`], [`Error::InvalidModel`] or [`Error::TooLarge`]. Its
+/// operators are looked up and checked only when it is loaded into a context.
 ///
 /// ```no_run
 /// use runecoral::{InferenceContext, Model};
@@ -91,10 +92,15 @@ impl Model {
         } else {
             // A pipe does not tell its length.
             let mut bytes = Vec::new();
-            file.take((limits.file_bytes as u64).saturating_add(1)).read_to_end(&mut bytes).map_err(failed)?;
+            file.take((limits.file_bytes as u64).saturating_add(1))
+                .read_to_end(&mut bytes)
+                .map_err(failed)?;
             Model::from_bytes_within(&bytes, limits)?
         };
-        Ok(Model { path: Some(path.to_owned()), ..model })
+        Ok(Model {
+            path: Some(path.to_owned()),
+            ..model
+        })
     }
 
     /// Reads a copy of `bytes`, within `limits`. They also bound its embedded files and its twin.
@@ -105,7 +111,10 @@ impl Model {
     }
 
     fn new(bytes: AlignedBytes, limits: Limits) -> Result<Model, Error> {
-        Ok(Model { contents: Arc::new(read::read(bytes.into(), limits)?), path: None })
+        Ok(Model {
+            contents: Arc::new(read::read(bytes.into(), limits)?),
+            path: None,
+        })
     }
 
     /// The file that it was read from.
@@ -125,17 +134,28 @@ impl Model {
 
     /// The inputs of the main graph, as declared.
     pub fn inputs(&self) -> impl ExactSizeIterator<Item = &TensorInfo> {
-        self.main().inputs.iter().map(|&index| &self.main().tensors[index].info)
+        self.main()
+            .inputs
+            .iter()
+            .map(|&index| &self.main().tensors[index].info)
     }
 
     /// The outputs of the main graph, as declared.
     pub fn outputs(&self) -> impl ExactSizeIterator<Item = &TensorInfo> {
-        self.main().outputs.iter().map(|&index| &self.main().tensors[index].info)
+        self.main()
+            .outputs
+            .iter()
+            .map(|&index| &self.main().tensors[index].info)
     }
 
-    /// The name of every operator in order: the main graph's, then those of the graphs that it calls.
+    /// The name of every operator in order: the main graph's, then those of the graphs that it
+    /// calls.
     pub fn operators(&self) -> impl Iterator<Item = &str> {
-        self.contents.graphs.iter().flat_map(|graph| &graph.nodes).map(|node| &*node.operator)
+        self.contents
+            .graphs
+            .iter()
+            .flat_map(|graph| &graph.nodes)
+            .map(|node| &*node.operator)
     }
 
     /// The model's named entry points.
@@ -145,12 +165,16 @@ impl Model {
 
     /// The named metadata buffers, such as `TFLITE_METADATA`.
     pub fn metadata(&self) -> impl Iterator<Item = (&str, &[u8])> {
-        self.contents.metadata.iter().map(|(name, bytes)| (name.as_str(), &**bytes))
+        self.contents
+            .metadata
+            .iter()
+            .map(|(name, bytes)| (name.as_str(), &**bytes))
     }
 
     /// Whether an inference can change what later ones give.
     pub(crate) fn has_state(&self) -> bool {
-        self.main().tensors.iter().any(|tensor| tensor.is_variable) || self.operators().any(|name| name == "VAR_HANDLE")
+        self.main().tensors.iter().any(|tensor| tensor.is_variable)
+            || self.operators().any(|name| name == "VAR_HANDLE")
     }
 
     pub(crate) fn main(&self) -> &Graph {
@@ -166,6 +190,9 @@ fn file_buffer(length: usize, limits: &Limits) -> Result<AlignedBytes, Error> {
 
 impl fmt::Debug for Model {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Model").field("path", &self.path).field("file", &self.contents.file).finish_non_exhaustive()
+        f.debug_struct("Model")
+            .field("path", &self.path)
+            .field("file", &self.contents.file)
+            .finish_non_exhaustive()
     }
 }

@@ -41,33 +41,53 @@ impl Options {
 
     /// Sets the option `name`.
     #[must_use]
-    pub fn with(mut self, name: impl Into<Cow<'static, str>>, value: impl Into<OptionValue>) -> Options {
+    pub fn with(
+        mut self,
+        name: impl Into<Cow<'static, str>>,
+        value: impl Into<OptionValue>,
+    ) -> Options {
         let name = name.into();
         self.0.retain(|(existing, _)| *existing != name);
         self.0.push((name, value.into()));
         self
     }
 
-    /// Reads a FlexBuffers map, the usual form of a custom operator's options. No bytes are no options, and values
-    /// that [`OptionValue`] cannot hold are left out.
+    /// Reads a FlexBuffers map, the usual form of a custom operator's options. No bytes are no
+    /// options, and values that [`OptionValue`] cannot hold are left out.
     pub fn from_flexbuffer(bytes: &[u8]) -> Result<Options, OpError> {
-        let options = if bytes.is_empty() { Some(Options::new()) } else { super::flexbuffer::read_map(bytes) };
-        options.ok_or_else(|| OpError::Invalid("its custom options are not a valid FlexBuffers map".into()))
+        let options = if bytes.is_empty() {
+            Some(Options::new())
+        } else {
+            super::flexbuffer::read_map(bytes)
+        };
+        options.ok_or_else(|| {
+            OpError::Invalid("its custom options are not a valid FlexBuffers map".into())
+        })
     }
 
     /// The option `name`, which must be present and fit in a `T`.
     pub fn get<T: FromOption>(&self, name: &str) -> Result<T, OpError> {
-        let value = self.value(name).ok_or_else(|| OpError::Invalid(format!("the option {name} is missing")))?;
-        T::from_option(value).ok_or_else(|| OpError::Invalid(format!("the option {name} cannot be {value:?}")))
+        let value = self
+            .value(name)
+            .ok_or_else(|| OpError::Invalid(format!("the option {name} is missing")))?;
+        T::from_option(value)
+            .ok_or_else(|| OpError::Invalid(format!("the option {name} cannot be {value:?}")))
     }
 
     /// The option `name`, or `default` when it is absent.
     pub fn get_or<T: FromOption>(&self, name: &str, default: T) -> Result<T, OpError> {
-        if self.value(name).is_some() { self.get(name) } else { Ok(default) }
+        if self.value(name).is_some() {
+            self.get(name)
+        } else {
+            Ok(default)
+        }
     }
 
     pub(super) fn value(&self, name: &str) -> Option<&OptionValue> {
-        self.0.iter().find(|(known, _)| known == name).map(|(_, value)| value)
+        self.0
+            .iter()
+            .find(|(known, _)| known == name)
+            .map(|(_, value)| value)
     }
 }
 

@@ -20,36 +20,55 @@ const BLOCKWISE: u8 = 2;
 pub(super) fn read_tensor(table: Table, source: &Source) -> Result<TensorDef, Error> {
     let name = table.vector::<u8>(tensor::NAME)?;
     let dimensions = table.vector::<i32>(tensor::SHAPE)?;
-    limits::check("dimensions", dimensions.len(), "rank", source.limits.rank).map_err(Error::TooLarge)?;
+    limits::check("dimensions", dimensions.len(), "rank", source.limits.rank)
+        .map_err(Error::TooLarge)?;
     // Some exporters write an open dimension as -1 here, and not only in the signature.
-    let shape: Vec<_> = dimensions.iter().map(|&size| if size == -1 { 1 } else { size as u32 as usize }).collect();
+    let shape: Vec<_> = dimensions
+        .iter()
+        .map(|&size| if size == -1 { 1 } else { size as u32 as usize })
+        .collect();
     let element_type = schema::element_type(table.scalar::<i8>(tensor::TYPE)?.into());
     let mut info = TensorInfo::new(&name, element_type, &shape).map_err(|error| {
-        Error::InvalidModel(format!("tensor {:?} with shape {dimensions:?}: {error}", String::from_utf8_lossy(&name)))
+        Error::InvalidModel(format!(
+            "tensor {:?} with shape {dimensions:?}: {error}",
+            String::from_utf8_lossy(&name)
+        ))
     })?;
     let signature = table.vector::<i32>(tensor::SHAPE_SIGNATURE)?;
-    info.free_axes =
-        (0..shape.len()).filter(|&axis| dimensions[axis] < 0 || signature.get(axis) == Some(&-1)).collect();
+    info.free_axes = (0..shape.len())
+        .filter(|&axis| dimensions[axis] < 0 || signature.get(axis) == Some(&-1))
+        .collect();
 
     if table.scalar::<u32>(tensor::EXTERNAL_BUFFER)? != 0 {
-        return Err(invalid(&info, "its values are in a separate file, which is not supported"));
+        return Err(invalid(
+            &info,
+            "its values are in a separate file, which is not supported",
+        ));
     }
     let stored = source.buffer(table.scalar(tensor::BUFFER)?)?;
     if let Some(table) = table.table(tensor::QUANTIZATION)? {
         read_quantization(table, &mut info, !stored.is_empty())?;
     }
-    let sparsity = table.table(tensor::SPARSITY)?.map(|table| Sparsity::read(table, &info)).transpose()?;
+    let sparsity = table
+        .table(tensor::SPARSITY)?
+        .map(|table| Sparsity::read(table, &info))
+        .transpose()?;
     let data = match sparsity {
         Some(sparsity) => {
             let values = values(stored, sparsity.stored_count(), &info, &source.budget)?;
-            let mut dense = AlignedBytes::zeroed(info.byte_length(), &source.budget).map_err(Error::TooLarge)?;
+            let mut dense = AlignedBytes::zeroed(info.byte_length(), &source.budget)
+                .map_err(Error::TooLarge)?;
             sparsity.scatter(&values, element_type.size(), &mut dense);
             Some(dense.into())
         }
         None if stored.is_empty() => None,
         None => Some(values(stored, info.element_count(), &info, &source.budget)?),
     };
-    Ok(TensorDef { info, data, is_variable: table.scalar::<u8>(tensor::IS_VARIABLE)? != 0 })
+    Ok(TensorDef {
+        info,
+        data,
+        is_variable: table.scalar::<u8>(tensor::IS_VARIABLE)? != 0,
+    })
 }
 
 pub(super) fn invalid(info: &TensorInfo, reason: impl std::fmt::Display) -> Error {
@@ -69,30 +88,58 @@ fn read_quantization(table: Table, info: &mut TensorInfo, is_constant: bool) -> 
         return Ok(());
     }
     if zero_points.len() > 1 && zero_points.len() != scales.len() {
-        return Err(invalid(info, format!("it has {} scales but {} zero points", scales.len(), zero_points.len())));
+        return Err(invalid(
+            info,
+            format!(
+                "it has {} scales but {} zero points",
+                scales.len(),
+                zero_points.len()
+            ),
+        ));
     }
     let range = info.element_type().range().unwrap_or(i32::MIN..=i32::MAX);
     let channel = |(index, scale): (usize, f32)| {
-        let zero = zero_points.get(index).or(zero_points.first()).copied().unwrap_or(0);
+        let zero = zero_points
+            .get(index)
+            .or(zero_points.first())
+            .copied()
+            .unwrap_or(0);
         match i32::try_from(zero) {
-            _ if !(0.0..f32::INFINITY).contains(&scale) => Err(invalid(info, format!("its scale is {scale}"))),
+            _ if !(0.0..f32::INFINITY).contains(&scale) => {
+                Err(invalid(info, format!("its scale is {scale}")))
+            }
             Ok(zero_point) if range.contains(&zero_point) => Ok(Quantization { scale, zero_point }),
-            _ => Err(invalid(info, format!("its zero point {zero} is outside its type"))),
+            _ => Err(invalid(
+                info,
+                format!("its zero point {zero} is outside its type"),
+            )),
         }
     };
-    info.channels = scales.into_iter().enumerate().map(channel).collect::<Result<_, _>>()?;
+    info.channels = scales
+        .into_iter()
+        .enumerate()
+        .map(channel)
+        .collect::<Result<_, _>>()?;
     if info.channels.len() > 1 {
         // Old converters gave a depthwise bias the axis of its weights.
-        let axis = if info.rank() == 1 { 0 } else { table.scalar::<u32>(quantization::AXIS)? as usize };
+        let axis = if info.rank() == 1 {
+            0
+        } else {
+            table.scalar::<u32>(quantization::AXIS)? as usize
+        };
         if info.shape().get(axis) != Some(&info.channels.len()) {
-            return Err(invalid(info, format!("its {} scales do not fit axis {axis}", info.channels.len())));
+            return Err(invalid(
+                info,
+                format!("its {} scales do not fit axis {axis}", info.channels.len()),
+            ));
         }
         info.quantized_axis = axis;
     }
     Ok(())
 }
 
-/// Gives blockwise tensors their scales, which are the values of other tensors. `tables` declare `graph`'s tensors.
+/// Gives blockwise tensors their scales, which are the values of other tensors. `tables` declare
+/// `graph`'s tensors.
 pub(super) fn read_block_scales(tables: &[Table], graph: &mut Graph) -> Result<(), Error> {
     let mut converted = HashMap::<usize, Arc<[f32]>>::new();
     for (index, table) in tables.iter().enumerate() {
@@ -105,13 +152,17 @@ pub(super) fn read_block_scales(tables: &[Table], graph: &mut Graph) -> Result<(
         let Some(details) = details else { continue };
         let TensorDef { info, data, .. } = &graph.tensors[index];
         if details.scalar::<i32>(blockwise::ZERO_POINTS)? > 0 {
-            return Err(invalid(info, "blockwise quantization with zero points is not supported"));
+            return Err(invalid(
+                info,
+                "blockwise quantization with zero points is not supported",
+            ));
         }
         let (source, size) = (
             details.scalar::<u32>(blockwise::SCALES)? as usize,
             details.scalar::<u32>(blockwise::BLOCK_SIZE)? as usize,
         );
-        if data.is_none() || size == 0 || !matches!(*info.shape(), [_, depth] if depth % size == 0) {
+        if data.is_none() || size == 0 || !matches!(*info.shape(), [_, depth] if depth % size == 0)
+        {
             return Err(invalid(
                 info,
                 format!("it should be a constant matrix whose rows divide into blocks of {size}"),
@@ -119,37 +170,84 @@ pub(super) fn read_block_scales(tables: &[Table], graph: &mut Graph) -> Result<(
         }
         let count = info.element_count() / size;
         let fits = |scales: &&TensorDef| {
-            scales.info.element_type() == ElementType::Float16 && scales.info.element_count() == count
+            scales.info.element_type() == ElementType::Float16
+                && scales.info.element_count() == count
         };
-        let halves = graph.tensors.get(source).filter(fits).and_then(|scales| scales.data.as_ref());
-        let halves =
-            halves.ok_or_else(|| invalid(info, format!("its scales should be {count} constant f16 values")))?;
-        let scales = converted
-            .entry(source)
-            .or_insert_with(|| halves.as_chunks().0.iter().map(|&bytes| f16::from_ne_bytes(bytes).to_f32()).collect());
-        graph.tensors[index].info.blocks = Some(BlockScales { size, scales: Arc::clone(scales) });
+        let halves = graph
+            .tensors
+            .get(source)
+            .filter(fits)
+            .and_then(|scales| scales.data.as_ref());
+        let halves = halves.ok_or_else(|| {
+            invalid(
+                info,
+                format!("its scales should be {count} constant f16 values"),
+            )
+        })?;
+        let scales = converted.entry(source).or_insert_with(|| {
+            halves
+                .as_chunks()
+                .0
+                .iter()
+                .map(|&bytes| f16::from_ne_bytes(bytes).to_f32())
+                .collect()
+        });
+        graph.tensors[index].info.blocks = Some(BlockScales {
+            size,
+            scales: Arc::clone(scales),
+        });
     }
     Ok(())
 }
 
 /// The first `count` elements of `stored`, aligned and a byte or more each.
-fn values(stored: SharedBytes, count: usize, info: &TensorInfo, budget: &Budget) -> Result<SharedBytes, Error> {
+fn values(
+    stored: SharedBytes,
+    count: usize,
+    info: &TensorInfo,
+    budget: &Budget,
+) -> Result<SharedBytes, Error> {
     let element_type = info.element_type();
     if element_type == ElementType::String {
-        return Strings::parse(&stored, count).map(|_| stored.clone()).map_err(|error| invalid(info, error));
+        return Strings::parse(&stored, count)
+            .map(|_| stored.clone())
+            .map_err(|error| invalid(info, error));
     }
     let bits = schema::packed_bits(element_type);
-    let length = bits.map_or(count.saturating_mul(element_type.size()), |bits| count.div_ceil(8 / bits));
-    let short = || invalid(info, format!("it needs {length} bytes, but its buffer has {}", stored.len()));
+    let length = bits.map_or(count.saturating_mul(element_type.size()), |bits| {
+        count.div_ceil(8 / bits)
+    });
+    let short = || {
+        invalid(
+            info,
+            format!(
+                "it needs {length} bytes, but its buffer has {}",
+                stored.len()
+            ),
+        )
+    };
     let stored = stored.slice(0..length).ok_or_else(short)?;
     match bits {
         Some(bits) => {
             let mut unpacked = AlignedBytes::zeroed(count, budget).map_err(Error::TooLarge)?;
-            unpack(&stored, bits, element_type.storage() == ElementType::Int8, &mut unpacked);
+            unpack(
+                &stored,
+                bits,
+                element_type.storage() == ElementType::Int8,
+                &mut unpacked,
+            );
             Ok(unpacked.into())
         }
-        None if stored.as_ptr().addr().is_multiple_of(element_type.size().clamp(1, 8)) => Ok(stored),
-        None => Ok(AlignedBytes::copy_of(&stored, budget).map_err(Error::TooLarge)?.into()),
+        None if stored
+            .as_ptr()
+            .addr()
+            .is_multiple_of(element_type.size().clamp(1, 8)) =>
+        {
+            Ok(stored)
+        }
+        None => Ok(AlignedBytes::copy_of(&stored, budget)
+            .map_err(Error::TooLarge)?
+            .into()),
     }
 }
 
@@ -158,7 +256,11 @@ fn unpack(packed: &[u8], bits: usize, signed: bool, unpacked: &mut [u8]) {
     for (&byte, elements) in packed.iter().zip(unpacked.chunks_mut(8 / bits)) {
         for (position, element) in elements.iter_mut().enumerate() {
             let top = byte << (8 - bits - position * bits);
-            *element = if signed { (top as i8 >> (8 - bits)) as u8 } else { top >> (8 - bits) };
+            *element = if signed {
+                (top as i8 >> (8 - bits)) as u8
+            } else {
+                top >> (8 - bits)
+            };
         }
     }
 }

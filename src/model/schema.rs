@@ -1,4 +1,5 @@
-//! The parts of the `.tflite` schema that we read and write: the slots of its tables, and its type codes.
+//! The parts of the `.tflite` schema that we read and write: the slots of its tables, and its type
+//! codes.
 
 use super::{OptionValue, builtins::BUILTINS};
 use crate::ElementType::{self, *};
@@ -45,11 +46,18 @@ const TENSOR_TYPES: [ElementType; 21] = [
 ];
 
 pub(crate) fn element_type(code: i64) -> ElementType {
-    usize::try_from(code).ok().and_then(|code| TENSOR_TYPES.get(code)).copied().unwrap_or(NoType)
+    usize::try_from(code)
+        .ok()
+        .and_then(|code| TENSOR_TYPES.get(code))
+        .copied()
+        .unwrap_or(NoType)
 }
 
 pub(super) fn type_code(element_type: ElementType) -> Option<u8> {
-    TENSOR_TYPES.iter().position(|&known| known == element_type).map(|code| code as u8)
+    TENSOR_TYPES
+        .iter()
+        .position(|&known| known == element_type)
+        .map(|code| code as u8)
 }
 
 /// The bits of an element of a type that files pack several to a byte.
@@ -74,7 +82,9 @@ pub(super) struct Builtin {
 impl Builtin {
     /// The operator with this name, and its code.
     pub fn named(name: &str) -> Option<(i32, &'static Builtin)> {
-        (0..).zip(BUILTINS).find(|&(code, builtin)| builtin.name == name && code != CUSTOM_CODE)
+        (0..)
+            .zip(BUILTINS)
+            .find(|&(code, builtin)| builtin.name == name && code != CUSTOM_CODE)
     }
 }
 
@@ -84,13 +94,31 @@ pub(super) const fn bare(name: &'static str) -> Builtin {
 }
 
 /// An operator with options in the union `BuiltinOptions`.
-pub(super) const fn first(name: &'static str, options_type: u8, fields: &'static [Field]) -> Builtin {
-    Builtin { name, union_slot: operator::FIRST_OPTIONS_TYPE, options_type, fields }
+pub(super) const fn first(
+    name: &'static str,
+    options_type: u8,
+    fields: &'static [Field],
+) -> Builtin {
+    Builtin {
+        name,
+        union_slot: operator::FIRST_OPTIONS_TYPE,
+        options_type,
+        fields,
+    }
 }
 
 /// An operator with options in the union `BuiltinOptions2`.
-pub(super) const fn second(name: &'static str, options_type: u8, fields: &'static [Field]) -> Builtin {
-    Builtin { name, union_slot: operator::SECOND_OPTIONS_TYPE, options_type, fields }
+pub(super) const fn second(
+    name: &'static str,
+    options_type: u8,
+    fields: &'static [Field],
+) -> Builtin {
+    Builtin {
+        name,
+        union_slot: operator::SECOND_OPTIONS_TYPE,
+        options_type,
+        fields,
+    }
 }
 
 /// One option of a built-in operator.
@@ -109,7 +137,9 @@ impl Field {
     pub fn default_value(self) -> OptionValue {
         match self.kind {
             FieldKind::Flag => OptionValue::Bool(self.default != 0),
-            FieldKind::Byte | FieldKind::Int | FieldKind::Long => OptionValue::Int(self.default.into()),
+            FieldKind::Byte | FieldKind::Int | FieldKind::Long => {
+                OptionValue::Int(self.default.into())
+            }
             FieldKind::Float => OptionValue::Float(self.default.into()),
             FieldKind::Text | FieldKind::Bytes => OptionValue::Bytes(Vec::new()),
             FieldKind::Ints | FieldKind::Longs => OptionValue::Ints(Vec::new()),

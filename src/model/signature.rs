@@ -28,11 +28,15 @@ impl Signature {
 
     /// The name of each input, with its position among a context's inputs.
     pub fn inputs(&self) -> impl ExactSizeIterator<Item = (&str, usize)> + Clone {
-        self.inputs.iter().map(|(name, position)| (name.as_str(), *position))
+        self.inputs
+            .iter()
+            .map(|(name, position)| (name.as_str(), *position))
     }
 
     /// The name of each output, with its position among a context's outputs.
     pub fn outputs(&self) -> impl ExactSizeIterator<Item = (&str, usize)> + Clone {
-        self.outputs.iter().map(|(name, position)| (name.as_str(), *position))
+        self.outputs
+            .iter()
+            .map(|(name, position)| (name.as_str(), *position))
     }
 }

@@ -15,7 +15,11 @@ impl Registry {
     /// let registry = runecoral::ops::Registry::builtin().with_unary("Softsign", |x| x / (1.0 + x.abs()));
     /// ```
     #[must_use]
-    pub fn with_unary(self, name: &str, function: impl Fn(f32) -> f32 + Copy + Send + Sync + 'static) -> Registry {
+    pub fn with_unary(
+        self,
+        name: &str,
+        function: impl Fn(f32) -> f32 + Copy + Send + Sync + 'static,
+    ) -> Registry {
         self.with_operator(name, TYPES, move |node: &mut Node| -> OpResult<Kernel> {
             if !node.input(0)?.is_quantized() {
                 return float_unary(node, function);
@@ -27,7 +31,8 @@ impl Registry {
         })
     }
 
-    /// Adds an operator that applies `function` to the pairs of two float or quantized tensors, which broadcast.
+    /// Adds an operator that applies `function` to the pairs of two float or quantized tensors,
+    /// which broadcast.
     #[must_use]
     pub fn with_binary(
         self,

@@ -45,13 +45,15 @@ pub enum OpError {
     /// A shape, value or option makes no sense.
     #[error("{0}")]
     Invalid(String),
-    /// This type or option is not implemented. It fails the load even where shapes are not yet known.
+    /// This type or option is not implemented. It fails the load even where shapes are not yet
+    /// known.
     #[error("{0} is not supported")]
     Unsupported(String),
     /// A limit would be passed.
     #[error("{0}")]
     TooLarge(String),
-    /// An input's value is not known yet. Pass this on: the operator is then prepared just before each run.
+    /// An input's value is not known yet. Pass this on: the operator is then prepared just before
+    /// each run.
     #[error("an input's value is not known yet")]
     ValueNeeded,
     /// An operator of a subgraph failed.

@@ -5,13 +5,15 @@ use std::sync::Arc;
 use super::{Kernel, Node, OpError, OpResult, Registry};
 use crate::{Error, GraphBuilder, Model, ModelBuilder, TensorId, TensorSpec, cpu::Executor};
 
-type Build = dyn Fn(&Node<'_>, &mut GraphBuilder, &[TensorId]) -> OpResult<Vec<TensorId>> + Send + Sync;
+type Build =
+    dyn Fn(&Node<'_>, &mut GraphBuilder, &[TensorId]) -> OpResult<Vec<TensorId>> + Send + Sync;
 
 impl Registry {
     /// Adds an operator that is a graph of others, which are looked up in the context's registry.
     ///
-    /// `build` gets the node, an empty graph and the node's inputs in it, and returns the tensors that are the node's
-    /// outputs. They must have the types and quantization that the model declares. It is called again for new shapes.
+    /// `build` gets the node, an empty graph and the node's inputs in it, and returns the tensors
+    /// that are the node's outputs. They must have the types and quantization that the model
+    /// declares. It is called again for new shapes.
     ///
     /// ```
     /// use runecoral::ops::{Options, Registry};
@@ -26,14 +28,18 @@ impl Registry {
         self,
         name: &str,
         types: &str,
-        build: impl Fn(&Node<'_>, &mut GraphBuilder, &[TensorId]) -> OpResult<Vec<TensorId>> + Send + Sync + 'static,
+        build: impl Fn(&Node<'_>, &mut GraphBuilder, &[TensorId]) -> OpResult<Vec<TensorId>>
+        + Send
+        + Sync
+        + 'static,
     ) -> Registry {
         self.with_operator(name, types, move |node: &mut Node| prepare(node, &build))
     }
 }
 
 fn prepare(node: &mut Node, build: &Build) -> OpResult<Kernel> {
-    let (mut graph, mut inputs, mut fed, mut constants) = (GraphBuilder::new(), Vec::new(), Vec::new(), Vec::new());
+    let (mut graph, mut inputs, mut fed, mut constants) =
+        (GraphBuilder::new(), Vec::new(), Vec::new(), Vec::new());
     for index in 0..node.input_count() {
         inputs.push(match node.optional_input(index) {
             None => TensorId::OMITTED,
@@ -50,14 +56,22 @@ fn prepare(node: &mut Node, build: &Build) -> OpResult<Kernel> {
     }
     let outputs = build(node, &mut graph, &inputs)?;
     let count = node.output_count();
-    ensure!(outputs.len() == count, "its fragment has {} outputs, but the model expects {count}", outputs.len());
+    ensure!(
+        outputs.len() == count,
+        "its fragment has {} outputs, but the model expects {count}",
+        outputs.len()
+    );
     outputs.into_iter().for_each(|output| graph.output(output));
 
     let mut executor = executor(node, graph)?;
     for index in 0..count {
         let (result, declared) = (executor.output(index)?, node.output(index)?);
-        if (result.element_type(), result.quantization()) != (declared.element_type(), declared.quantization()) {
-            return Err(unsupported!("the type or quantization of {declared}, where its fragment gives {result},"));
+        if (result.element_type(), result.quantization())
+            != (declared.element_type(), declared.quantization())
+        {
+            return Err(unsupported!(
+                "the type or quantization of {declared}, where its fragment gives {result},"
+            ));
         } else if executor.output_is_dynamic(index) {
             node.defer_output_shape(index)?;
         } else {
@@ -66,7 +80,9 @@ fn prepare(node: &mut Node, build: &Build) -> OpResult<Kernel> {
     }
     let is_stateful = executor.is_stateful();
     let kernel = Kernel::new(move |run| {
-        fed.iter().enumerate().try_for_each(|(port, &index)| executor.set_input(port, run.inputs.bytes(index)?))?;
+        fed.iter()
+            .enumerate()
+            .try_for_each(|(port, &index)| executor.set_input(port, run.inputs.bytes(index)?))?;
         executor.run(run.session)?;
         (0..count).try_for_each(|index| {
             let result = executor.output(index)?;
@@ -76,17 +92,29 @@ fn prepare(node: &mut Node, build: &Build) -> OpResult<Kernel> {
             run.outputs.set_bytes(index, result.bytes()?)
         })
     });
-    Ok(if is_stateful { kernel.stateful() } else { kernel }.not_reading(constants))
+    Ok(if is_stateful {
+        kernel.stateful()
+    } else {
+        kernel
+    }
+    .not_reading(constants))
 }
 
 /// By way of a file, so that a fragment is checked and completed like any model.
 fn executor(node: &Node, graph: GraphBuilder) -> OpResult<Executor> {
-    let bytes = ModelBuilder::new(graph).unchecked_bytes().map_err(Error::InvalidModel);
-    let model =
-        bytes.and_then(|bytes| Model::from_bytes_within(&bytes, *node.limits())).map_err(|error| match error {
+    let bytes = ModelBuilder::new(graph)
+        .unchecked_bytes()
+        .map_err(Error::InvalidModel);
+    let model = bytes
+        .and_then(|bytes| Model::from_bytes_within(&bytes, *node.limits()))
+        .map_err(|error| match error {
             Error::TooLarge(reason) => OpError::TooLarge(reason),
             Error::InvalidModel(reason) => invalid!("its fragment is not a valid graph: {reason}"),
             other => invalid!("{other}"),
         })?;
-    Executor::for_declared_shapes(node.scope.enter(Arc::new(model.main().clone())).map_err(OpError::TooLarge)?)
+    Executor::for_declared_shapes(
+        node.scope
+            .enter(Arc::new(model.main().clone()))
+            .map_err(OpError::TooLarge)?,
+    )
 }

@@ -15,7 +15,10 @@ pub(crate) enum Form {
     /// A function of each `f32` of the first input.
     Activation(Activation),
     /// Likewise, with a copy of its slopes.
-    Slopes { activation: Activation, _memory: Lease },
+    Slopes {
+        activation: Activation,
+        _memory: Lease,
+    },
     /// The sum of two `f32` inputs of one shape, and then an activation.
     Sum(Activation),
     /// A function of two 8-bit inputs of one shape.
@@ -33,7 +36,8 @@ pub(crate) enum Guest<'a> {
     Host(&'a dyn Host),
 }
 
-/// A kernel that can take over the work of the one after it, while its results are in registers or in the cache.
+/// A kernel that can take over the work of the one after it, while its results are in registers or
+/// in the cache.
 pub(crate) trait Host: Any + Send {
     fn run(&self, run: &mut Run) -> OpResult;
 

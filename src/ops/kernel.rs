@@ -11,10 +11,11 @@ use super::{
 
 type Compute = Box<dyn FnMut(&mut Run<'_>) -> OpResult + Send>;
 
-/// What [`Operator::prepare`](super::Operator::prepare) returns: the work of one node for one set of input shapes.
+/// What [`Operator::prepare`](super::Operator::prepare) returns: the work of one node for one set
+/// of input shapes.
 ///
-/// A kernel without state is skipped when all its outputs are empty, and runs once, at load, when all its inputs
-/// are constant. Otherwise it should not allocate.
+/// A kernel without state is skipped when all its outputs are empty, and runs once, at load, when
+/// all its inputs are constant. Otherwise it should not allocate.
 pub struct Kernel {
     pub(crate) work: Work,
     pub(crate) form: Option<Form>,
@@ -62,7 +63,8 @@ impl Kernel {
         Kernel::doing(Work::Constant(bytes.into()))
     }
 
-    /// Each byte of the only output is `table` at that byte of the first input. Chains of tables are merged.
+    /// Each byte of the only output is `table` at that byte of the first input. Chains of tables
+    /// are merged.
     pub(crate) fn table(table: [u8; 256]) -> Kernel {
         Kernel::doing(Work::Table(Box::new(table)))
     }
@@ -70,41 +72,63 @@ impl Kernel {
     /// Asks for `bytes` of [`Run::scratch`].
     #[must_use]
     pub fn with_scratch(self, bytes: usize) -> Kernel {
-        Kernel { scratch: bytes, ..self }
+        Kernel {
+            scratch: bytes,
+            ..self
+        }
     }
 
     /// States the multiply-adds of one run, for profiles.
     #[must_use]
     pub fn with_multiply_adds(self, count: u64) -> Kernel {
-        Kernel { multiply_adds: count, ..self }
+        Kernel {
+            multiply_adds: count,
+            ..self
+        }
     }
 
     /// Marks a kernel that has state or other effects, so that it runs in every inference.
     #[must_use]
     pub fn stateful(self) -> Kernel {
-        Kernel { is_stateful: true, ..self }
+        Kernel {
+            is_stateful: true,
+            ..self
+        }
     }
 
-    /// Lets the kernel change these inputs, which must be distinct variable tensors. They follow the node's outputs
-    /// in [`Run::outputs`], holding their values so far, and are missing from [`Run::inputs`].
+    /// Lets the kernel change these inputs, which must be distinct variable tensors. They follow
+    /// the node's outputs in [`Run::outputs`], holding their values so far, and are missing
+    /// from [`Run::inputs`].
     #[must_use]
     pub fn updating(self, inputs: impl IntoIterator<Item = usize>) -> Kernel {
-        Kernel { updated: inputs.into_iter().collect(), ..self.stateful() }
+        Kernel {
+            updated: inputs.into_iter().collect(),
+            ..self.stateful()
+        }
     }
 
-    /// Promises not to read these inputs when running, so that weights that were packed can be freed.
+    /// Promises not to read these inputs when running, so that weights that were packed can be
+    /// freed.
     #[must_use]
     pub fn not_reading(self, inputs: impl IntoIterator<Item = usize>) -> Kernel {
-        Kernel { unread: inputs.into_iter().collect(), ..self }
+        Kernel {
+            unread: inputs.into_iter().collect(),
+            ..self
+        }
     }
 
     pub(crate) fn hosting(host: impl Host) -> Kernel {
-        Kernel { scratch: host.scratch_len(), ..Kernel::doing(Work::Host(Box::new(host))) }
+        Kernel {
+            scratch: host.scratch_len(),
+            ..Kernel::doing(Work::Host(Box::new(host)))
+        }
     }
 
     /// Returns whether it is a host that now does the guest's work too.
     pub(crate) fn absorb(&mut self, guest: Guest) -> bool {
-        let Work::Host(host) = &mut self.work else { return false };
+        let Work::Host(host) = &mut self.work else {
+            return false;
+        };
         let is_absorbed = host.absorb(guest);
         self.scratch = host.scratch_len();
         is_absorbed
@@ -115,9 +139,14 @@ impl Kernel {
     }
 
     /// Lets `check` refuse the inputs before each run of a kernel made by [`new`](Self::new).
-    pub(crate) fn checking(mut self, check: impl Fn(Inputs) -> OpResult + Send + 'static) -> Kernel {
+    pub(crate) fn checking(
+        mut self,
+        check: impl Fn(Inputs) -> OpResult + Send + 'static,
+    ) -> Kernel {
         if let Work::Compute(mut compute) = self.work {
-            self.work = Work::Compute(Box::new(move |run| check(run.inputs).and_then(|()| compute(run))));
+            self.work = Work::Compute(Box::new(move |run| {
+                check(run.inputs).and_then(|()| compute(run))
+            }));
         }
         self
     }
@@ -130,7 +159,10 @@ impl Kernel {
             Work::Constant(bytes) => run.outputs.set_bytes(0, bytes),
             Work::Table(table) => {
                 let (input, output) = (run.inputs.bytes(0)?, run.outputs.bytes(0)?);
-                ensure!(input.len() == output.len(), "its input and output differ in size");
+                ensure!(
+                    input.len() == output.len(),
+                    "its input and output differ in size"
+                );
                 runecoral_kernels::look_up(cpu, table, input, output);
                 Ok(())
             }
@@ -140,6 +172,8 @@ impl Kernel {
 
 impl fmt::Debug for Kernel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Kernel").field("scratch", &self.scratch).finish_non_exhaustive()
+        f.debug_struct("Kernel")
+            .field("scratch", &self.scratch)
+            .finish_non_exhaustive()
     }
 }

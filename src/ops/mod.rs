@@ -1,7 +1,8 @@
 //! Operators: the registry that names them, and the interface for writing more.
 //!
-//! An operator works in two steps. [`Operator::prepare`] checks a [`Node`]'s tensors and options, sets its output
-//! shapes and returns a [`Kernel`], which then only computes. It is prepared again whenever an input's shape changes.
+//! An operator works in two steps. [`Operator::prepare`] checks a [`Node`]'s tensors and options,
+//! sets its output shapes and returns a [`Kernel`], which then only computes. It is prepared again
+//! whenever an input's shape changes.
 //!
 //! ```
 //! use runecoral::{ElementType, ops::{Kernel, Node, OpResult, Registry}};

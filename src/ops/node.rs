@@ -17,7 +17,8 @@ pub struct Node<'a> {
     pub(crate) definition: &'a NodeDef,
     pub(crate) scope: &'a Scope,
     pub(crate) inputs: Inputs<'a>,
-    /// Zeros around the rows and the columns of the first input, from an operator that was merged into this one.
+    /// Zeros around the rows and the columns of the first input, from an operator that was merged
+    /// into this one.
     pub(crate) margins: [[usize; 2]; 2],
     pub(crate) output_shapes: Vec<OutputShape>,
 }
@@ -64,9 +65,14 @@ impl<'a> Node<'a> {
         self.definition.outputs.len()
     }
 
-    /// An output as the model declares it. Its type and quantization bind; its shape is only a default.
+    /// An output as the model declares it. Its type and quantization bind; its shape is only a
+    /// default.
     pub fn output(&self, index: usize) -> OpResult<Operand<'a>> {
-        let id = self.definition.outputs.get(index).ok_or_else(|| invalid!("its output {index} is missing"))?;
+        let id = self
+            .definition
+            .outputs
+            .get(index)
+            .ok_or_else(|| invalid!("its output {index} is missing"))?;
         Ok(Operand::without_value(&self.scope.graph.tensors[*id].info))
     }
 
@@ -78,7 +84,8 @@ impl<'a> Node<'a> {
         Ok(())
     }
 
-    /// Leaves an output's shape to [`Outputs::resize`](super::Outputs::resize), when the kernel runs.
+    /// Leaves an output's shape to [`Outputs::resize`](super::Outputs::resize), when the kernel
+    /// runs.
     pub fn defer_output_shape(&mut self, index: usize) -> OpResult {
         self.output(index)?;
         self.output_shapes[index] = OutputShape::SetWhenRun;
@@ -116,7 +123,11 @@ impl<'a> Node<'a> {
 
     /// Counts memory that a kernel holds against the limit, for as long as the lease lives.
     pub(crate) fn lease(&self, bytes: usize) -> OpResult<Lease> {
-        self.scope.program.budget.lease(bytes).map_err(OpError::TooLarge)
+        self.scope
+            .program
+            .budget
+            .lease(bytes)
+            .map_err(OpError::TooLarge)
     }
 
     /// Checks that a shape inside the operator is within the limits, and counts its elements.
@@ -135,25 +146,35 @@ impl<'a> Node<'a> {
         &self.scope.program.limits
     }
 
-    /// Tells this node from all others, for state that it keeps in [`Session`](crate::cpu::Session).
+    /// Tells this node from all others, for state that it keeps in
+    /// [`Session`](crate::cpu::Session).
     pub(crate) fn id(&self) -> (u64, usize) {
         (self.scope.graph.id, self.definition.index)
     }
 
     /// A tensor that only carries the quantization of a value inside the operator.
     pub(crate) fn intermediate(&self, index: usize) -> Option<&'a TensorInfo> {
-        self.definition.intermediates.get(index).map(|&id| &self.scope.graph.tensors[id].info)
+        self.definition
+            .intermediates
+            .get(index)
+            .map(|&id| &self.scope.graph.tensors[id].info)
     }
 
     /// One of the model's subgraphs.
     pub(crate) fn subgraph(&self, index: usize) -> OpResult<&'a Arc<Graph>> {
         let graphs = &self.scope.program.graphs;
-        graphs.get(index).ok_or_else(|| invalid!("it calls subgraph {index} of {}", graphs.len()))
+        graphs
+            .get(index)
+            .ok_or_else(|| invalid!("it calls subgraph {index} of {}", graphs.len()))
     }
 
-    /// Derives a value, such as packed weights, once for all contexts of the model. Besides its type, it may depend
-    /// only on options, constants, the shapes of the inputs and the output shapes set so far.
-    pub fn shared<T: Send + Sync + 'static>(&self, derive: impl FnOnce() -> OpResult<T>) -> OpResult<Arc<T>> {
+    /// Derives a value, such as packed weights, once for all contexts of the model. Besides its
+    /// type, it may depend only on options, constants, the shapes of the inputs and the output
+    /// shapes set so far.
+    pub fn shared<T: Send + Sync + 'static>(
+        &self,
+        derive: impl FnOnce() -> OpResult<T>,
+    ) -> OpResult<Arc<T>> {
         let (cache, key) = (&self.scope.program.cache, self.cache_key(TypeId::of::<T>()));
         if let Some(value) = cache.get(&key).and_then(|value| value.downcast().ok()) {
             return Ok(value);
@@ -164,21 +185,36 @@ impl<'a> Node<'a> {
     }
 
     fn cache_key(&self, value: TypeId) -> CacheKey {
-        let inputs = (0..self.input_count()).filter_map(|index| self.optional_input(index)).map(|input| input.shape());
+        let inputs = (0..self.input_count())
+            .filter_map(|index| self.optional_input(index))
+            .map(|input| input.shape());
         let outputs = self.output_shapes.iter().filter_map(|shape| match shape {
             OutputShape::Known(shape) => Some(&shape[..]),
             _ => None,
         });
-        let ((graph, node), shapes) = (self.id(), inputs.chain(outputs).map(<[_]>::to_vec).collect());
+        let ((graph, node), shapes) = (
+            self.id(),
+            inputs.chain(outputs).map(<[_]>::to_vec).collect(),
+        );
         // What is constant, and so folded, can depend on the shapes of the graph's inputs.
         let entry_shapes = Arc::clone(&self.scope.input_shapes);
         let registry = self.scope.program.registry.revision();
-        CacheKey { graph, node, registry, isa: self.cpu().isa(), shapes, entry_shapes, value }
+        CacheKey {
+            graph,
+            node,
+            registry,
+            isa: self.cpu().isa(),
+            shapes,
+            entry_shapes,
+            value,
+        }
     }
 }
 
 impl fmt::Debug for Node<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Node").field("operator", &self.definition.operator).finish_non_exhaustive()
+        f.debug_struct("Node")
+            .field("operator", &self.definition.operator)
+            .finish_non_exhaustive()
     }
 }

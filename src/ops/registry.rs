@@ -13,7 +13,8 @@ use super::{Kernel, Node, OpResult};
 
 /// An operator. Any function with the signature of [`prepare`](Operator::prepare) is one.
 pub trait Operator: Send + Sync + 'static {
-    /// Checks the node's tensors and options, sets its output shapes, and returns the kernel that computes it.
+    /// Checks the node's tensors and options, sets its output shapes, and returns the kernel that
+    /// computes it.
     fn prepare(&self, node: &mut Node<'_>) -> OpResult<Kernel>;
 }
 
@@ -24,7 +25,11 @@ impl<F: Fn(&mut Node<'_>) -> OpResult<Kernel> + Send + Sync + 'static> Operator 
 }
 
 /// A built-in operator: its name, a summary of the types that it takes, and how it is prepared.
-pub(super) type Row = (&'static str, &'static str, fn(&mut Node<'_>) -> OpResult<Kernel>);
+pub(super) type Row = (
+    &'static str,
+    &'static str,
+    fn(&mut Node<'_>) -> OpResult<Kernel>,
+);
 
 /// An operator in a [`Registry`].
 #[derive(Clone)]
@@ -33,7 +38,8 @@ pub struct Registration {
     types: Arc<str>,
     registry: Arc<str>,
     pub(crate) operator: Arc<dyn Operator>,
-    /// Graph rewrites rely on an operator's meaning, so they leave alone one that a user has replaced.
+    /// Graph rewrites rely on an operator's meaning, so they leave alone one that a user has
+    /// replaced.
     pub(crate) is_builtin: bool,
 }
 
@@ -56,8 +62,8 @@ impl Registration {
 
 /// A set of operators. Later additions replace earlier ones of the same name. Clones are cheap.
 ///
-/// [`Registry::builtin`] has everything. An application that starts from an empty registry and layers only the
-/// families that it needs links only those.
+/// [`Registry::builtin`] has everything. An application that starts from an empty registry and
+/// layers only the families that it needs links only those.
 #[derive(Clone)]
 pub struct Registry(Arc<Contents>);
 
@@ -86,7 +92,10 @@ impl Registry {
 
     pub(super) fn family(name: &str, documentation: &str, rows: &[Row]) -> Registry {
         let empty = Registry::new(&format!("runecoral.{name}"), documentation).with_alias(name);
-        rows.iter().fold(empty, |registry, &(name, types, prepare)| registry.add(name, types, Arc::new(prepare), true))
+        rows.iter()
+            .fold(empty, |registry, &(name, types, prepare)| {
+                registry.add(name, types, Arc::new(prepare), true)
+            })
     }
 
     fn change(mut self, change: impl FnOnce(&mut Contents)) -> Registry {
@@ -97,9 +106,21 @@ impl Registry {
         self
     }
 
-    fn add(self, name: &str, types: &str, operator: Arc<dyn Operator>, is_builtin: bool) -> Registry {
+    fn add(
+        self,
+        name: &str,
+        types: &str,
+        operator: Arc<dyn Operator>,
+        is_builtin: bool,
+    ) -> Registry {
         let registry = Arc::clone(&self.0.id);
-        let entry = Registration { name: name.into(), types: types.into(), registry, operator, is_builtin };
+        let entry = Registration {
+            name: name.into(),
+            types: types.into(),
+            registry,
+            operator,
+            is_builtin,
+        };
         self.change(|contents| _ = contents.operators.insert(Arc::clone(&entry.name), entry))
     }
 
@@ -149,7 +170,10 @@ impl Registry {
         if self.id() == name || self.aliases().any(|alias| alias == name) {
             return Some(self);
         }
-        self.layers().iter().rev().find_map(|layer| layer.layer(name))
+        self.layers()
+            .iter()
+            .rev()
+            .find_map(|layer| layer.layer(name))
     }
 
     /// The operator that models know as `name`.
@@ -170,7 +194,10 @@ impl Registry {
 
 impl fmt::Debug for Registry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Registry").field("id", &self.id()).field("layers", &self.layers()).finish_non_exhaustive()
+        f.debug_struct("Registry")
+            .field("id", &self.id())
+            .field("layers", &self.layers())
+            .finish_non_exhaustive()
     }
 }
 

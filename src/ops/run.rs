@@ -25,7 +25,8 @@ pub struct Run<'a> {
 }
 
 impl Run<'_> {
-    /// Fails once the inference is cancelled or out of time. A kernel that can take long should ask now and then.
+    /// Fails once the inference is cancelled or out of time. A kernel that can take long should ask
+    /// now and then.
     pub fn check_interrupt(&self) -> OpResult {
         self.session.check_interrupt()
     }
@@ -36,7 +37,8 @@ impl Run<'_> {
 pub(crate) enum Phase<'a> {
     /// Before any inference: only constants.
     Planning,
-    /// Preparing just before a run: all values, with a flag for each input that is raised when it is read.
+    /// Preparing just before a run: all values, with a flag for each input that is raised when it
+    /// is read.
     LatePlanning(&'a [AtomicBool]),
     Running,
 }
@@ -57,18 +59,27 @@ impl<'a> Inputs<'a> {
     /// An input that may be left out.
     pub fn optional(&self, index: usize) -> Option<Operand<'a>> {
         let id = (*self.ids.get(index)?)?;
-        let (info, is_constant) = (&self.store.infos[id], matches!(self.store.places[id], Place::Constant(_)));
+        let (info, is_constant) = (
+            &self.store.infos[id],
+            matches!(self.store.places[id], Place::Constant(_)),
+        );
         let (bytes, was_read) = match self.phase {
             Phase::Planning if !is_constant => (None, None),
             Phase::LatePlanning(flags) if !is_constant => (self.store.bytes(id), flags.get(index)),
             _ => (self.store.bytes(id), None),
         };
-        Some(Operand { info, bytes, is_constant, was_read })
+        Some(Operand {
+            info,
+            bytes,
+            is_constant,
+            was_read,
+        })
     }
 
     /// An input that must be there.
     pub fn operand(&self, index: usize) -> OpResult<Operand<'a>> {
-        self.optional(index).ok_or_else(|| invalid!("its input {index} is missing"))
+        self.optional(index)
+            .ok_or_else(|| invalid!("its input {index} is missing"))
     }
 
     /// An input's elements, which must be `T`s.
@@ -102,7 +113,8 @@ pub(crate) struct Target {
     pub is_resizable: bool,
 }
 
-/// An operator's outputs, aligned for their element types. Until written, they hold arbitrary values.
+/// An operator's outputs, aligned for their element types. Until written, they hold arbitrary
+/// values.
 pub struct Outputs<'a> {
     pub(crate) infos: &'a [TensorInfo],
     pub(crate) targets: &'a mut [Target],
@@ -116,15 +128,18 @@ impl Outputs<'_> {
     /// Every output's bytes, in order.
     pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut [u8]> {
         let (mut rest, mut position) = (&mut *self.block, self.block_start);
-        self.targets.iter_mut().map(move |target| match &mut target.place {
-            Place::Heap(bytes) => &mut **bytes,
-            Place::Arena(Range { start, end }) => {
-                let (own, after) = std::mem::take(&mut rest)[*start - position..].split_at_mut(*end - *start);
-                (rest, position) = (after, *end);
-                own
-            }
-            _ => &mut [],
-        })
+        self.targets
+            .iter_mut()
+            .map(move |target| match &mut target.place {
+                Place::Heap(bytes) => &mut **bytes,
+                Place::Arena(Range { start, end }) => {
+                    let (own, after) =
+                        std::mem::take(&mut rest)[*start - position..].split_at_mut(*end - *start);
+                    (rest, position) = (after, *end);
+                    own
+                }
+                _ => &mut [],
+            })
     }
 
     /// The bytes of the first `N` outputs at once.
@@ -137,45 +152,80 @@ impl Outputs<'_> {
     /// An output's bytes.
     #[inline]
     pub fn bytes(&mut self, index: usize) -> OpResult<&mut [u8]> {
-        Ok(match &mut self.targets.get_mut(index).ok_or_else(|| no_output(index))?.place {
-            Place::Heap(bytes) => bytes,
-            Place::Arena(range) => &mut self.block[range.start - self.block_start..range.end - self.block_start],
-            _ => &mut [],
-        })
+        Ok(
+            match &mut self
+                .targets
+                .get_mut(index)
+                .ok_or_else(|| no_output(index))?
+                .place
+            {
+                Place::Heap(bytes) => bytes,
+                Place::Arena(range) => {
+                    &mut self.block[range.start - self.block_start..range.end - self.block_start]
+                }
+                _ => &mut [],
+            },
+        )
     }
 
     /// An output's elements, which must be `T`s.
     pub fn get<T: TensorElement + Pod>(&mut self, index: usize) -> OpResult<&mut [T]> {
         let element_type = self.info(index)?.element_type();
-        tensor::elements_mut(element_type, self.bytes(index)?).map_err(|error| invalid!("output {index}: {error}"))
+        tensor::elements_mut(element_type, self.bytes(index)?)
+            .map_err(|error| invalid!("output {index}: {error}"))
     }
 
-    /// Copies `bytes`, which must be the whole of a tensor of its type and shape, to an output. Works for strings too.
+    /// Copies `bytes`, which must be the whole of a tensor of its type and shape, to an output.
+    /// Works for strings too.
     pub fn set_bytes(&mut self, index: usize, bytes: &[u8]) -> OpResult {
         if self.info(index)?.element_type() == ElementType::String {
             self.set_length(index, bytes.len())?;
         }
         let output = self.bytes(index)?;
-        ensure!(output.len() == bytes.len(), "its output {index} takes {} bytes, not {}", output.len(), bytes.len());
+        ensure!(
+            output.len() == bytes.len(),
+            "its output {index} takes {} bytes, not {}",
+            output.len(),
+            bytes.len()
+        );
         output.copy_from_slice(bytes);
         Ok(())
     }
 
     /// Writes all the elements of a string output.
-    pub fn set_strings<'s>(&mut self, index: usize, strings: impl Iterator<Item = &'s [u8]> + Clone) -> OpResult {
+    pub fn set_strings<'s>(
+        &mut self,
+        index: usize,
+        strings: impl Iterator<Item = &'s [u8]> + Clone,
+    ) -> OpResult {
         let info = Operand::without_value(self.info(index)?).of_type(ElementType::String)?;
-        let count = self.targets[index].new_shape.as_deref().unwrap_or(info.shape()).iter().product::<usize>();
-        ensure!(strings.clone().count() == count, "its output {index} takes {count} strings");
+        let count = self.targets[index]
+            .new_shape
+            .as_deref()
+            .unwrap_or(info.shape())
+            .iter()
+            .product::<usize>();
+        ensure!(
+            strings.clone().count() == count,
+            "its output {index} takes {count} strings"
+        );
         self.set_length(index, strings::packed_length(strings.clone()))?;
         strings::pack(strings, self.bytes(index)?);
         Ok(())
     }
 
-    /// Sets the shape of an output that [`Node::defer_output_shape`](super::Node::defer_output_shape) left open.
+    /// Sets the shape of an output that
+    /// [`Node::defer_output_shape`](super::Node::defer_output_shape) left open.
     pub fn resize(&mut self, index: usize, shape: &[usize]) -> OpResult {
         let info = self.info(index)?;
-        ensure!(self.targets[index].is_resizable, "its output {index} has a fixed shape");
-        let length = self.program.check_shape(shape)?.saturating_mul(info.element_type().size());
+        ensure!(
+            self.targets[index].is_resizable,
+            "its output {index} has a fixed shape"
+        );
+        let length = self
+            .program
+            .check_shape(shape)?
+            .saturating_mul(info.element_type().size());
         let new_shape = (info.shape() != shape).then(|| shape.to_vec());
         self.set_length(index, length)?;
         self.targets[index].new_shape = new_shape;
@@ -183,12 +233,17 @@ impl Outputs<'_> {
     }
 
     fn info(&self, index: usize) -> OpResult<&TensorInfo> {
-        self.targets.get(index).map(|target| &self.infos[target.id]).ok_or_else(|| no_output(index))
+        self.targets
+            .get(index)
+            .map(|target| &self.infos[target.id])
+            .ok_or_else(|| no_output(index))
     }
 
     fn set_length(&mut self, index: usize, length: usize) -> OpResult {
         match &mut self.targets[index].place {
-            Place::Heap(bytes) => bytes.set_length(length, &self.program.budget).map_err(OpError::TooLarge),
+            Place::Heap(bytes) => bytes
+                .set_length(length, &self.program.budget)
+                .map_err(OpError::TooLarge),
             _ => Err(invalid!("its output {index} has a fixed size")),
         }
     }

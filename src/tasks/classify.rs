@@ -22,7 +22,8 @@ pub struct Class {
     pub score: f32,
 }
 
-/// Names what a picture shows, with a model whose one output has a probability or a logit for each class.
+/// Names what a picture shows, with a model whose one output has a probability or a logit for each
+/// class.
 ///
 /// ```no_run
 /// use runecoral::{InferenceContext, tasks};
@@ -44,27 +45,49 @@ pub struct Classifier {
 impl Classifier {
     /// Fails if the model is not a classifier, naming the task that it fits.
     pub fn new(context: InferenceContext, settings: Settings) -> Result<Classifier, TaskError> {
-        let pick = |head| if let Head::Scores(head) = head { Some(head) } else { None };
+        let pick = |head| {
+            if let Head::Scores(head) = head {
+                Some(head)
+            } else {
+                None
+            }
+        };
         let (pipeline, head) = Pipeline::new(context, settings, Task::Classify, pick)?;
-        Ok(Classifier { pipeline, head, results: Vec::new() })
+        Ok(Classifier {
+            pipeline,
+            head,
+            results: Vec::new(),
+        })
     }
 
     /// The likeliest classes, best first.
     pub fn classify<'a>(&mut self, frame: impl Into<Frame<'a>>) -> Result<&[Class], TaskError> {
         self.pipeline.run(frame.into())?;
-        let Pipeline { outputs, selection, labels, .. } = &mut self.pipeline;
+        let Pipeline {
+            outputs,
+            selection,
+            labels,
+            ..
+        } = &mut self.pipeline;
         let scores = &mut outputs[0];
         if are_logits(self.head.logits, scores) {
             to_probabilities(scores);
         }
         self.results.clear();
         self.results.reserve(scores.len());
-        let classes =
-            scores.iter().enumerate().map(|(index, score)| Class { index, label: None, score: score.clamp(0.0, 1.0) });
-        self.results.extend(classes.filter(|class| class.score >= selection.threshold));
-        self.results.sort_unstable_by(|a, b| b.score.total_cmp(&a.score).then(a.index.cmp(&b.index)));
+        let classes = scores.iter().enumerate().map(|(index, score)| Class {
+            index,
+            label: None,
+            score: score.clamp(0.0, 1.0),
+        });
+        self.results
+            .extend(classes.filter(|class| class.score >= selection.threshold));
+        self.results
+            .sort_unstable_by(|a, b| b.score.total_cmp(&a.score).then(a.index.cmp(&b.index)));
         self.results.truncate(selection.top_k);
-        self.results.iter_mut().for_each(|class| class.label = labels.shared(class.index));
+        self.results
+            .iter_mut()
+            .for_each(|class| class.label = labels.shared(class.index));
         Ok(&self.results)
     }
 
@@ -81,8 +104,13 @@ impl ScoresHead {
     pub fn recognise(outline: &Outline) -> Option<ScoresHead> {
         let output = outline.only_output()?;
         let classes = *output.shape().iter().max()?;
-        let is_index = outline.source(0).is_some_and(|(node, _)| &*node.operator == "ARG_MAX");
-        (classes == output.element_count() && !is_index).then(|| ScoresHead { classes, logits: outline.gives_logits() })
+        let is_index = outline
+            .source(0)
+            .is_some_and(|(node, _)| &*node.operator == "ARG_MAX");
+        (classes == output.element_count() && !is_index).then(|| ScoresHead {
+            classes,
+            logits: outline.gives_logits(),
+        })
     }
 }
 
@@ -92,7 +120,9 @@ fn to_probabilities(logits: &mut [f32]) {
         return;
     }
     let (_, largest) = best(logits.iter().copied());
-    logits.iter_mut().for_each(|logit| *logit = (*logit - largest).exp());
+    logits
+        .iter_mut()
+        .for_each(|logit| *logit = (*logit - largest).exp());
     let total: f32 = logits.iter().sum();
     logits.iter_mut().for_each(|odds| *odds /= total);
 }

@@ -26,7 +26,8 @@ pub struct Bounds {
 }
 
 impl Bounds {
-    /// The area that both boxes cover, over the area that either covers: 1 for equal boxes, 0 for separate ones.
+    /// The area that both boxes cover, over the area that either covers: 1 for equal boxes, 0 for
+    /// separate ones.
     pub fn intersection_over_union(&self, other: &Bounds) -> f32 {
         let both = Bounds {
             left: self.left.max(other.left),
@@ -35,7 +36,11 @@ impl Bounds {
             bottom: self.bottom.min(other.bottom),
         }
         .area();
-        if both > 0.0 { both / (self.area() + other.area() - both) } else { 0.0 }
+        if both > 0.0 {
+            both / (self.area() + other.area() - both)
+        } else {
+            0.0
+        }
     }
 
     fn area(&self) -> f32 {
@@ -67,7 +72,8 @@ pub struct Detection {
     pub bounds: Bounds,
 }
 
-/// Finds objects, with an SSD that ends in TensorFlow Lite's post-processing or with an Ultralytics YOLO.
+/// Finds objects, with an SSD that ends in TensorFlow Lite's post-processing or with an Ultralytics
+/// YOLO.
 ///
 /// ```no_run
 /// use runecoral::{InferenceContext, tasks};
@@ -100,23 +106,48 @@ impl Detector {
             Head::Yolo(head) => Some(BoxHead::Yolo(head)),
             _ => None,
         })?;
-        Ok(Detector { pipeline, head, results: Vec::new() })
+        Ok(Detector {
+            pipeline,
+            head,
+            results: Vec::new(),
+        })
     }
 
     /// The objects in the frame, best first.
     pub fn detect<'a>(&mut self, frame: impl Into<Frame<'a>>) -> Result<&[Detection], TaskError> {
         let placement = self.pipeline.run(frame.into())?;
-        let (Pipeline { outputs, selection, labels, .. }, results) = (&self.pipeline, &mut self.results);
+        let (
+            Pipeline {
+                outputs,
+                selection,
+                labels,
+                ..
+            },
+            results,
+        ) = (&self.pipeline, &mut self.results);
         results.clear();
         match &self.head {
             BoxHead::Ssd(head) => head.decode(outputs, selection.threshold, results),
             BoxHead::Yolo(head) => head.decode(&outputs[0], selection.threshold, results),
         }
-        results.iter_mut().for_each(|found| found.bounds = found.bounds.in_frame(placement));
+        results
+            .iter_mut()
+            .for_each(|found| found.bounds = found.bounds.in_frame(placement));
         results.retain(|found| found.bounds.area() > 0.0);
         // Quantized scores often tie. The larger box then wins, on every platform.
-        let rank = |found: &Detection| (found.score, found.bounds.area(), found.bounds.left, found.bounds.top);
-        results.sort_unstable_by(|a, b| rank(b).partial_cmp(&rank(a)).unwrap_or(std::cmp::Ordering::Equal));
+        let rank = |found: &Detection| {
+            (
+                found.score,
+                found.bounds.area(),
+                found.bounds.left,
+                found.bounds.top,
+            )
+        };
+        results.sort_unstable_by(|a, b| {
+            rank(b)
+                .partial_cmp(&rank(a))
+                .unwrap_or(std::cmp::Ordering::Equal)
+        });
         if matches!(&self.head, BoxHead::Yolo(head) if head.classes().is_some()) {
             suppress(results, selection.overlap, selection.top_k);
         }
@@ -136,7 +167,8 @@ fn suppress(sorted: &mut Vec<Detection>, overlap: f32, most: usize) {
     for at in 0..sorted.len() {
         let next = &sorted[at];
         let hides = |better: &Detection| {
-            better.index == next.index && better.bounds.intersection_over_union(&next.bounds) > overlap
+            better.index == next.index
+                && better.bounds.intersection_over_union(&next.bounds) > overlap
         };
         if kept < most && !sorted[..kept].iter().any(hides) {
             sorted.swap(kept, at);

@@ -6,7 +6,10 @@ use std::{
     path::Path,
 };
 
-use image::{DynamicImage, ImageDecoder, ImageError, ImageFormat, ImageReader, Rgb, RgbImage, metadata::Orientation};
+use image::{
+    DynamicImage, ImageDecoder, ImageError, ImageFormat, ImageReader, Rgb, RgbImage,
+    metadata::Orientation,
+};
 
 use super::TaskError;
 use crate::Error;
@@ -24,26 +27,42 @@ pub struct Frame<'a> {
 }
 
 impl<'a> Frame<'a> {
-    /// Rows start every `stride` bytes, top row first. The last row needs no padding. A task refuses a frame whose
-    /// sizes do not fit its bytes.
+    /// Rows start every `stride` bytes, top row first. The last row needs no padding. A task
+    /// refuses a frame whose sizes do not fit its bytes.
     pub fn new(pixels: &'a [u8], width: usize, height: usize, stride: usize) -> Frame<'a> {
-        Frame { pixels, size: [width, height], stride }
+        Frame {
+            pixels,
+            size: [width, height],
+            stride,
+        }
     }
 
     pub(super) fn check(&self) -> Result<(), TaskError> {
-        let Frame { pixels, size: [width, height], stride } = *self;
+        let Frame {
+            pixels,
+            size: [width, height],
+            stride,
+        } = *self;
         let row = width.saturating_mul(3);
-        let needed = stride.saturating_mul(height.saturating_sub(1)).saturating_add(row);
+        let needed = stride
+            .saturating_mul(height.saturating_sub(1))
+            .saturating_add(row);
         let cause = if width == 0 || height == 0 {
             "it is empty".to_owned()
         } else if stride < row {
             format!("a row takes {row} bytes, but the stride is {stride}")
         } else if pixels.len() < needed {
-            format!("it needs {needed} bytes at a stride of {stride}, but has {}", pixels.len())
+            format!(
+                "it needs {needed} bytes at a stride of {stride}, but has {}",
+                pixels.len()
+            )
         } else {
             return Ok(());
         };
-        Err(TaskError::Picture { name: format!("the {width}×{height} frame"), cause })
+        Err(TaskError::Picture {
+            name: format!("the {width}×{height} frame"),
+            cause,
+        })
     }
 }
 
@@ -56,14 +75,17 @@ impl<'a> From<&'a RgbImage> for Frame<'a> {
 
 impl std::fmt::Debug for Frame<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Frame").field("size", &self.size).field("stride", &self.stride).finish_non_exhaustive()
+        f.debug_struct("Frame")
+            .field("size", &self.size)
+            .field("stride", &self.stride)
+            .finish_non_exhaustive()
     }
 }
 
 /// Reads a JPEG, PNG, BMP or WebP file, whatever its extension says.
 ///
-/// The photo is turned upright by its EXIF orientation, and transparent parts become white. One of more than 120
-/// million pixels, or 65,535 a side, is refused before it is decoded.
+/// The photo is turned upright by its EXIF orientation, and transparent parts become white. One of
+/// more than 120 million pixels, or 65,535 a side, is refused before it is decoded.
 pub fn open_photo(path: impl AsRef<Path>) -> Result<RgbImage, TaskError> {
     let path = path.as_ref();
     let file = File::open(path).map_err(|error| Error::io(path, &error))?;
@@ -72,34 +94,56 @@ pub fn open_photo(path: impl AsRef<Path>) -> Result<RgbImage, TaskError> {
     } else {
         // Decoders seek, which a pipe cannot. The bound is the largest photo, uncompressed.
         let mut bytes = Vec::new();
-        file.take(4 * MAX_PIXELS).read_to_end(&mut bytes).map_err(|error| Error::io(path, &error))?;
+        file.take(4 * MAX_PIXELS)
+            .read_to_end(&mut bytes)
+            .map_err(|error| Error::io(path, &error))?;
         decode(Cursor::new(&bytes[..]))
     };
-    photo.map_err(|cause| TaskError::Picture { name: path.display().to_string(), cause })
+    photo.map_err(|cause| TaskError::Picture {
+        name: path.display().to_string(),
+        cause,
+    })
 }
 
 /// Like [`open_photo`], for a file in memory.
 pub fn decode_photo(bytes: &[u8]) -> Result<RgbImage, TaskError> {
-    decode(Cursor::new(bytes)).map_err(|cause| TaskError::Picture { name: "the photo".into(), cause })
+    decode(Cursor::new(bytes)).map_err(|cause| TaskError::Picture {
+        name: "the photo".into(),
+        cause,
+    })
 }
 
 fn decode(mut file: impl BufRead + Seek) -> Result<RgbImage, String> {
-    if file.fill_buf().map_err(|error| error.to_string())?.is_empty() {
+    if file
+        .fill_buf()
+        .map_err(|error| error.to_string())?
+        .is_empty()
+    {
         return Err("the file is empty".into());
     }
-    let reader = ImageReader::new(file).with_guessed_format().map_err(|error| error.to_string())?;
+    let reader = ImageReader::new(file)
+        .with_guessed_format()
+        .map_err(|error| error.to_string())?;
     let Some(format) = reader.format().filter(|format| format.reading_enabled()) else {
         return Err("it is not a JPEG, PNG, BMP or WebP image".into());
     };
     let mut file = reader.into_inner();
     let is_cut_short = format == ImageFormat::Jpeg && find_end_of_jpeg(&mut file).is_err();
     file.rewind().map_err(|error| error.to_string())?;
-    let unreadable = |error: ImageError| format!("the image cannot be decoded: {}", error.to_string().trim_end());
-    let mut decoder = ImageReader::with_format(file, format).into_decoder().map_err(unreadable)?;
+    let unreadable = |error: ImageError| {
+        format!(
+            "the image cannot be decoded: {}",
+            error.to_string().trim_end()
+        )
+    };
+    let mut decoder = ImageReader::with_format(file, format)
+        .into_decoder()
+        .map_err(unreadable)?;
     let (width, height) = decoder.dimensions();
     if u64::from(width) * u64::from(height) > MAX_PIXELS || width.max(height) > MAX_SIDE {
         return Err(format!(
-            "the image is too large: {width}×{height} pixels is over the limit of {} million, or of {MAX_SIDE} a side",
+            "the image is too large: {width}×{height} pixels is over the limit of {} million, or \
+             of {MAX_SIDE} a side",
             MAX_PIXELS / 1_000_000
         ));
     }
@@ -107,7 +151,9 @@ fn decode(mut file: impl BufRead + Seek) -> Result<RgbImage, String> {
         return Err("the image cannot be decoded: the file is cut short".into());
     }
     let orientation = decoder.orientation().unwrap_or(Orientation::NoTransforms);
-    let mut photo = DynamicImage::ImageRgb8(on_white(DynamicImage::from_decoder(decoder).map_err(unreadable)?));
+    let mut photo = DynamicImage::ImageRgb8(on_white(
+        DynamicImage::from_decoder(decoder).map_err(unreadable)?,
+    ));
     photo.apply_orientation(orientation);
     Ok(photo.into_rgb8())
 }

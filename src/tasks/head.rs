@@ -3,8 +3,8 @@
 use std::fmt;
 
 use super::{
-    TaskError, classify::ScoresHead, pose::PoseHead, preprocess::Layout, segment::MaskHead, ssd::SsdHead,
-    yolo::YoloHead,
+    TaskError, classify::ScoresHead, pose::PoseHead, preprocess::Layout, segment::MaskHead,
+    ssd::SsdHead, yolo::YoloHead,
 };
 use crate::{Model, TensorInfo, model::NodeDef};
 
@@ -25,7 +25,10 @@ pub enum Task {
 impl Task {
     /// The task that the model's declared tensors fit.
     pub fn of(model: &Model) -> Option<Task> {
-        Outline::declared(model).ok()?.head().map(|head| head.task())
+        Outline::declared(model)
+            .ok()?
+            .head()
+            .map(|head| head.task())
     }
 }
 
@@ -81,13 +84,24 @@ pub(super) struct Outline<'a> {
 }
 
 impl<'a> Outline<'a> {
-    pub fn new(model: &'a Model, inputs: &[&'a TensorInfo], outputs: Vec<&'a TensorInfo>) -> Result<Self, TaskError> {
+    pub fn new(
+        model: &'a Model,
+        inputs: &[&'a TensorInfo],
+        outputs: Vec<&'a TensorInfo>,
+    ) -> Result<Self, TaskError> {
         match inputs {
-            [input] => Layout::of(input).map(|layout| Outline { model, input, layout, outputs }),
+            [input] => Layout::of(input).map(|layout| Outline {
+                model,
+                input,
+                layout,
+                outputs,
+            }),
             _ => None,
         }
         .ok_or_else(|| match inputs[..] {
-            [input] if input.rank() == 4 && input.free_axes().contains(&2) && input.shape()[2] == 1 => {
+            [input]
+                if input.rank() == 4 && input.free_axes().contains(&2) && input.shape()[2] == 1 =>
+            {
                 TaskError::NoPictureSize(input.clone().into())
             }
             _ => TaskError::NotAnImageModel(inputs.iter().copied().cloned().collect()),
@@ -95,7 +109,11 @@ impl<'a> Outline<'a> {
     }
 
     pub fn declared(model: &'a Model) -> Result<Self, TaskError> {
-        Outline::new(model, &model.inputs().collect::<Vec<_>>(), model.outputs().collect())
+        Outline::new(
+            model,
+            &model.inputs().collect::<Vec<_>>(),
+            model.outputs().collect(),
+        )
     }
 
     pub fn head(&self) -> Option<Head> {
@@ -107,19 +125,31 @@ impl<'a> Outline<'a> {
     }
 
     pub fn only_output(&self) -> Option<&'a TensorInfo> {
-        self.outputs.first().copied().filter(|_| self.outputs.len() == 1)
+        self.outputs
+            .first()
+            .copied()
+            .filter(|_| self.outputs.len() == 1)
     }
 
-    /// The operator that computes output `index`, past any that only change its shape or type, and which of that
-    /// operator's outputs it is.
+    /// The operator that computes output `index`, past any that only change its shape or type, and
+    /// which of that operator's outputs it is.
     pub fn source(&self, index: usize) -> Option<(&'a NodeDef, usize)> {
-        const TRANSPARENT: [&str; 7] =
-            ["CAST", "DEQUANTIZE", "EXPAND_DIMS", "QUANTIZE", "RESHAPE", "RESIZE_BILINEAR", "SQUEEZE"];
+        const TRANSPARENT: [&str; 7] = [
+            "CAST",
+            "DEQUANTIZE",
+            "EXPAND_DIMS",
+            "QUANTIZE",
+            "RESHAPE",
+            "RESIZE_BILINEAR",
+            "SQUEEZE",
+        ];
         let graph = self.model.main();
         let mut tensor = *graph.outputs.get(index)?;
         for node in graph.nodes.iter().rev() {
             match node.outputs.iter().position(|&output| output == tensor) {
-                Some(_) if TRANSPARENT.contains(&&*node.operator) => tensor = (*node.inputs.first()?)?,
+                Some(_) if TRANSPARENT.contains(&&*node.operator) => {
+                    tensor = (*node.inputs.first()?)?
+                }
                 Some(slot) => return Some((node, slot)),
                 None => {}
             }
@@ -127,7 +157,8 @@ impl<'a> Outline<'a> {
         None
     }
 
-    /// Whether the only output holds logits, if the graph tells. A compiled one hides its operators.
+    /// Whether the only output holds logits, if the graph tells. A compiled one hides its
+    /// operators.
     pub fn gives_logits(&self) -> Option<bool> {
         match &*self.source(0)?.0.operator {
             "SOFTMAX" | "LOGISTIC" => Some(false),

@@ -32,7 +32,10 @@ pub(super) struct Metadata {
 impl Metadata {
     /// Damaged metadata counts as none, since the network itself still runs.
     pub fn of(model: &Model) -> Metadata {
-        let Some((_, bytes)) = model.metadata().find(|&(name, _)| name == "TFLITE_METADATA") else {
+        let Some((_, bytes)) = model
+            .metadata()
+            .find(|&(name, _)| name == "TFLITE_METADATA")
+        else {
             return Metadata::default();
         };
         Metadata::read(bytes).unwrap_or_else(|_| {
@@ -43,16 +46,27 @@ impl Metadata {
 
     fn read(bytes: &[u8]) -> Result<Metadata, Error> {
         let buffer = FlatBuffer::new(bytes);
-        let Some(&graph) = buffer.root()?.tables(MODEL_SUBGRAPHS)?.first() else { return Ok(Metadata::default()) };
-        let normalization = graph.tables(SUBGRAPH_INPUTS)?.first().map_or(Ok(None), normalization)?;
+        let Some(&graph) = buffer.root()?.tables(MODEL_SUBGRAPHS)?.first() else {
+            return Ok(Metadata::default());
+        };
+        let normalization = graph
+            .tables(SUBGRAPH_INPUTS)?
+            .first()
+            .map_or(Ok(None), normalization)?;
         for output in graph.tables(SUBGRAPH_OUTPUTS)? {
             for file in output.tables(TENSOR_FILES)? {
                 if LABEL_FILES.contains(&file.scalar(FILE_KIND)?) {
-                    return Ok(Metadata { normalization, label_file: Some(file.text(FILE_NAME)?) });
+                    return Ok(Metadata {
+                        normalization,
+                        label_file: Some(file.text(FILE_NAME)?),
+                    });
                 }
             }
         }
-        Ok(Metadata { normalization, label_file: None })
+        Ok(Metadata {
+            normalization,
+            label_file: None,
+        })
     }
 }
 
@@ -65,8 +79,13 @@ fn normalization(input: &Table) -> Result<Option<Normalization>, Error> {
         if unit.scalar::<u8>(UNIT_KIND)? == NORMALIZATION_UNIT
             && let Some(options) = unit.table(UNIT_OPTIONS)?
         {
-            let (mean, std) = (options.vector(NORMALIZATION_MEAN)?, options.vector(NORMALIZATION_STD)?);
-            let stated = per_channel(mean).zip(per_channel(std)).map(|(mean, std)| Normalization { mean, std });
+            let (mean, std) = (
+                options.vector(NORMALIZATION_MEAN)?,
+                options.vector(NORMALIZATION_STD)?,
+            );
+            let stated = per_channel(mean)
+                .zip(per_channel(std))
+                .map(|(mean, std)| Normalization { mean, std });
             return Ok(stated.filter(Normalization::is_usable));
         }
     }

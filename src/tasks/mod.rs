@@ -1,8 +1,9 @@
-//! From a photo to an answer: classes, boxes, masks and poses. Needs the feature `tasks`, which is on by default.
+//! From a photo to an answer: classes, boxes, masks and poses. Needs the feature `tasks`, which is
+//! on by default.
 //!
-//! Each task wraps an [`InferenceContext`](crate::InferenceContext) on any backend. It prepares a [`Frame`] as the model
-//! expects, runs the model and decodes its outputs into the frame's own pixels. After the first frame of a size, it
-//! allocates nothing.
+//! Each task wraps an [`InferenceContext`](crate::InferenceContext) on any backend. It prepares a
+//! [`Frame`] as the model expects, runs the model and decodes its outputs into the frame's own
+//! pixels. After the first frame of a size, it allocates nothing.
 //!
 //! ```no_run
 //! use runecoral::{InferenceContext, tasks};
@@ -63,7 +64,10 @@ pub enum TaskError {
     )]
     NotAnImageModel(Vec<TensorInfo>),
     /// The model leaves its picture's size free, and the context has not been given one.
-    #[error("the height and width of {0} are free; set them with `resize_inputs`, or export the model for one size")]
+    #[error(
+        "the height and width of {0} are free; set them with `resize_inputs`, or export the model \
+         for one size"
+    )]
     NoPictureSize(Box<TensorInfo>),
     /// The model's outputs are not those of the task.
     #[error("the model does not fit `{wanted}`: its outputs are {}; {}", outputs.iter().join("; "), advice(*fitting))]
@@ -112,5 +116,9 @@ fn sigmoid(logit: f32) -> f32 {
 
 /// The position and value of the first maximum.
 fn best(values: impl Iterator<Item = f32>) -> (usize, f32) {
-    values.enumerate().fold((0, f32::NEG_INFINITY), |best, next| if next.1 > best.1 { next } else { best })
+    values
+        .enumerate()
+        .fold((0, f32::NEG_INFINITY), |best, next| {
+            if next.1 > best.1 { next } else { best }
+        })
 }

@@ -43,16 +43,28 @@ impl Pipeline {
         wanted: Task,
         pick: impl FnOnce(Head) -> Option<H>,
     ) -> Result<(Pipeline, H), TaskError> {
-        let inputs: Vec<_> = (0..).map_while(|index| context.input_info(index).ok()).collect();
-        let outputs = (0..).map_while(|index| context.output_info(index).ok()).collect();
+        let inputs: Vec<_> = (0..)
+            .map_while(|index| context.input_info(index).ok())
+            .collect();
+        let outputs = (0..)
+            .map_while(|index| context.output_info(index).ok())
+            .collect();
         let outline = Outline::new(context.model(), &inputs, outputs)?;
         let found = outline.head();
         let Some((head, picked)) = found.zip(found.and_then(pick)) else {
             let outputs = outline.outputs.into_iter().cloned().collect();
-            return Err(TaskError::WrongTask { wanted, fitting: found.map(|head| head.task()), outputs });
+            return Err(TaskError::WrongTask {
+                wanted,
+                fitting: found.map(|head| head.task()),
+                outputs,
+            });
         };
         let plan = settings.applied_to(Preprocessing::new(&outline, found))?;
-        let preprocessor = Preprocessor::new(plan, outline.input, Cpu::new(context.isa()).unwrap_or(Cpu::SCALAR));
+        let preprocessor = Preprocessor::new(
+            plan,
+            outline.input,
+            Cpu::new(context.isa()).unwrap_or(Cpu::SCALAR),
+        );
         let selection = settings.selection(head)?;
         let labels = match settings.labels {
             Some(labels) => labels,
@@ -62,14 +74,27 @@ impl Pipeline {
                 .unwrap_or_default(),
         };
         let labels = match (head, head.classes()) {
-            (Head::Mask(mask), _) if mask.is_foreground() && labels.len() < 2 => {
-                [(0, "background"), (1, labels.get(0).unwrap_or("foreground"))].into_iter().collect()
-            }
+            (Head::Mask(mask), _) if mask.is_foreground() && labels.len() < 2 => [
+                (0, "background"),
+                (1, labels.get(0).unwrap_or("foreground")),
+            ]
+            .into_iter()
+            .collect(),
             (_, Some(classes)) => labels.fitted(classes),
             (_, None) => labels,
         };
         let outputs = vec![Vec::new(); outline.outputs.len()];
-        Ok((Pipeline { context, preprocessor, labels, selection, timing: Timing::default(), outputs }, picked))
+        Ok((
+            Pipeline {
+                context,
+                preprocessor,
+                labels,
+                selection,
+                timing: Timing::default(),
+                outputs,
+            },
+            picked,
+        ))
     }
 
     pub fn run(&mut self, frame: Frame) -> Result<Placement, TaskError> {
@@ -77,12 +102,21 @@ impl Pipeline {
         // A recurrent model must not remember the last picture.
         self.context.reset_state()?;
         let started = Instant::now();
-        let placement = self.preprocessor.run(frame, self.context.input_mut(0)?.buffer);
+        let placement = self
+            .preprocessor
+            .run(frame, self.context.input_mut(0)?.buffer);
         let preprocess = started.elapsed();
         self.context.invoke()?;
-        self.timing = Timing { preprocess, inference: started.elapsed() - preprocess };
+        self.timing = Timing {
+            preprocess,
+            inference: started.elapsed() - preprocess,
+        };
         for (index, reals) in self.outputs.iter_mut().enumerate() {
-            dequantize(&self.context.output(index)?, self.context.output_info(index)?.quantization(), reals);
+            dequantize(
+                &self.context.output(index)?,
+                self.context.output_info(index)?.quantization(),
+                reals,
+            );
         }
         Ok(placement)
     }
@@ -90,7 +124,9 @@ impl Pipeline {
 
 fn dequantize(tensor: &Tensor, quantization: Option<Quantization>, reals: &mut Vec<f32>) {
     fn extend<T: Pod + AsPrimitive<f32>>(bytes: &[u8], codes: Quantization, reals: &mut Vec<f32>) {
-        let values = bytes.chunks_exact(size_of::<T>()).map(bytemuck::pod_read_unaligned::<T>);
+        let values = bytes
+            .chunks_exact(size_of::<T>())
+            .map(bytemuck::pod_read_unaligned::<T>);
         reals.extend(values.map(|value| (value.as_() - codes.zero_point as f32) * codes.scale));
     }
     reals.clear();
@@ -106,7 +142,14 @@ fn dequantize(tensor: &Tensor, quantization: Option<Quantization>, reals: &mut V
         ElementType::Float64 => extend::<f64>,
         _ => return,
     };
-    extend(tensor.buffer, quantization.unwrap_or(Quantization { scale: 1.0, zero_point: 0 }), reals);
+    extend(
+        tensor.buffer,
+        quantization.unwrap_or(Quantization {
+            scale: 1.0,
+            zero_point: 0,
+        }),
+        reals,
+    );
 }
 
 /// The methods that every task has.

@@ -51,7 +51,8 @@ pub struct Keypoint {
 pub struct Pose {
     /// The confidence, from 0 to 1. For MoveNet it is the mean over the keypoints.
     pub score: f32,
-    /// The nose; then the eyes, ears, shoulders, elbows, wrists, hips, knees and ankles, each left before right.
+    /// The nose; then the eyes, ears, shoulders, elbows, wrists, hips, knees and ankles, each left
+    /// before right.
     pub keypoints: [Keypoint; 17],
 }
 
@@ -69,13 +70,19 @@ impl Pose {
     fn new(score: f32, placement: Placement, point: impl Fn(usize) -> [f32; 3]) -> Pose {
         let keypoints = std::array::from_fn(|index| {
             let [y, x, score] = point(index);
-            Keypoint { name: NAMES[index], x: placement.to_frame(0, x), y: placement.to_frame(1, y), score }
+            Keypoint {
+                name: NAMES[index],
+                x: placement.to_frame(0, x),
+                y: placement.to_frame(1, y),
+                score,
+            }
         });
         Pose { score, keypoints }
     }
 }
 
-/// Finds people's keypoints, with a single-pose MoveNet or with a PoseNet that ends in Coral's decoder.
+/// Finds people's keypoints, with a single-pose MoveNet or with a PoseNet that ends in Coral's
+/// decoder.
 ///
 /// ```no_run
 /// use runecoral::{InferenceContext, tasks};
@@ -98,18 +105,31 @@ pub struct PoseEstimator {
 impl PoseEstimator {
     /// Fails if the model is not a pose estimator, naming the task that it fits.
     pub fn new(context: InferenceContext, settings: Settings) -> Result<PoseEstimator, TaskError> {
-        let pick = |head| if let Head::Pose(head) = head { Some(head) } else { None };
+        let pick = |head| {
+            if let Head::Pose(head) = head {
+                Some(head)
+            } else {
+                None
+            }
+        };
         let (pipeline, head) = Pipeline::new(context, settings, Task::Pose, pick)?;
-        Ok(PoseEstimator { pipeline, head, results: Vec::new() })
+        Ok(PoseEstimator {
+            pipeline,
+            head,
+            results: Vec::new(),
+        })
     }
 
     /// The people in the frame, best first.
     pub fn estimate<'a>(&mut self, frame: impl Into<Frame<'a>>) -> Result<&[Pose], TaskError> {
         let placement = self.pipeline.run(frame.into())?;
         self.results.clear();
-        self.head.decode(&self.pipeline.outputs, placement, &mut self.results);
-        self.results.retain(|pose| pose.score >= self.pipeline.selection.threshold);
-        self.results.sort_unstable_by(|a, b| b.score.total_cmp(&a.score));
+        self.head
+            .decode(&self.pipeline.outputs, placement, &mut self.results);
+        self.results
+            .retain(|pose| pose.score >= self.pipeline.selection.threshold);
+        self.results
+            .sort_unstable_by(|a, b| b.score.total_cmp(&a.score));
         self.results.truncate(self.pipeline.selection.top_k);
         Ok(&self.results)
     }
@@ -121,19 +141,23 @@ impl PoseEstimator {
 pub(super) enum PoseHead {
     /// One output: y, x and score of each keypoint, in fractions of the input.
     MoveNet,
-    /// Four outputs: y and x of each keypoint in input pixels, their scores, the poses' scores, and a count.
+    /// Four outputs: y and x of each keypoint in input pixels, their scores, the poses' scores, and
+    /// a count.
     PoseNet,
 }
 
 impl PoseHead {
     pub fn recognise(outline: &Outline) -> Option<PoseHead> {
         let decoded = |index| {
-            outline.source(index).is_some_and(|(node, slot)| &*node.operator == "PosenetDecoderOp" && slot == index)
+            outline
+                .source(index)
+                .is_some_and(|(node, slot)| &*node.operator == "PosenetDecoderOp" && slot == index)
         };
         if outline.outputs.len() >= 4 && (0..4).all(decoded) {
             return Some(PoseHead::PoseNet);
         }
-        matches!(outline.only_output()?.shape(), [1, 1, 17, 3] | [1, 17, 3]).then_some(PoseHead::MoveNet)
+        matches!(outline.only_output()?.shape(), [1, 1, 17, 3] | [1, 17, 3])
+            .then_some(PoseHead::MoveNet)
     }
 
     fn decode(self, outputs: &[Vec<f32>], placement: Placement, results: &mut Vec<Pose>) {
@@ -146,12 +170,20 @@ impl PoseHead {
             }
             PoseHead::PoseNet => {
                 let [width, height] = placement.input.map(|length| length as f32);
-                let (places, scores) =
-                    (outputs[0].as_chunks::<2>().0.as_chunks::<17>().0, outputs[1].as_chunks::<17>().0);
+                let (places, scores) = (
+                    outputs[0].as_chunks::<2>().0.as_chunks::<17>().0,
+                    outputs[1].as_chunks::<17>().0,
+                );
                 let count = outputs[3].first().map_or(0, |&count| count as usize);
                 results.reserve(places.len());
                 for (places, scores, &score) in izip!(places, scores, &outputs[2]).take(count) {
-                    let point = |index: usize| [places[index][0] / height, places[index][1] / width, scores[index]];
+                    let point = |index: usize| {
+                        [
+                            places[index][0] / height,
+                            places[index][1] / width,
+                            scores[index],
+                        ]
+                    };
                     results.push(Pose::new(score, placement, point));
                 }
             }

@@ -33,7 +33,8 @@ impl fmt::Display for Fit {
     }
 }
 
-/// A pixel value from 0 to 255 becomes the real number `(pixel - mean) / std`, for red, green and blue.
+/// A pixel value from 0 to 255 becomes the real number `(pixel - mean) / std`, for red, green and
+/// blue.
 #[derive(Debug, Clone, Copy, PartialEq)]
 #[non_exhaustive]
 pub struct Normalization {
@@ -45,7 +46,10 @@ pub struct Normalization {
 
 impl Normalization {
     fn uniform(mean: f32, std: f32) -> Normalization {
-        Normalization { mean: [mean; 3], std: [std; 3] }
+        Normalization {
+            mean: [mean; 3],
+            std: [std; 3],
+        }
     }
 
     pub(super) fn is_usable(&self) -> bool {
@@ -54,21 +58,33 @@ impl Normalization {
 
     /// The input's element for each channel and pixel value, in bytes.
     fn table(&self, input: &TensorInfo) -> Vec<u8> {
-        let reals =
-            (0..3).flat_map(|at| (0..=255u8).map(move |pixel| (f32::from(pixel) - self.mean[at]) / self.std[at]));
-        let codes = input.quantization().unwrap_or(crate::Quantization { scale: 1.0, zero_point: 0 });
+        let reals = (0..3).flat_map(|at| {
+            (0..=255u8).map(move |pixel| (f32::from(pixel) - self.mean[at]) / self.std[at])
+        });
+        let codes = input.quantization().unwrap_or(crate::Quantization {
+            scale: 1.0,
+            zero_point: 0,
+        });
         match input.element_type() {
             ElementType::UInt8 => reals.map(|real| codes.quantize::<u8>(real)).collect(),
-            ElementType::Int8 => reals.flat_map(|real| codes.quantize::<i8>(real).to_ne_bytes()).collect(),
-            ElementType::Int16 => reals.flat_map(|real| codes.quantize::<i16>(real).to_ne_bytes()).collect(),
-            ElementType::Int32 => reals.flat_map(|real| codes.quantize::<i32>(real).to_ne_bytes()).collect(),
-            ElementType::Float16 => reals.flat_map(|real| f16::from_f32(real).to_ne_bytes()).collect(),
+            ElementType::Int8 => reals
+                .flat_map(|real| codes.quantize::<i8>(real).to_ne_bytes())
+                .collect(),
+            ElementType::Int16 => reals
+                .flat_map(|real| codes.quantize::<i16>(real).to_ne_bytes())
+                .collect(),
+            ElementType::Int32 => reals
+                .flat_map(|real| codes.quantize::<i32>(real).to_ne_bytes())
+                .collect(),
+            ElementType::Float16 => reals
+                .flat_map(|real| f16::from_f32(real).to_ne_bytes())
+                .collect(),
             _ => reals.flat_map(f32::to_ne_bytes).collect(),
         }
     }
 
-    /// Some metadata does not describe the range that the model was quantized for, and would turn half the shades or
-    /// more into one code.
+    /// Some metadata does not describe the range that the model was quantized for, and would turn
+    /// half the shades or more into one code.
     fn keeps_contrast(&self, input: &TensorInfo) -> bool {
         let table = self.table(input);
         let shades = table.chunks(input.element_type().size()).take(256);
@@ -89,15 +105,17 @@ impl Layout {
     pub fn of(input: &TensorInfo) -> Option<Layout> {
         use ElementType::*;
         let (height, width, channels, channels_first) = match *input.shape() {
-            [1, height, width, channels @ (1 | 3)] | [height @ (2..), width, channels @ (1 | 3)] => {
-                (height, width, channels, false)
-            }
+            [1, height, width, channels @ (1 | 3)]
+            | [height @ (2..), width, channels @ (1 | 3)] => (height, width, channels, false),
             [1, channels @ (1 | 3), height, width] | [channels @ (1 | 3), height, width] => {
                 (height, width, channels, true)
             }
             _ => return None,
         };
-        let numeric = matches!(input.element_type(), UInt8 | Int8 | Int16 | Int32 | Float16 | Float32);
+        let numeric = matches!(
+            input.element_type(),
+            UInt8 | Int8 | Int16 | Int32 | Float16 | Float32
+        );
         (numeric && width.min(height) > 1).then_some(Layout {
             size: [width, height],
             grey: channels == 1,
@@ -122,14 +140,17 @@ pub struct Preprocessing {
 }
 
 impl Preprocessing {
-    /// What the tasks do for `model` unless their [`Settings`](super::Settings) differ, if it takes one picture.
+    /// What the tasks do for `model` unless their [`Settings`](super::Settings) differ, if it takes
+    /// one picture.
     pub fn for_model(model: &Model) -> Option<Preprocessing> {
         let outline = Outline::declared(model).ok()?;
         Some(Preprocessing::new(&outline, outline.head()))
     }
 
     pub(super) fn new(outline: &Outline, head: Option<Head>) -> Preprocessing {
-        let stated = Metadata::of(outline.model).normalization.filter(|stated| stated.keeps_contrast(outline.input));
+        let stated = Metadata::of(outline.model)
+            .normalization
+            .filter(|stated| stated.keeps_contrast(outline.input));
         let (normalization, origin) = match stated {
             Some(stated) => (stated, "from the model's metadata"),
             None => convention(outline, head),
@@ -139,7 +160,13 @@ impl Preprocessing {
             Some(Head::Pose(PoseHead::MoveNet)) => (Fit::Letterbox, 0),
             _ => (Fit::Stretch, 0),
         };
-        Preprocessing { fit, normalization, origin, layout: outline.layout, bars }
+        Preprocessing {
+            fit,
+            normalization,
+            origin,
+            layout: outline.layout,
+            bars,
+        }
     }
 }
 
@@ -150,32 +177,55 @@ fn convention(outline: &Outline, head: Option<Head>) -> (Normalization, &'static
         Some(codes) => Normalization::uniform(codes.zero_point as f32 + offset, 1.0 / codes.scale),
         None => Normalization::uniform(offset, 1.0),
     };
-    let is_yolo = matches!(head, Some(Head::Yolo(_))) || matches!(Export::of(outline.model), Ok(Some(_)));
+    let is_yolo =
+        matches!(head, Some(Head::Yolo(_))) || matches!(Export::of(outline.model), Ok(Some(_)));
     match (head, input.element_type()) {
         _ if is_yolo && unit.keeps_contrast(input) => (unit, "YOLO's convention"),
         (_, ElementType::UInt8 | ElementType::Int32) => (codes(0.0), "pixel values as they are"),
         (_, ElementType::Int8) => (codes(128.0), "pixel values less 128"),
-        (Some(Head::Pose(PoseHead::MoveNet)), _) => (Normalization::uniform(0.0, 1.0), "MoveNet's convention"),
-        (Some(Head::Mask(mask)), _) if mask.is_foreground() => (unit, "the convention for foreground masks"),
+        (Some(Head::Pose(PoseHead::MoveNet)), _) => {
+            (Normalization::uniform(0.0, 1.0), "MoveNet's convention")
+        }
+        (Some(Head::Mask(mask)), _) if mask.is_foreground() => {
+            (unit, "the convention for foreground masks")
+        }
         _ if outline.layout.grey => (unit, "the convention for grey input"),
-        _ => (Normalization::uniform(127.5, 127.5), "the convention for colour input"),
+        _ => (
+            Normalization::uniform(127.5, 127.5),
+            "the convention for colour input",
+        ),
     }
 }
 
 impl fmt::Display for Preprocessing {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Layout { size: [width, height], grey, channels_first } = self.layout;
+        let Layout {
+            size: [width, height],
+            grey,
+            channels_first,
+        } = self.layout;
         let colours = match (grey, channels_first) {
             (true, _) => "grey",
             (false, true) => "RGB, channels first",
             (false, false) => "RGB",
         };
         let show = |values: [f32; 3]| {
-            let shown = if values.iter().all_equal() { &values[..1] } else { &values };
-            shown.iter().map(|value| (value * 1e3).round() / 1e3).join(",")
+            let shown = if values.iter().all_equal() {
+                &values[..1]
+            } else {
+                &values
+            };
+            shown
+                .iter()
+                .map(|value| (value * 1e3).round() / 1e3)
+                .join(",")
         };
         let (mean, std) = (show(self.normalization.mean), show(self.normalization.std));
-        write!(f, "{} to {width}×{height} {colours}; mean {mean}, std {std} ({})", self.fit, self.origin)
+        write!(
+            f,
+            "{} to {width}×{height} {colours}; mean {mean}, std {std} ({})",
+            self.fit, self.origin
+        )
     }
 }
 
@@ -190,18 +240,31 @@ pub(super) struct Placement {
 
 impl Placement {
     pub fn new(frame: [usize; 2], input: [usize; 2], fit: Fit) -> Placement {
-        let scale = f64::min(input[0] as f64 / frame[0] as f64, input[1] as f64 / frame[1] as f64);
+        let scale = f64::min(
+            input[0] as f64 / frame[0] as f64,
+            input[1] as f64 / frame[1] as f64,
+        );
         let size = match fit {
             Fit::Stretch => input,
             Fit::Letterbox => frame.map(|length| ((length as f64 * scale).round() as usize).max(1)),
         };
-        Placement { frame, input, corner: [0, 1].map(|axis| (input[axis] - size[axis]) / 2), size }
+        Placement {
+            frame,
+            input,
+            corner: [0, 1].map(|axis| (input[axis] - size[axis]) / 2),
+            size,
+        }
     }
 
     /// From a fraction of the input along `axis` to pixels inside the frame. NaN gives 0.
     pub fn to_frame(self, axis: usize, fraction: f32) -> f32 {
-        let inside = (fraction * self.input[axis] as f32 - self.corner[axis] as f32) / self.size[axis] as f32;
-        if inside > 0.0 { inside.min(1.0) * self.frame[axis] as f32 } else { 0.0 }
+        let inside = (fraction * self.input[axis] as f32 - self.corner[axis] as f32)
+            / self.size[axis] as f32;
+        if inside > 0.0 {
+            inside.min(1.0) * self.frame[axis] as f32
+        } else {
+            0.0
+        }
     }
 
     /// From the centre of a frame's pixel along `axis` to a fraction of the input.
@@ -228,8 +291,16 @@ impl Preprocessor {
     pub fn new(plan: Preprocessing, input: &TensorInfo, cpu: Cpu) -> Preprocessor {
         let canvas = vec![[0; 3]; plan.layout.size.iter().product()];
         let table = plan.normalization.table(input);
-        let is_plain_copy = !plan.layout.channels_first && table.iter().copied().eq((0..3).flat_map(|_| 0..=u8::MAX));
-        Preprocessor { table, is_plain_copy, plan, cpu, canvas, resampler: None }
+        let is_plain_copy = !plan.layout.channels_first
+            && table.iter().copied().eq((0..3).flat_map(|_| 0..=u8::MAX));
+        Preprocessor {
+            table,
+            is_plain_copy,
+            plan,
+            cpu,
+            canvas,
+            resampler: None,
+        }
     }
 
     /// Fills `input` from a checked frame.
@@ -238,10 +309,18 @@ impl Preprocessor {
         self.resampler.take_if(|(last, _)| *last != placement);
         let (_, resampler) = self.resampler.get_or_insert_with(|| {
             self.canvas.fill([self.plan.bars; 3]);
-            (placement, Resampler::new(self.cpu, frame.size, placement.size))
+            (
+                placement,
+                Resampler::new(self.cpu, frame.size, placement.size),
+            )
         });
         let (width, [left, top]) = (placement.input[0], placement.corner);
-        resampler.run(frame.pixels, frame.stride, self.canvas[top * width + left..].as_flattened_mut(), 3 * width);
+        resampler.run(
+            frame.pixels,
+            frame.stride,
+            self.canvas[top * width + left..].as_flattened_mut(),
+            3 * width,
+        );
         match self.table.len() / (3 * 256) {
             _ if self.is_plain_copy && input.len() == 3 * self.canvas.len() => {
                 input.copy_from_slice(self.canvas.as_flattened())

@@ -37,8 +37,8 @@ pub struct Segmentation {
     pub regions: Vec<Region>,
 }
 
-/// Gives each pixel a class, with a model whose output is class indices, a score for each class, or one foreground
-/// score. In the last case class 0 is the background and class 1 the foreground.
+/// Gives each pixel a class, with a model whose output is class indices, a score for each class, or
+/// one foreground score. In the last case class 0 is the background and class 1 the foreground.
 ///
 /// ```no_run
 /// use runecoral::{InferenceContext, tasks};
@@ -65,18 +65,38 @@ pub struct Segmenter {
 impl Segmenter {
     /// Fails if the model is not a segmenter, naming the task that it fits.
     pub fn new(context: InferenceContext, settings: Settings) -> Result<Segmenter, TaskError> {
-        let pick = |head| if let Head::Mask(head) = head { Some(head) } else { None };
+        let pick = |head| {
+            if let Head::Mask(head) = head {
+                Some(head)
+            } else {
+                None
+            }
+        };
         let (pipeline, head) = Pipeline::new(context, settings, Task::Segment, pick)?;
         let classes = head.classes.unwrap_or(usize::MAX).min(1 << u16::BITS);
-        let result = Segmentation { regions: Vec::with_capacity(classes.min(256)), ..Segmentation::default() };
+        let result = Segmentation {
+            regions: Vec::with_capacity(classes.min(256)),
+            ..Segmentation::default()
+        };
         let cells = vec![0; head.size[0] * head.size[1]];
-        Ok(Segmenter { pipeline, head, cells, columns: Vec::new(), counts: vec![0; classes], result })
+        Ok(Segmenter {
+            pipeline,
+            head,
+            cells,
+            columns: Vec::new(),
+            counts: vec![0; classes],
+            result,
+        })
     }
 
     /// The mask at the frame's own size, and the classes in it.
     pub fn segment<'a>(&mut self, frame: impl Into<Frame<'a>>) -> Result<&Segmentation, TaskError> {
         let placement = self.pipeline.run(frame.into())?;
-        self.head.decode(&self.pipeline.outputs[0], self.pipeline.selection.threshold, &mut self.cells);
+        self.head.decode(
+            &self.pipeline.outputs[0],
+            self.pipeline.selection.threshold,
+            &mut self.cells,
+        );
         self.enlarge(placement);
 
         let Segmentation { mask, regions, .. } = &mut self.result;
@@ -87,9 +107,18 @@ impl Segmenter {
             }
         }
         regions.clear();
-        for (index, &count) in self.counts.iter().enumerate().filter(|&(_, &count)| count > 0) {
+        for (index, &count) in self
+            .counts
+            .iter()
+            .enumerate()
+            .filter(|&(_, &count)| count > 0)
+        {
             let share = (count as f64 / mask.len() as f64) as f32;
-            regions.push(Region { index, label: self.pipeline.labels.shared(index), share });
+            regions.push(Region {
+                index,
+                label: self.pipeline.labels.shared(index),
+                share,
+            });
         }
         regions.sort_unstable_by(|a, b| b.share.total_cmp(&a.share).then(a.index.cmp(&b.index)));
         regions.truncate(self.pipeline.selection.top_k);
@@ -98,8 +127,9 @@ impl Segmenter {
 
     fn enlarge(&mut self, placement: Placement) {
         let (size, [width, height]) = (self.head.size, placement.frame);
-        let cell =
-            |axis: usize, pixel| ((placement.to_input(axis, pixel) * size[axis] as f32) as usize).min(size[axis] - 1);
+        let cell = |axis: usize, pixel| {
+            ((placement.to_input(axis, pixel) * size[axis] as f32) as usize).min(size[axis] - 1)
+        };
         self.columns.clear();
         self.columns.extend((0..width).map(|x| cell(0, x)));
         (self.result.width, self.result.height) = (width, height);
@@ -107,7 +137,9 @@ impl Segmenter {
         self.result.mask.reserve(width * height);
         for y in 0..height {
             let row = &self.cells[cell(1, y) * size[0]..];
-            self.result.mask.extend(self.columns.iter().map(|&column| row[column]));
+            self.result
+                .mask
+                .extend(self.columns.iter().map(|&column| row[column]));
         }
     }
 
@@ -125,8 +157,13 @@ pub(super) struct MaskHead {
 #[derive(Debug, Clone, Copy)]
 enum Format {
     Indices,
-    Scores { channels: usize, channels_first: bool },
-    Foreground { logits: Option<bool> },
+    Scores {
+        channels: usize,
+        channels_first: bool,
+    },
+    Foreground {
+        logits: Option<bool>,
+    },
 }
 
 impl MaskHead {
@@ -139,28 +176,57 @@ impl MaskHead {
         };
         // A mask has the proportions of the input, whichever way round the channels are.
         let proportion = |[width, height]: [usize; 2]| (width as f32 / height as f32).ln();
-        let distortion =
-            |&(height, width, ..): &(_, _, _, _)| (proportion([width, height]) - proportion(outline.layout.size)).abs();
-        let plausible =
-            readings.into_iter().filter(|reading| reading.0.min(reading.1) > 1 && distortion(reading) < 0.2);
+        let distortion = |&(height, width, ..): &(_, _, _, _)| {
+            (proportion([width, height]) - proportion(outline.layout.size)).abs()
+        };
+        let plausible = readings
+            .into_iter()
+            .filter(|reading| reading.0.min(reading.1) > 1 && distortion(reading) < 0.2);
         let (height, width, channels, channels_first) =
             plausible.min_by(|a, b| distortion(a).total_cmp(&distortion(b)))?;
 
-        let arg_max = outline.source(0).map(|(node, _)| node).filter(|node| &*node.operator == "ARG_MAX");
-        let is_float = matches!(output.element_type(), ElementType::Float32 | ElementType::Float16);
+        let arg_max = outline
+            .source(0)
+            .map(|(node, _)| node)
+            .filter(|node| &*node.operator == "ARG_MAX");
+        let is_float = matches!(
+            output.element_type(),
+            ElementType::Float32 | ElementType::Float16
+        );
         let (format, classes) = match channels {
             0 => return None,
             // An enlarged picture.
             3 if width > outline.layout.size[0] => return None,
             1 if arg_max.is_some() || !(is_float || output.quantization().is_some()) => {
                 let scores = arg_max.and_then(|node| *node.inputs.first()?);
-                let scores = scores.map(|tensor| outline.model.main().tensors[tensor].info.element_count());
-                (Format::Indices, scores.map(|count| count / (width * height)).filter(|&classes| classes > 1))
+                let scores =
+                    scores.map(|tensor| outline.model.main().tensors[tensor].info.element_count());
+                (
+                    Format::Indices,
+                    scores
+                        .map(|count| count / (width * height))
+                        .filter(|&classes| classes > 1),
+                )
             }
-            1 => (Format::Foreground { logits: outline.gives_logits() }, Some(2)),
-            _ => (Format::Scores { channels, channels_first }, Some(channels)),
+            1 => (
+                Format::Foreground {
+                    logits: outline.gives_logits(),
+                },
+                Some(2),
+            ),
+            _ => (
+                Format::Scores {
+                    channels,
+                    channels_first,
+                },
+                Some(channels),
+            ),
         };
-        Some(MaskHead { format, size: [width, height], classes })
+        Some(MaskHead {
+            format,
+            size: [width, height],
+            classes,
+        })
     }
 
     pub fn is_foreground(&self) -> bool {
@@ -169,11 +235,25 @@ impl MaskHead {
 
     fn decode(&self, output: &[f32], threshold: f32, cells: &mut [u16]) {
         match self.format {
-            Format::Indices => cells.iter_mut().zip(output).for_each(|(cell, index)| *cell = (index + 0.5) as u16),
-            Format::Scores { channels, channels_first } => {
-                let (cell_step, channel_step) = if channels_first { (1, cells.len()) } else { (channels, 1) };
+            Format::Indices => cells
+                .iter_mut()
+                .zip(output)
+                .for_each(|(cell, index)| *cell = (index + 0.5) as u16),
+            Format::Scores {
+                channels,
+                channels_first,
+            } => {
+                let (cell_step, channel_step) = if channels_first {
+                    (1, cells.len())
+                } else {
+                    (channels, 1)
+                };
                 for (at, cell) in cells.iter_mut().enumerate() {
-                    let scores = output.iter().skip(at * cell_step).step_by(channel_step).take(channels);
+                    let scores = output
+                        .iter()
+                        .skip(at * cell_step)
+                        .step_by(channel_step)
+                        .take(channels);
                     *cell = best(scores.copied()).0 as u16;
                 }
             }

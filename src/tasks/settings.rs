@@ -23,40 +23,64 @@ impl Settings {
         Settings::default()
     }
 
-    /// The most results for a frame: by default 3 classes, 100 detections or poses, and all regions.
+    /// The most results for a frame: by default 3 classes, 100 detections or poses, and all
+    /// regions.
     pub fn top_k(self, count: usize) -> Settings {
-        Settings { top_k: Some(count), ..self }
+        Settings {
+            top_k: Some(count),
+            ..self
+        }
     }
 
-    /// The lowest score of a result: by default 0 for classes, 0.4 for SSD, 0.25 for YOLO and 0.2 for poses.
-    /// For a single-channel mask it is the probability at which foreground begins, 0.5 by default.
+    /// The lowest score of a result: by default 0 for classes, 0.4 for SSD, 0.25 for YOLO and 0.2
+    /// for poses. For a single-channel mask it is the probability at which foreground begins,
+    /// 0.5 by default.
     pub fn threshold(self, score: f32) -> Settings {
-        Settings { threshold: Some(score), ..self }
+        Settings {
+            threshold: Some(score),
+            ..self
+        }
     }
 
-    /// The intersection over union above which the weaker of two YOLO boxes of one class is dropped; 0.45 by default.
+    /// The intersection over union above which the weaker of two YOLO boxes of one class is
+    /// dropped; 0.45 by default.
     pub fn overlap(self, ratio: f32) -> Settings {
-        Settings { overlap: Some(ratio), ..self }
+        Settings {
+            overlap: Some(ratio),
+            ..self
+        }
     }
 
     /// The names of the classes, in place of those embedded in the model.
     pub fn labels(self, labels: Labels) -> Settings {
-        Settings { labels: Some(labels), ..self }
+        Settings {
+            labels: Some(labels),
+            ..self
+        }
     }
 
     /// Overrides [`Normalization::mean`](super::Normalization::mean).
     pub fn mean(self, mean: [f32; 3]) -> Settings {
-        Settings { mean: Some(mean), ..self }
+        Settings {
+            mean: Some(mean),
+            ..self
+        }
     }
 
     /// Overrides [`Normalization::std`](super::Normalization::std).
     pub fn std(self, std: [f32; 3]) -> Settings {
-        Settings { std: Some(std), ..self }
+        Settings {
+            std: Some(std),
+            ..self
+        }
     }
 
     /// Overrides the model family's way of resizing.
     pub fn fit(self, fit: Fit) -> Settings {
-        Settings { fit: Some(fit), ..self }
+        Settings {
+            fit: Some(fit),
+            ..self
+        }
     }
 
     pub(super) fn selection(&self, head: Head) -> Result<Selection, TaskError> {
@@ -67,11 +91,20 @@ impl Settings {
             Head::Mask(_) => (usize::MAX, 0.5),
             Head::Pose(_) => (100, 0.2),
         };
-        let (threshold, overlap) = (self.threshold.unwrap_or(threshold), self.overlap.unwrap_or(0.45));
+        let (threshold, overlap) = (
+            self.threshold.unwrap_or(threshold),
+            self.overlap.unwrap_or(0.45),
+        );
         if !(0.0..=1.0).contains(&threshold) || !(0.0..=1.0).contains(&overlap) {
-            return Err(TaskError::Setting("a threshold or an overlap must be from 0 to 1".to_owned()));
+            return Err(TaskError::Setting(
+                "a threshold or an overlap must be from 0 to 1".to_owned(),
+            ));
         }
-        Ok(Selection { top_k: self.top_k.unwrap_or(top_k), threshold, overlap })
+        Ok(Selection {
+            top_k: self.top_k.unwrap_or(top_k),
+            threshold,
+            overlap,
+        })
     }
 
     pub(super) fn applied_to(&self, mut plan: Preprocessing) -> Result<Preprocessing, TaskError> {
@@ -81,7 +114,9 @@ impl Settings {
             plan.normalization.std = self.std.unwrap_or(plan.normalization.std);
             plan.origin = "from the settings";
             if !plan.normalization.is_usable() {
-                return Err(TaskError::Setting("the mean and std must be finite, and the std not zero".to_owned()));
+                return Err(TaskError::Setting(
+                    "the mean and std must be finite, and the std not zero".to_owned(),
+                ));
             }
         }
         Ok(plan)

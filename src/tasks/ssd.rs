@@ -19,27 +19,47 @@ impl SsdHead {
         SsdHead::traced(outline).or_else(|| SsdHead::by_shape(outline))
     }
 
-    /// Classes and scores have the same shape and type, and exporters order them as they please. The operator's own
-    /// order is fixed.
+    /// Classes and scores have the same shape and type, and exporters order them as they please.
+    /// The operator's own order is fixed.
     fn traced(outline: &Outline) -> Option<SsdHead> {
         let sources = (0..outline.outputs.len().min(16)).map(|index| outline.source(index));
-        let sources = sources.map(|source| source.filter(|(node, _)| &*node.operator == OPERATOR)).collect_vec();
-        let find = |wanted| sources.iter().position(|source| source.is_some_and(|(_, slot)| slot == wanted));
+        let sources = sources
+            .map(|source| source.filter(|(node, _)| &*node.operator == OPERATOR))
+            .collect_vec();
+        let find = |wanted| {
+            sources
+                .iter()
+                .position(|source| source.is_some_and(|(_, slot)| slot == wanted))
+        };
         let order = [find(0)?, find(1)?, find(2)?, find(3)?];
         let options = Options::from_flexbuffer(&sources[order[0]]?.0.custom_options).ok();
-        Some(SsdHead { order, class_count: options.and_then(|options| options.get("num_classes").ok()) })
+        Some(SsdHead {
+            order,
+            class_count: options.and_then(|options| options.get("num_classes").ok()),
+        })
     }
 
-    /// For post-processing that is spelled out in other operators. TensorFlow 1 exports boxes, classes, scores and
-    /// count; TensorFlow 2 exports scores, boxes, count and classes.
+    /// For post-processing that is spelled out in other operators. TensorFlow 1 exports boxes,
+    /// classes, scores and count; TensorFlow 2 exports scores, boxes, count and classes.
     fn by_shape(outline: &Outline) -> Option<SsdHead> {
-        let shapes = outline.outputs.iter().map(|output| output.shape()).collect_array()?;
+        let shapes = outline
+            .outputs
+            .iter()
+            .map(|output| output.shape())
+            .collect_array()?;
         let (order, [boxes, classes, scores]) = match shapes {
-            [&[1, boxes, 4], &[1, classes], &[1, scores], [1]] => ([0, 1, 2, 3], [boxes, classes, scores]),
-            [&[1, scores], &[1, boxes, 4], [1], &[1, classes]] => ([1, 3, 0, 2], [boxes, classes, scores]),
+            [&[1, boxes, 4], &[1, classes], &[1, scores], [1]] => {
+                ([0, 1, 2, 3], [boxes, classes, scores])
+            }
+            [&[1, scores], &[1, boxes, 4], [1], &[1, classes]] => {
+                ([1, 3, 0, 2], [boxes, classes, scores])
+            }
             _ => return None,
         };
-        (boxes == classes && boxes == scores).then_some(SsdHead { order, class_count: None })
+        (boxes == classes && boxes == scores).then_some(SsdHead {
+            order,
+            class_count: None,
+        })
     }
 
     /// Adds the detections, in fractions of the input.
@@ -47,10 +67,22 @@ impl SsdHead {
         let [boxes, classes, scores, count] = self.order.map(|index| &outputs[index]);
         results.reserve(scores.len());
         let count = count.first().map_or(0, |count| count.round() as usize);
-        for (&[top, left, bottom, right], class, &score) in izip!(boxes.as_chunks().0, classes, scores).take(count) {
+        for (&[top, left, bottom, right], class, &score) in
+            izip!(boxes.as_chunks().0, classes, scores).take(count)
+        {
             if score >= threshold {
-                let bounds = Bounds { left, top, right, bottom };
-                results.push(Detection { index: class.round() as usize, label: None, score, bounds });
+                let bounds = Bounds {
+                    left,
+                    top,
+                    right,
+                    bottom,
+                };
+                results.push(Detection {
+                    index: class.round() as usize,
+                    label: None,
+                    score,
+                    bounds,
+                });
             }
         }
     }

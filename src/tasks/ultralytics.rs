@@ -4,7 +4,12 @@ use super::TaskError;
 use crate::{Error, Model};
 
 /// From the newest releases back to YOLOv5.
-const FILE_NAMES: [&str; 4] = ["metadata.json", "TFLITE_ULTRALYTICS_METADATA.json", "temp_meta.txt", "meta.txt"];
+const FILE_NAMES: [&str; 4] = [
+    "metadata.json",
+    "TFLITE_ULTRALYTICS_METADATA.json",
+    "temp_meta.txt",
+    "meta.txt",
+];
 
 #[derive(Debug, PartialEq)]
 pub(super) struct Export {
@@ -21,8 +26,8 @@ impl Export {
                 Ok(None) | Err(Error::TooLarge(_)) => continue,
                 found => found?.unwrap_or_default(),
             };
-            if let Some(export) =
-                Export::from_json(&bytes).or_else(|| Export::from_python(str::from_utf8(&bytes).ok()?))
+            if let Some(export) = Export::from_json(&bytes)
+                .or_else(|| Export::from_python(str::from_utf8(&bytes).ok()?))
             {
                 return Ok(Some(export));
             }
@@ -33,19 +38,28 @@ impl Export {
     fn from_json(json: &[u8]) -> Option<Export> {
         let root: serde_json::Value = serde_json::from_slice(json).ok()?;
         let names = root["names"].as_object()?.iter();
-        let names = names.map(|(index, name)| Some((index.parse().ok()?, name.as_str()?.to_owned())));
-        Some(Export { task: Some(root["task"].as_str()?.to_owned()), names: names.collect::<Option<_>>()? })
+        let names =
+            names.map(|(index, name)| Some((index.parse().ok()?, name.as_str()?.to_owned())));
+        Some(Export {
+            task: Some(root["task"].as_str()?.to_owned()),
+            names: names.collect::<Option<_>>()?,
+        })
     }
 
     /// Older releases wrote the `repr` of a dictionary, whose classes always count up from 0.
     fn from_python(text: &str) -> Option<Export> {
-        let task = text.split_once("'task': '").and_then(|(_, rest)| rest.split_once('\''));
+        let task = text
+            .split_once("'task': '")
+            .and_then(|(_, rest)| rest.split_once('\''));
         // YOLOv5 names no task.
         let task = task.map(|(task, _)| task.to_owned());
         let mut rest = text.split_once("'names': {0: ")?.1;
         let mut names = Vec::new();
         loop {
-            let quote = rest.chars().next().filter(|quote| ['"', '\''].contains(quote))?;
+            let quote = rest
+                .chars()
+                .next()
+                .filter(|quote| ['"', '\''].contains(quote))?;
             let next = rest[1..].split_once(&format!("{quote}, {}: ", names.len() + 1));
             let (name, after) = next.or_else(|| rest[1..].split_once(&format!("{quote}}}")))?;
             names.push((names.len(), name.replace("\\'", "'").replace("\\\\", "\\")));
@@ -63,13 +77,29 @@ mod tests {
 
     #[test]
     fn both_formats_give_the_names() {
-        let expected =
-            Some(Export { task: Some("detect".into()), names: vec![(0, "café".into()), (1, "it's, 1".into())] });
+        let expected = Some(Export {
+            task: Some("detect".into()),
+            names: vec![(0, "café".into()), (1, "it's, 1".into())],
+        });
         let json = br#"{"task": "detect", "names": {"0": "caf\u00e9", "1": "it's, 1"}, "args": {"nms": false}}"#;
         assert_eq!(Export::from_json(json), expected);
-        assert_eq!(Export::from_python(r#"{'task': 'detect', 'names': {0: 'café', 1: "it's, 1"}, 'x': 1}"#), expected);
-        assert_eq!(Export::from_python("{'task': 'detect', 'names': {0: '"), None);
+        assert_eq!(
+            Export::from_python(
+                r#"{'task': 'detect', 'names': {0: 'café', 1: "it's, 1"}, 'x': 1}"#
+            ),
+            expected
+        );
+        assert_eq!(
+            Export::from_python("{'task': 'detect', 'names': {0: '"),
+            None
+        );
         let version_5 = Export::from_python("{'stride': 32, 'names': {0: 'cat'}}");
-        assert_eq!(version_5, Some(Export { task: None, names: vec![(0, "cat".into())] }));
+        assert_eq!(
+            version_5,
+            Some(Export {
+                task: None,
+                names: vec![(0, "cat".into())]
+            })
+        );
     }
 }

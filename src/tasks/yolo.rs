@@ -2,7 +2,8 @@
 
 use super::{Bounds, Detection, best, head::Outline, preprocess::Layout, ultralytics::Export};
 
-/// The strides of the grids that predict boxes: the usual three, then those of the P6, P2 and tiny variants.
+/// The strides of the grids that predict boxes: the usual three, then those of the P6, P2 and tiny
+/// variants.
 const PYRAMIDS: [&[usize]; 4] = [&[8, 16, 32], &[8, 16, 32, 64], &[4, 8, 16, 32], &[16, 32]];
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -29,36 +30,59 @@ enum Format {
 impl YoloHead {
     pub fn recognise(outline: &Outline) -> Option<YoloHead> {
         // The keypoints or angles of other Ultralytics tasks would pass for more classes.
-        let task = Export::of(outline.model).ok().flatten().and_then(|export| export.task);
+        let task = Export::of(outline.model)
+            .ok()
+            .flatten()
+            .and_then(|export| export.task);
         let head = YoloHead::by_shape(outline.layout, outline.only_output()?.shape())?;
-        (task.is_none_or(|task| task == "detect") && !head.has_more_than_classes(outline)).then_some(head)
+        (task.is_none_or(|task| task == "detect") && !head.has_more_than_classes(outline))
+            .then_some(head)
     }
 
     /// Whether the graph joins something else on after the boxes and the scores.
     fn has_more_than_classes(&self, outline: &Outline) -> bool {
-        let join = outline.source(0).map(|(node, _)| node).filter(|node| &*node.operator == "CONCATENATION");
-        let last_part =
-            join.and_then(|node| *node.inputs.last()?).map(|at| outline.model.main().tensors[at].info.shape());
+        let join = outline
+            .source(0)
+            .map(|(node, _)| node)
+            .filter(|node| &*node.operator == "CONCATENATION");
+        let last_part = join
+            .and_then(|node| *node.inputs.last()?)
+            .map(|at| outline.model.main().tensors[at].info.shape());
         self.format == Format::V8
             && matches!(last_part, Some(&[1, fields, boxes]) if boxes == self.boxes && fields < self.fields - 4)
     }
 
-    /// The number of boxes follows from the input's size, which tells both the version and the order of the axes.
+    /// The number of boxes follows from the input's size, which tells both the version and the
+    /// order of the axes.
     fn by_shape(layout: Layout, shape: &[usize]) -> Option<YoloHead> {
-        let &[1, first, second] = shape else { return None };
+        let &[1, first, second] = shape else {
+            return None;
+        };
         let [width, height] = layout.size;
-        let cells =
-            PYRAMIDS.map(|strides| strides.iter().map(|&s| width.div_ceil(s) * height.div_ceil(s)).sum::<usize>());
-        [(second, first, true), (first, second, false)].into_iter().find_map(|(boxes, fields, fields_first)| {
-            let format = match fields {
-                5.. if cells.contains(&boxes) => Format::V8,
-                6.. if cells.iter().any(|&cells| 3 * cells == boxes) => Format::V5,
-                6 if !fields_first => Format::Suppressed,
-                _ => return None,
-            };
-            let is_mask = [second, first] == layout.size;
-            (!is_mask).then_some(YoloHead { format, boxes, fields, fields_first, input: layout.size })
-        })
+        let cells = PYRAMIDS.map(|strides| {
+            strides
+                .iter()
+                .map(|&s| width.div_ceil(s) * height.div_ceil(s))
+                .sum::<usize>()
+        });
+        [(second, first, true), (first, second, false)]
+            .into_iter()
+            .find_map(|(boxes, fields, fields_first)| {
+                let format = match fields {
+                    5.. if cells.contains(&boxes) => Format::V8,
+                    6.. if cells.iter().any(|&cells| 3 * cells == boxes) => Format::V5,
+                    6 if !fields_first => Format::Suppressed,
+                    _ => return None,
+                };
+                let is_mask = [second, first] == layout.size;
+                (!is_mask).then_some(YoloHead {
+                    format,
+                    boxes,
+                    fields,
+                    fields_first,
+                    input: layout.size,
+                })
+            })
     }
 
     /// `None` if the model has already picked the class of each box.
@@ -76,7 +100,11 @@ impl YoloHead {
             return;
         }
         results.reserve(self.boxes);
-        let (box_step, field_step) = if self.fields_first { (1, self.boxes) } else { (self.fields, 1) };
+        let (box_step, field_step) = if self.fields_first {
+            (1, self.boxes)
+        } else {
+            (self.fields, 1)
+        };
         for at in 0..self.boxes {
             let field = |index: usize| output[at * box_step + index * field_step];
             let (index, score) = match self.format {
@@ -87,21 +115,47 @@ impl YoloHead {
             };
             if score >= threshold {
                 let bounds = match (self.format, [0, 1, 2, 3].map(field)) {
-                    (Format::Suppressed, [left, top, right, bottom]) => Bounds { left, top, right, bottom },
-                    (_, [x, y, w, h]) => {
-                        Bounds { left: x - w / 2.0, top: y - h / 2.0, right: x + w / 2.0, bottom: y + h / 2.0 }
-                    }
+                    (Format::Suppressed, [left, top, right, bottom]) => Bounds {
+                        left,
+                        top,
+                        right,
+                        bottom,
+                    },
+                    (_, [x, y, w, h]) => Bounds {
+                        left: x - w / 2.0,
+                        top: y - h / 2.0,
+                        right: x + w / 2.0,
+                        bottom: y + h / 2.0,
+                    },
                 };
-                results.push(Detection { index, label: None, score, bounds });
+                results.push(Detection {
+                    index,
+                    label: None,
+                    score,
+                    bounds,
+                });
             }
         }
-        // Ultralytics divides by the input's size when it exports to TensorFlow Lite; other converters leave pixels.
-        if results.iter().any(|found| found.bounds.right.max(found.bounds.bottom) > 4.0) {
+        // Ultralytics divides by the input's size when it exports to TensorFlow Lite; other
+        // converters leave pixels.
+        if results
+            .iter()
+            .any(|found| found.bounds.right.max(found.bounds.bottom) > 4.0)
+        {
             let [width, height] = self.input.map(|length| length as f32);
             for Detection { bounds, .. } in results {
-                let Bounds { left, top, right, bottom } = *bounds;
-                *bounds =
-                    Bounds { left: left / width, top: top / height, right: right / width, bottom: bottom / height };
+                let Bounds {
+                    left,
+                    top,
+                    right,
+                    bottom,
+                } = *bounds;
+                *bounds = Bounds {
+                    left: left / width,
+                    top: top / height,
+                    right: right / width,
+                    bottom: bottom / height,
+                };
             }
         }
     }

@@ -66,8 +66,9 @@ pub trait Element: TensorElement + Pod + PartialEq + Debug + Send + Sync + Seale
     /// The product. Integers wrap.
     fn times(self, other: Self) -> Self;
 
-    /// The same number as a `T`. An integer drops the fraction, stops at its least or greatest value, and takes NaN
-    /// for 0. A float rounds, and overflows to infinity. A real type drops the imaginary part.
+    /// The same number as a `T`. An integer drops the fraction, stops at its least or greatest
+    /// value, and takes NaN for 0. A float rounds, and overflows to infinity. A real type drops
+    /// the imaginary part.
     #[inline]
     fn convert<T: Element>(self) -> T {
         T::nearest(self.number())
@@ -83,14 +84,22 @@ pub trait Element: TensorElement + Pod + PartialEq + Debug + Send + Sync + Seale
         analytic(self, f64::ln, Complex::ln)
     }
 
-    /// Fills `elements` with [converted](Self::convert) real draws. A seed always gives the same ones.
+    /// Fills `elements` with [converted](Self::convert) real draws. A seed always gives the same
+    /// ones.
     fn fill_random(elements: &mut [Self], distribution: Distribution, seed: u64) {
         let draws = distribution.draws(seed, Self::PRECISION == Precision::Integer);
-        elements.iter_mut().zip(draws).for_each(|(element, draw)| *element = draw.convert());
+        elements
+            .iter_mut()
+            .zip(draws)
+            .for_each(|(element, draw)| *element = draw.convert());
     }
 }
 
-fn analytic<T: Element>(value: T, real: fn(f64) -> f64, complex: fn(Complex<f64>) -> Complex<f64>) -> T {
+fn analytic<T: Element>(
+    value: T,
+    real: fn(f64) -> f64,
+    complex: fn(Complex<f64>) -> Complex<f64>,
+) -> T {
     use crate::ElementType::{Complex64, Complex128};
     match T::ELEMENT_TYPE {
         Complex64 | Complex128 => complex(value.convert()).convert(),

@@ -8,10 +8,12 @@ use std::{
 };
 
 use super::{
-    ElementType, Quantization, Tensor, TensorDescriptor, TensorError, TensorMut, element_count, view::dimensions,
+    ElementType, Quantization, Tensor, TensorDescriptor, TensorError, TensorMut, element_count,
+    view::dimensions,
 };
 
-/// The name, element type, shape and quantization of one of a model's tensors. Displays as `name: f32[1,2]`.
+/// The name, element type, shape and quantization of one of a model's tensors. Displays as `name:
+/// f32[1,2]`.
 #[derive(Debug, Clone, PartialEq)]
 pub struct TensorInfo {
     name: Arc<CStr>,
@@ -26,7 +28,8 @@ pub struct TensorInfo {
     pub(crate) blocks: Option<BlockScales>,
 }
 
-/// A symmetric quantization with a scale for each `size` elements of a constant matrix. Blocks do not cross rows.
+/// A symmetric quantization with a scale for each `size` elements of a constant matrix. Blocks do
+/// not cross rows.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct BlockScales {
     pub size: usize,
@@ -35,9 +38,16 @@ pub(crate) struct BlockScales {
 
 impl TensorInfo {
     /// A name ends at its first zero byte.
-    pub(crate) fn new(name: &[u8], element_type: ElementType, shape: &[usize]) -> Result<TensorInfo, TensorError> {
+    pub(crate) fn new(
+        name: &[u8],
+        element_type: ElementType,
+        shape: &[usize],
+    ) -> Result<TensorInfo, TensorError> {
         element_count(shape)?;
-        let name = name.split(|&byte| byte == 0).next().and_then(|name| CString::new(name).ok());
+        let name = name
+            .split(|&byte| byte == 0)
+            .next()
+            .and_then(|name| CString::new(name).ok());
         Ok(TensorInfo {
             name: name.unwrap_or_default().into(),
             element_type,
@@ -88,8 +98,8 @@ impl TensorInfo {
         }
     }
 
-    /// The quantization as the file states it: none, one for the tensor, or one for each position along
-    /// [`quantized_axis`](Self::quantized_axis).
+    /// The quantization as the file states it: none, one for the tensor, or one for each position
+    /// along [`quantized_axis`](Self::quantized_axis).
     pub fn channel_quantization(&self) -> &[Quantization] {
         &self.channels
     }
@@ -101,18 +111,25 @@ impl TensorInfo {
 
     /// The name, element type and shape.
     pub fn descriptor(&self) -> TensorDescriptor<'_> {
-        TensorDescriptor { name: &self.name, element_type: self.element_type, shape: Cow::Borrowed(&self.dimensions) }
+        TensorDescriptor {
+            name: &self.name,
+            element_type: self.element_type,
+            shape: Cow::Borrowed(&self.dimensions),
+        }
     }
 
     /// The bytes that the elements take; 0 for strings.
     pub(crate) fn byte_length(&self) -> usize {
-        self.element_count().saturating_mul(self.element_type.size())
+        self.element_count()
+            .saturating_mul(self.element_type.size())
     }
 
     pub(crate) fn set_shape(&mut self, shape: &[usize]) -> Result<(), TensorError> {
         if self.shape != shape {
             element_count(shape)?;
-            if self.channels.len() > 1 && shape.get(self.quantized_axis) != Some(&self.channels.len()) {
+            if self.channels.len() > 1
+                && shape.get(self.quantized_axis) != Some(&self.channels.len())
+            {
                 return Err(TensorError::WrongChannels);
             }
             (self.shape, self.dimensions) = (shape.to_vec(), dimensions(shape));
@@ -121,11 +138,19 @@ impl TensorInfo {
     }
 
     pub(crate) fn view<'a>(&'a self, buffer: &'a [u8]) -> Tensor<'a> {
-        Tensor { element_type: self.element_type, buffer, shape: Cow::Borrowed(&self.dimensions) }
+        Tensor {
+            element_type: self.element_type,
+            buffer,
+            shape: Cow::Borrowed(&self.dimensions),
+        }
     }
 
     pub(crate) fn view_mut<'a>(&'a self, buffer: &'a mut [u8]) -> TensorMut<'a> {
-        TensorMut { element_type: self.element_type, buffer, shape: Cow::Borrowed(&self.dimensions) }
+        TensorMut {
+            element_type: self.element_type,
+            buffer,
+            shape: Cow::Borrowed(&self.dimensions),
+        }
     }
 }
 

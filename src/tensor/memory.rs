@@ -22,7 +22,10 @@ pub(crate) struct Budget {
 
 impl Budget {
     pub fn new(limit: usize) -> Budget {
-        Budget { used: Arc::default(), limit }
+        Budget {
+            used: Arc::default(),
+            limit,
+        }
     }
 
     /// Counts `bytes` as used until the lease is dropped.
@@ -30,7 +33,10 @@ impl Budget {
         let total = self.used.load(Relaxed).saturating_add(bytes);
         limits::check("bytes of tensors", total, "tensor_bytes", self.limit)?;
         self.used.fetch_add(bytes, Relaxed);
-        Ok(Lease { budget: self.clone(), bytes })
+        Ok(Lease {
+            budget: self.clone(),
+            bytes,
+        })
     }
 }
 
@@ -60,8 +66,13 @@ impl AlignedBytes {
 
     pub fn zeroed(length: usize, budget: &Budget) -> Result<AlignedBytes, String> {
         let lease = budget.lease(length)?;
-        let room = Aligned::try_zeroed(length).ok_or_else(|| format!("out of memory for {length} bytes"))?;
-        Ok(AlignedBytes { room, length, _lease: Some(lease) })
+        let room = Aligned::try_zeroed(length)
+            .ok_or_else(|| format!("out of memory for {length} bytes"))?;
+        Ok(AlignedBytes {
+            room,
+            length,
+            _lease: Some(lease),
+        })
     }
 
     pub fn copy_of(bytes: &[u8], budget: &Budget) -> Result<AlignedBytes, String> {
@@ -70,7 +81,8 @@ impl AlignedBytes {
         Ok(copy)
     }
 
-    /// Changes the length, allocating only to grow past the longest so far. The contents are then unspecified.
+    /// Changes the length, allocating only to grow past the longest so far. The contents are then
+    /// unspecified.
     pub fn set_length(&mut self, length: usize, budget: &Budget) -> Result<(), String> {
         if length > self.room.len() {
             *self = AlignedBytes::zeroed(length, budget)?;
@@ -107,13 +119,19 @@ impl SharedBytes {
     pub fn slice(&self, range: Range<usize>) -> Option<SharedBytes> {
         self.get(range.clone())?;
         let start = self.range.start;
-        Some(SharedBytes { whole: Arc::clone(&self.whole), range: start + range.start..start + range.end })
+        Some(SharedBytes {
+            whole: Arc::clone(&self.whole),
+            range: start + range.start..start + range.end,
+        })
     }
 }
 
 impl From<AlignedBytes> for SharedBytes {
     fn from(bytes: AlignedBytes) -> SharedBytes {
-        SharedBytes { range: 0..bytes.len(), whole: Arc::new(bytes) }
+        SharedBytes {
+            range: 0..bytes.len(),
+            whole: Arc::new(bytes),
+        }
     }
 }
 

@@ -67,18 +67,27 @@ pub enum TensorError {
 fn check_type<T: TensorElement>(found: ElementType) -> Result<(), TensorError> {
     match found == T::ELEMENT_TYPE || found.storage() == T::ELEMENT_TYPE {
         true => Ok(()),
-        false => Err(TensorError::WrongType { expected: T::ELEMENT_TYPE, found }),
+        false => Err(TensorError::WrongType {
+            expected: T::ELEMENT_TYPE,
+            found,
+        }),
     }
 }
 
 fn cast_error<T>(error: PodCastError, found: usize) -> TensorError {
     match error {
         PodCastError::TargetAlignmentGreaterAndInputNotAligned => TensorError::Misaligned,
-        _ => TensorError::WrongLength { expected: found.next_multiple_of(size_of::<T>().max(1)), found },
+        _ => TensorError::WrongLength {
+            expected: found.next_multiple_of(size_of::<T>().max(1)),
+            found,
+        },
     }
 }
 
-pub(crate) fn elements<T: TensorElement + Pod>(element_type: ElementType, bytes: &[u8]) -> Result<&[T], TensorError> {
+pub(crate) fn elements<T: TensorElement + Pod>(
+    element_type: ElementType,
+    bytes: &[u8],
+) -> Result<&[T], TensorError> {
     check_type::<T>(element_type)?;
     if bytes.is_empty() {
         return Ok(&[]);
@@ -93,13 +102,19 @@ pub(crate) fn elements_mut<T: TensorElement + Pod>(
     check_type::<T>(element_type)?;
     match bytes.len() {
         0 => Ok(&mut []),
-        length => bytemuck::try_cast_slice_mut(bytes).map_err(|error| cast_error::<T>(error, length)),
+        length => {
+            bytemuck::try_cast_slice_mut(bytes).map_err(|error| cast_error::<T>(error, length))
+        }
     }
 }
 
-/// The number of elements in `shape`. Even an empty shape's other dimensions must multiply to under 2³¹, so that
-/// operators can multiply any of them without a check.
+/// The number of elements in `shape`. Even an empty shape's other dimensions must multiply to under
+/// 2³¹, so that operators can multiply any of them without a check.
 pub(crate) fn element_count(shape: &[usize]) -> Result<usize, TensorError> {
-    let bound = shape.iter().try_fold(1i32, |product, &size| product.checked_mul(size.max(1).try_into().ok()?));
-    bound.map(|_| shape.iter().product()).ok_or(TensorError::InvalidShape)
+    let bound = shape.iter().try_fold(1i32, |product, &size| {
+        product.checked_mul(size.max(1).try_into().ok()?)
+    });
+    bound
+        .map(|_| shape.iter().product())
+        .ok_or(TensorError::InvalidShape)
 }

@@ -9,7 +9,8 @@ impl<'a, T: TensorElement + Pod> TryFrom<Tensor<'a>> for ArrayViewD<'a, T> {
     type Error = TensorError;
 
     fn try_from(tensor: Tensor<'a>) -> Result<Self, TensorError> {
-        ArrayView::from_shape(tensor.sizes()?, tensor.as_slice()?).map_err(|_| TensorError::InvalidShape)
+        ArrayView::from_shape(tensor.sizes()?, tensor.as_slice()?)
+            .map_err(|_| TensorError::InvalidShape)
     }
 }
 
@@ -17,7 +18,10 @@ impl<'a, T: TensorElement + Pod> TryFrom<TensorMut<'a>> for ArrayViewMutD<'a, T>
     type Error = TensorError;
 
     fn try_from(tensor: TensorMut<'a>) -> Result<Self, TensorError> {
-        let shape = tensor.as_tensor().check().and_then(|()| tensor.as_tensor().sizes())?;
+        let shape = tensor
+            .as_tensor()
+            .check()
+            .and_then(|()| tensor.as_tensor().sizes())?;
         let elements = elements_mut(tensor.element_type, tensor.buffer)?;
         ArrayViewMut::from_shape(shape, elements).map_err(|_| TensorError::InvalidShape)
     }
@@ -27,7 +31,10 @@ impl<'a, T: TensorElement, D: Dimension> TryFrom<ArrayView<'a, T, D>> for Tensor
     type Error = TensorError;
 
     fn try_from(view: ArrayView<'a, T, D>) -> Result<Self, TensorError> {
-        Ok(Tensor::from_slice(view.to_slice().ok_or(TensorError::NotContiguous)?, view.shape()))
+        Ok(Tensor::from_slice(
+            view.to_slice().ok_or(TensorError::NotContiguous)?,
+            view.shape(),
+        ))
     }
 }
 
@@ -36,6 +43,9 @@ impl<'a, T: TensorElement, D: Dimension> TryFrom<ArrayViewMut<'a, T, D>> for Ten
 
     fn try_from(view: ArrayViewMut<'a, T, D>) -> Result<Self, TensorError> {
         let shape = view.shape().to_vec();
-        Ok(TensorMut::from_slice(view.into_slice().ok_or(TensorError::NotContiguous)?, &shape))
+        Ok(TensorMut::from_slice(
+            view.into_slice().ok_or(TensorError::NotContiguous)?,
+            &shape,
+        ))
     }
 }

@@ -22,7 +22,11 @@ impl Quantization {
     #[inline]
     pub fn quantize<T: PrimInt>(self, real: f32) -> T {
         let code = ((real / self.scale).round() as i64).saturating_add(self.zero_point.into());
-        T::from(code).unwrap_or(if code < 0 { T::min_value() } else { T::max_value() })
+        T::from(code).unwrap_or(if code < 0 {
+            T::min_value()
+        } else {
+            T::max_value()
+        })
     }
 
     /// The real number that `code` stands for.

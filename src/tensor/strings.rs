@@ -1,4 +1,5 @@
-//! String tensors: a count, one offset more than that, then the bytes, as TensorFlow Lite lays them out.
+//! String tensors: a count, one offset more than that, then the bytes, as TensorFlow Lite lays them
+//! out.
 
 use super::{ElementType, Tensor, TensorError, view::dimensions};
 
@@ -17,13 +18,23 @@ impl<'a> Strings<'a> {
     pub(crate) fn parse(buffer: &'a [u8], count: usize) -> Result<Strings<'a>, TensorError> {
         let words = buffer.as_chunks().0;
         if count == 0 {
-            return Ok(Strings { buffer, offsets: &[[0; 4]] });
+            return Ok(Strings {
+                buffer,
+                offsets: &[[0; 4]],
+            });
         }
         let offsets = words.get(1..count + 2).filter(|offsets| {
-            let in_order = offsets.iter().map(|&offset| number(offset)).chain([buffer.len()]).is_sorted();
+            let in_order = offsets
+                .iter()
+                .map(|&offset| number(offset))
+                .chain([buffer.len()])
+                .is_sorted();
             number(words[0]) == count && in_order
         });
-        Ok(Strings { buffer, offsets: offsets.ok_or(TensorError::InvalidStrings)? })
+        Ok(Strings {
+            buffer,
+            offsets: offsets.ok_or(TensorError::InvalidStrings)?,
+        })
     }
 
     /// The number of strings.
@@ -38,13 +49,18 @@ impl<'a> Strings<'a> {
 
     /// The string at `index`.
     pub fn get(&self, index: usize) -> Option<&'a [u8]> {
-        self.offsets.windows(2).nth(index).map(|ends| &self.buffer[number(ends[0])..number(ends[1])])
+        self.offsets
+            .windows(2)
+            .nth(index)
+            .map(|ends| &self.buffer[number(ends[0])..number(ends[1])])
     }
 
     /// All the strings.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &'a [u8]> + Clone + use<'a> {
         let buffer = self.buffer;
-        self.offsets.windows(2).map(move |ends| &buffer[number(ends[0])..number(ends[1])])
+        self.offsets
+            .windows(2)
+            .map(move |ends| &buffer[number(ends[0])..number(ends[1])])
     }
 }
 
@@ -71,7 +87,11 @@ impl StringBuffer {
 
     /// A view of the strings with the given shape.
     pub fn tensor(&self, shape: &[usize]) -> Tensor<'_> {
-        Tensor { element_type: ElementType::String, buffer: &self.0, shape: dimensions(shape).into() }
+        Tensor {
+            element_type: ElementType::String,
+            buffer: &self.0,
+            shape: dimensions(shape).into(),
+        }
     }
 }
 

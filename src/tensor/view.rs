@@ -9,12 +9,18 @@ use std::{
 use bytemuck::Pod;
 use itertools::Itertools;
 
-use super::{ElementType, Strings, TensorElement, TensorError, check_type, element_count, elements, elements_mut};
+use super::{
+    ElementType, Strings, TensorElement, TensorError, check_type, element_count, elements,
+    elements_mut,
+};
 use crate::{ffi, text::Printable};
 
 /// A dimension too large for a `c_int` becomes negative, which every use refuses.
 pub(super) fn dimensions(shape: &[usize]) -> Vec<c_int> {
-    shape.iter().map(|&size| size.try_into().unwrap_or(-1)).collect()
+    shape
+        .iter()
+        .map(|&size| size.try_into().unwrap_or(-1))
+        .collect()
 }
 
 /// A tensor's name, element type and shape. Displays as `name: f32[1,2]`.
@@ -33,13 +39,14 @@ impl<'a> TensorDescriptor<'a> {
     ///
     /// # Safety
     ///
-    /// Unless null, `tensor.name` must point to a C string and `tensor.shape` to `tensor.rank` integers, both valid
-    /// and unchanged for `'a`.
+    /// Unless null, `tensor.name` must point to a C string and `tensor.shape` to `tensor.rank`
+    /// integers, both valid and unchanged for `'a`.
     pub unsafe fn from_rune_coral_tensor(tensor: &'a ffi::RuneCoralTensor) -> TensorDescriptor<'a> {
         // SAFETY: the caller vouches for a pointer that is not null.
         let name = (!tensor.name.is_null()).then(|| unsafe { CStr::from_ptr(tensor.name) });
         // SAFETY: likewise.
-        let shape = (!tensor.shape.is_null()).then(|| unsafe { std::slice::from_raw_parts(tensor.shape, tensor.rank) });
+        let shape = (!tensor.shape.is_null())
+            .then(|| unsafe { std::slice::from_raw_parts(tensor.shape, tensor.rank) });
         TensorDescriptor {
             name: name.unwrap_or_default(),
             element_type: tensor.type_.into(),
@@ -55,7 +62,12 @@ impl<'a> TensorDescriptor<'a> {
 
 impl fmt::Display for TensorDescriptor<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", Printable(&self.name.to_string_lossy()), self.layout())
+        write!(
+            f,
+            "{}: {}",
+            Printable(&self.name.to_string_lossy()),
+            self.layout()
+        )
     }
 }
 
@@ -68,8 +80,8 @@ impl fmt::Display for TensorDescriptor<'_> {
 /// # Ok::<(), runecoral::TensorError>(())
 /// ```
 ///
-/// With the feature `ndarray`, [`TryFrom`] converts it to and from an `ArrayView` without copying, and likewise a
-/// [`TensorMut`] and an `ArrayViewMut`.
+/// With the feature `ndarray`, [`TryFrom`] converts it to and from an `ArrayView` without copying,
+/// and likewise a [`TensorMut`] and an `ArrayViewMut`.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Tensor<'a> {
     /// The type of the elements.
@@ -84,12 +96,20 @@ impl<'a> Tensor<'a> {
     /// Views `slice` as a tensor with the given dimensions.
     pub fn from_slice<E: TensorElement>(slice: &'a [E], dimensions: &[usize]) -> Self {
         let shape = self::dimensions(dimensions).into();
-        Tensor { element_type: E::ELEMENT_TYPE, buffer: E::byte_buffer(slice), shape }
+        Tensor {
+            element_type: E::ELEMENT_TYPE,
+            buffer: E::byte_buffer(slice),
+            shape,
+        }
     }
 
     /// Its type and shape, with an empty name.
     pub fn descriptor(&self) -> TensorDescriptor<'_> {
-        TensorDescriptor { name: c"", element_type: self.element_type, shape: Cow::Borrowed(&self.shape) }
+        TensorDescriptor {
+            name: c"",
+            element_type: self.element_type,
+            shape: Cow::Borrowed(&self.shape),
+        }
     }
 
     /// The elements, if they are `T`s and aligned. A context's own tensors always are aligned.
@@ -108,19 +128,30 @@ impl<'a> Tensor<'a> {
     /// The elements of a string tensor.
     pub fn strings(&self) -> Result<Strings<'a>, TensorError> {
         if self.element_type != ElementType::String {
-            return Err(TensorError::WrongType { expected: ElementType::String, found: self.element_type });
+            return Err(TensorError::WrongType {
+                expected: ElementType::String,
+                found: self.element_type,
+            });
         }
         Strings::parse(self.buffer, self.count()?)
     }
 
     pub(crate) fn sizes(&self) -> Result<Vec<usize>, TensorError> {
-        let sizes: Vec<usize> = self.shape.iter().map(|&size| size.try_into().unwrap_or(usize::MAX)).collect();
+        let sizes: Vec<usize> = self
+            .shape
+            .iter()
+            .map(|&size| size.try_into().unwrap_or(usize::MAX))
+            .collect();
         element_count(&sizes).map(|_| sizes)
     }
 
     fn count(&self) -> Result<usize, TensorError> {
-        let count = self.shape.iter().try_fold(1, |count: c_int, &size| count.checked_mul(size).filter(|_| size >= 0));
-        count.map(|count| count as usize).ok_or(TensorError::InvalidShape)
+        let count = self.shape.iter().try_fold(1, |count: c_int, &size| {
+            count.checked_mul(size).filter(|_| size >= 0)
+        });
+        count
+            .map(|count| count as usize)
+            .ok_or(TensorError::InvalidShape)
     }
 
     /// Checks that the buffer holds exactly the elements of the shape.
@@ -128,8 +159,13 @@ impl<'a> Tensor<'a> {
         if self.element_type == ElementType::String {
             return self.strings().map(drop);
         }
-        match (self.count()?.saturating_mul(self.element_type.size()), self.buffer.len()) {
-            (expected, found) if expected != found => Err(TensorError::WrongLength { expected, found }),
+        match (
+            self.count()?.saturating_mul(self.element_type.size()),
+            self.buffer.len(),
+        ) {
+            (expected, found) if expected != found => {
+                Err(TensorError::WrongLength { expected, found })
+            }
             _ => Ok(()),
         }
     }
@@ -150,17 +186,29 @@ impl<'a> TensorMut<'a> {
     /// Views `slice` as a tensor with the given dimensions.
     pub fn from_slice<E: TensorElement>(slice: &'a mut [E], dimensions: &[usize]) -> Self {
         let shape = self::dimensions(dimensions).into();
-        TensorMut { element_type: E::ELEMENT_TYPE, buffer: E::byte_buffer_mut(slice), shape }
+        TensorMut {
+            element_type: E::ELEMENT_TYPE,
+            buffer: E::byte_buffer_mut(slice),
+            shape,
+        }
     }
 
     /// Its type and shape, with an empty name.
     pub fn descriptor(&self) -> TensorDescriptor<'_> {
-        TensorDescriptor { name: c"", element_type: self.element_type, shape: Cow::Borrowed(&self.shape) }
+        TensorDescriptor {
+            name: c"",
+            element_type: self.element_type,
+            shape: Cow::Borrowed(&self.shape),
+        }
     }
 
     /// The same tensor, to read.
     pub fn as_tensor(&self) -> Tensor<'_> {
-        Tensor { element_type: self.element_type, buffer: self.buffer, shape: Cow::Borrowed(&self.shape) }
+        Tensor {
+            element_type: self.element_type,
+            buffer: self.buffer,
+            shape: Cow::Borrowed(&self.shape),
+        }
     }
 
     /// The elements, if they are `T`s and aligned. A context's own tensors always are aligned.

@@ -9,7 +9,8 @@ use flate2::read::GzDecoder;
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
-/// The operator cases: the folder that `RUNECORAL_CORPUS` names, or else the committed archive, unpacked once.
+/// The operator cases: the folder that `RUNECORAL_CORPUS` names, or else the committed archive,
+/// unpacked once.
 pub fn operator_cases() -> io::Result<PathBuf> {
     if let Some(folder) = env::var_os("RUNECORAL_CORPUS") {
         return Ok(folder.into());
@@ -45,7 +46,10 @@ pub fn find(name: &str, folder: &Path) -> io::Result<Vec<(String, PathBuf)>> {
     for entry in fs::read_dir(folder)? {
         let entry = entry?;
         if entry.path().is_dir() {
-            cases.extend(find(&format!("{name}/{}", entry.file_name().display()), &entry.path())?);
+            cases.extend(find(
+                &format!("{name}/{}", entry.file_name().display()),
+                &entry.path(),
+            )?);
         }
     }
     cases.sort();

@@ -29,7 +29,8 @@ const RESHAPING: [&str; 3] = ["-growing", "SKIP_GRAM", "bilstm_gru_masked"];
 
 fn main() -> Result<ExitCode, Box<dyn std::error::Error>> {
     let folder = corpus::operator_cases()?;
-    let mut cases = corpus::find("ops", &folder).map_err(|error| format!("{}: {error}", folder.display()))?;
+    let mut cases =
+        corpus::find("ops", &folder).map_err(|error| format!("{}: {error}", folder.display()))?;
     if cases.is_empty() {
         return Err(format!("there are no cases in {}", folder.display()).into());
     }
@@ -38,9 +39,15 @@ fn main() -> Result<ExitCode, Box<dyn std::error::Error>> {
         cases.extend(corpus::find("models", &corpus::model_cases())?);
     } else {
         let reason = "../shared/conformance/models is absent";
-        trials.push(Trial::ignorable_test("models", move || Ok(Completion::ignored_with(reason))));
+        trials.push(Trial::ignorable_test("models", move || {
+            Ok(Completion::ignored_with(reason))
+        }));
     }
-    trials.extend(cases.into_iter().map(|(name, folder)| Trial::test(name, move || check(&folder))));
+    trials.extend(
+        cases
+            .into_iter()
+            .map(|(name, folder)| Trial::test(name, move || check(&folder))),
+    );
     Ok(libtest_mimic::run(&Arguments::from_args(), trials).exit_code())
 }
 
@@ -63,26 +70,43 @@ struct Case {
 
 fn check(folder: &Path) -> Result<(), Failed> {
     let case = Case::read(folder)?;
-    let repeatable = !case.model.operators().any(|operator| RANDOM.contains(&operator));
+    let repeatable = !case
+        .model
+        .operators()
+        .any(|operator| RANDOM.contains(&operator));
     let mut first = None;
     for (isa, threads) in configurations()? {
         let place = |cause: Failed| {
-            format!("{isa}, {threads} thread(s): {}\nin {}", cause.message().unwrap_or_default(), folder.display())
+            format!(
+                "{isa}, {threads} thread(s): {}\nin {}",
+                cause.message().unwrap_or_default(),
+                folder.display()
+            )
         };
         let builder = InferenceContext::builder().isa(isa).threads(threads);
-        let mut context = builder.load(&case.model).map_err(|error| place(error.into()))?;
+        let mut context = builder
+            .load(&case.model)
+            .map_err(|error| place(error.into()))?;
         case.run(&mut context).map_err(place)?;
 
         // Even where a case allows slack, its integers may not depend on the CPU or the threads.
         let integers = integer_outputs(&context)?;
         if integers != *first.get_or_insert_with(|| integers.clone()) {
-            return Err(place("the integers differ from those of the first instruction set".into()).into());
+            return Err(place(
+                "the integers differ from those of the first instruction set".into(),
+            )
+            .into());
         }
-        // A second call shows what the first left behind. The plain kernels are too slow for that on whole networks.
+        // A second call shows what the first left behind. The plain kernels are too slow for that
+        // on whole networks.
         if repeatable && (isa != Isa::Scalar || case.model.operators().count() < 30) {
             context.reset_state()?;
-            case.run(&mut context).map_err(|cause| format!("on the second call, {}", place(cause)))?;
-            if !RESHAPING.iter().any(|name| folder.to_string_lossy().contains(name)) {
+            case.run(&mut context)
+                .map_err(|cause| format!("on the second call, {}", place(cause)))?;
+            if !RESHAPING
+                .iter()
+                .any(|name| folder.to_string_lossy().contains(name))
+            {
                 case.run_without_allocating(&mut context).map_err(place)?;
             }
         }
@@ -91,8 +115,12 @@ fn check(folder: &Path) -> Result<(), Failed> {
 }
 
 fn integer_outputs(context: &InferenceContext) -> Result<Vec<Vec<u8>>, Failed> {
-    let integers = context.outputs().positions(|output| is_integer(output.element_type));
-    integers.map(|index| Ok(context.output(index)?.buffer.to_vec())).collect()
+    let integers = context
+        .outputs()
+        .positions(|output| is_integer(output.element_type));
+    integers
+        .map(|index| Ok(context.output(index)?.buffer.to_vec()))
+        .collect()
 }
 
 impl Case {
@@ -109,15 +137,26 @@ impl Case {
         if (inputs.len(), expected.len()) != (model.inputs().len(), model.outputs().len()) {
             return Err("the case does not have a file for each input and output".into());
         }
-        let inputs = inputs.into_iter().zip(model.inputs()).map(|(array, info)| array.adapted_to(info.element_type()));
+        let inputs = inputs
+            .into_iter()
+            .zip(model.inputs())
+            .map(|(array, info)| array.adapted_to(info.element_type()));
         let inputs = inputs.collect();
-        let description: serde_json::Value = serde_json::from_slice(&fs::read(folder.join("case.json"))?)?;
-        let number = |key: &str| description[key].as_f64().ok_or(format!("case.json lacks {key}"));
+        let description: serde_json::Value =
+            serde_json::from_slice(&fs::read(folder.join("case.json"))?)?;
+        let number = |key: &str| {
+            description[key]
+                .as_f64()
+                .ok_or(format!("case.json lacks {key}"))
+        };
         Ok(Case {
             model,
             inputs,
             expected,
-            tolerance: Tolerance { absolute: number("atol")?, relative: number("rtol")? },
+            tolerance: Tolerance {
+                absolute: number("atol")?,
+                relative: number("rtol")?,
+            },
         })
     }
 
@@ -126,7 +165,9 @@ impl Case {
         let inputs = self.inputs.iter().map(npy::Array::tensor).collect_vec();
         match heap::measure(|| context.run(&inputs)) {
             (outcome, heap::Usage { allocations: 0, .. }) => Ok(outcome?),
-            (_, usage) => Err(format!("a repeated inference allocated {} times", usage.allocations).into()),
+            (_, usage) => {
+                Err(format!("a repeated inference allocated {} times", usage.allocations).into())
+            }
         }
     }
 

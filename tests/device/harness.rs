@@ -39,7 +39,13 @@ impl Test {
     pub fn new(module: &str, name: &str, function: impl Fn() + Send + 'static) -> Test {
         let name = format!("{}::{name}", module.trim_start_matches("device::"));
         let obstacle = (!cfg!(target_os = "linux")).then(|| "the stand-ins need Linux".to_owned());
-        Test { name, function: Box::new(function), environment: Vec::new(), on_virtual_usb: false, obstacle }
+        Test {
+            name,
+            function: Box::new(function),
+            environment: Vec::new(),
+            on_virtual_usb: false,
+            obstacle,
+        }
     }
 
     pub fn env(mut self, name: &'static str, value: impl Into<OsString>) -> Test {
@@ -48,21 +54,30 @@ impl Test {
     }
 
     pub fn variant(self, name: &str) -> Test {
-        Test { name: format!("{}::{name}", self.name), ..self }
+        Test {
+            name: format!("{}::{name}", self.name),
+            ..self
+        }
     }
 
     fn library(self, variable: &'static str, file: Result<PathBuf, String>) -> Test {
         match file {
             Ok(file) => self.env(variable, file),
-            Err(reason) => Test { obstacle: Some(reason), ..self },
+            Err(reason) => Test {
+                obstacle: Some(reason),
+                ..self
+            },
         }
     }
 
     /// Uses Google's libedgetpu and the virtual USB device, in place of the stand-in.
     pub fn on_release(self, release: &str) -> Test {
-        Test { on_virtual_usb: true, ..self }
-            .library("RUNECORAL_LIBEDGETPU", fixtures::google_libedgetpu(release))
-            .with_shared()
+        Test {
+            on_virtual_usb: true,
+            ..self
+        }
+        .library("RUNECORAL_LIBEDGETPU", fixtures::google_libedgetpu(release))
+        .with_shared()
     }
 
     pub fn with_tflite(self) -> Test {
@@ -71,7 +86,10 @@ impl Test {
 
     pub fn with_shared(self) -> Test {
         let absent = (!shared("coral").exists()).then(|| "../shared is absent".to_owned());
-        Test { obstacle: self.obstacle.or(absent), ..self }
+        Test {
+            obstacle: self.obstacle.or(absent),
+            ..self
+        }
     }
 
     fn run_in_child(self) -> Result<Completion, Failed> {
@@ -80,13 +98,25 @@ impl Test {
         }
         let folder = tempfile::tempdir()?;
         let wrapper = env::var("RUNECORAL_TEST_WRAPPER").unwrap_or_default();
-        let mut words = wrapper.split_whitespace().map(PathBuf::from).chain([env::current_exe()?]);
+        let mut words = wrapper
+            .split_whitespace()
+            .map(PathBuf::from)
+            .chain([env::current_exe()?]);
         let mut command = Command::new(words.next().unwrap());
         let log = File::create(folder.path().join("output"))?;
-        command.args(words).current_dir(&folder).stdout(log.try_clone()?).stderr(log);
-        command.env(CHILD_VARIABLE, &self.name).env("VIRTUAL_CORAL_LOG", "log").env("RUNECORAL_SYSROOT", "root");
+        command
+            .args(words)
+            .current_dir(&folder)
+            .stdout(log.try_clone()?)
+            .stderr(log);
+        command
+            .env(CHILD_VARIABLE, &self.name)
+            .env("VIRTUAL_CORAL_LOG", "log")
+            .env("RUNECORAL_SYSROOT", "root");
         command.env("RUNECORAL_LIBEDGETPU", fixtures::stand_in());
-        command.env("RUNECORAL_LIBTFLITE", "/nonexistent").env("RUNECORAL_LIBTFLITE_GPU", "/nonexistent");
+        command
+            .env("RUNECORAL_LIBTFLITE", "/nonexistent")
+            .env("RUNECORAL_LIBTFLITE_GPU", "/nonexistent");
         if self.on_virtual_usb {
             command.env("LD_LIBRARY_PATH", fixtures::virtual_usb());
         }
@@ -97,23 +127,33 @@ impl Test {
         child.kill()?;
         match child.wait()? {
             status if status.success() => Ok(Completion::Completed),
-            status => {
-                Err(format!("{status}\n{}", String::from_utf8_lossy(&fs::read(folder.path().join("output"))?)).into())
-            }
+            status => Err(format!(
+                "{status}\n{}",
+                String::from_utf8_lossy(&fs::read(folder.path().join("output"))?)
+            )
+            .into()),
         }
     }
 }
 
 pub fn shared(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared").join(path)
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("../shared")
+        .join(path)
 }
 
 pub fn main(tests: Vec<Test>) -> ExitCode {
     if let Ok(name) = env::var(CHILD_VARIABLE) {
         env_logger::Builder::new().parse_filters("debug").init();
-        (tests.iter().find(|test| test.name == name).unwrap().function)();
+        (tests
+            .iter()
+            .find(|test| test.name == name)
+            .unwrap()
+            .function)();
         return ExitCode::SUCCESS;
     }
-    let trials = tests.into_iter().map(|test| Trial::ignorable_test(test.name.clone(), || test.run_in_child()));
+    let trials = tests
+        .into_iter()
+        .map(|test| Trial::ignorable_test(test.name.clone(), || test.run_in_child()));
     libtest_mimic::run(&Arguments::from_args(), trials.collect()).exit_code()
 }

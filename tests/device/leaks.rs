@@ -1,4 +1,5 @@
-//! Creating, running and dropping contexts leaves nothing behind. Valgrind checks the C side's memory to the byte.
+//! Creating, running and dropping contexts leaves nothing behind. Valgrind checks the C side's
+//! memory to the byte.
 
 use std::{
     alloc::{GlobalAlloc, Layout, System},
@@ -14,14 +15,31 @@ const CYCLES: usize = 1000;
 
 pub fn tests() -> Vec<Test> {
     let cycles = |name, builder: fn() -> ContextBuilder, expected| {
-        Test::new(module_path!(), name, move || nothing_leaks(&builder(), expected)).env("VIRTUAL_CORAL_LOG", "")
+        Test::new(module_path!(), name, move || {
+            nothing_leaks(&builder(), expected)
+        })
+        .env("VIRTUAL_CORAL_LOG", "")
     };
     vec![
         cycles("in_process", builder, Backend::EdgeTpu),
         cycles("isolated", || builder().isolate(true), Backend::EdgeTpu),
-        cycles("isolated_while_retrying", || builder().isolate(true), Backend::Cpu).env("VIRTUAL_CORAL_DEVICES", "0"),
-        cycles("on_cpu_threads", || builder().backend(Backend::Cpu).threads(2), Backend::Cpu),
-        cycles("on_tflite", || builder().backend(Backend::TfLite), Backend::TfLite).with_tflite(),
+        cycles(
+            "isolated_while_retrying",
+            || builder().isolate(true),
+            Backend::Cpu,
+        )
+        .env("VIRTUAL_CORAL_DEVICES", "0"),
+        cycles(
+            "on_cpu_threads",
+            || builder().backend(Backend::Cpu).threads(2),
+            Backend::Cpu,
+        ),
+        cycles(
+            "on_tflite",
+            || builder().backend(Backend::TfLite),
+            Backend::TfLite,
+        )
+        .with_tflite(),
     ]
 }
 
@@ -59,12 +77,21 @@ fn children() -> String {
 fn nothing_leaks(builder: &ContextBuilder, expected: Backend) {
     log::set_max_level(log::LevelFilter::Off);
     let (shape, input) = ([1, 16], Vec::from_iter(0..16u8));
-    let file = unpadded("").pack(&reverser(bytes("x", &shape), bytes("y", &shape))).unwrap();
-    let answer = if expected == Backend::Cpu { twin_answer(&input) } else { device_answer(&input) };
+    let file = unpadded("")
+        .pack(&reverser(bytes("x", &shape), bytes("y", &shape)))
+        .unwrap();
+    let answer = if expected == Backend::Cpu {
+        twin_answer(&input)
+    } else {
+        device_answer(&input)
+    };
     let cycle = || {
         let mut context = builder.load_bytes(&file).unwrap();
         context.run(&[Tensor::from_slice(&input, &shape)]).unwrap();
-        assert_eq!((context.backend(), context.output(0).unwrap().buffer), (expected, &*answer));
+        assert_eq!(
+            (context.backend(), context.output(0).unwrap().buffer),
+            (expected, &*answer)
+        );
     };
     let (threads, descriptors) = (count("/proc/self/task"), count("/proc/self/fd"));
     // The first cycle loads the libraries and fills the lasting tables.
@@ -75,5 +102,8 @@ fn nothing_leaks(builder: &ContextBuilder, expected: Backend) {
     (0..CYCLES).for_each(|_| cycle());
     eventually(|| count("/proc/self/task") == threads);
     assert_eq!(ALLOCATED.load(Relaxed), allocated);
-    assert_eq!((count("/proc/self/fd"), children()), (descriptors, String::new()));
+    assert_eq!(
+        (count("/proc/self/fd"), children()),
+        (descriptors, String::new())
+    );
 }

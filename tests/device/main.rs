@@ -1,7 +1,9 @@
-//! Tests of everything between a context and a device. `docs/libedgetpu.md` describes the stand-ins.
+//! Tests of everything between a context and a device. `docs/libedgetpu.md` describes the
+//! stand-ins.
 //!
-//! A process loads libedgetpu once, and the stand-ins read their switches from the environment. So each test runs in a
-//! process of its own, in an empty folder. `RUNECORAL_TEST_WRAPPER` names a command to run it under, such as Valgrind.
+//! A process loads libedgetpu once, and the stand-ins read their switches from the environment. So
+//! each test runs in a process of its own, in an empty folder. `RUNECORAL_TEST_WRAPPER` names a
+//! command to run it under, such as Valgrind.
 
 #[macro_use]
 mod harness;

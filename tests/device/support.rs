@@ -8,7 +8,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use runecoral::{Backend, ContextBuilder, InferError, InferenceContext, Tensor, device::DeviceEvent};
+use runecoral::{
+    Backend, ContextBuilder, InferError, InferenceContext, Tensor, device::DeviceEvent,
+};
 
 use crate::fixtures::{SHAPE, device_answer, frame, twin_answer};
 
@@ -19,11 +21,19 @@ pub fn builder() -> ContextBuilder {
 /// An isolating builder, and the events of its contexts.
 pub fn watched() -> (ContextBuilder, Receiver<DeviceEvent>) {
     let (sender, events) = mpsc::channel();
-    (builder().isolate(true).on_device_event(move |event| _ = sender.send(event.clone())), events)
+    (
+        builder()
+            .isolate(true)
+            .on_device_event(move |event| _ = sender.send(event.clone())),
+        events,
+    )
 }
 
 pub fn try_infer(context: &mut InferenceContext, input: &[u8]) -> Result<Vec<u8>, InferError> {
-    context.run(&[Tensor::from_slice(input, &[input.len() / SHAPE[1], SHAPE[1]])])?;
+    context.run(&[Tensor::from_slice(
+        input,
+        &[input.len() / SHAPE[1], SHAPE[1]],
+    )])?;
     Ok(context.output(0)?.buffer.to_vec())
 }
 
@@ -31,7 +41,14 @@ pub fn try_infer(context: &mut InferenceContext, input: &[u8]) -> Result<Vec<u8>
 #[track_caller]
 pub fn answered_by(context: &mut InferenceContext, number: u8) -> Backend {
     let (input, answer) = (frame(number), try_infer(context, &frame(number)).unwrap());
-    assert_eq!(answer, if context.device().is_some() { device_answer(&input) } else { twin_answer(&input) });
+    assert_eq!(
+        answer,
+        if context.device().is_some() {
+            device_answer(&input)
+        } else {
+            twin_answer(&input)
+        }
+    );
     context.backend()
 }
 
@@ -47,7 +64,10 @@ pub fn assert_error<T: Debug>(result: Result<T, impl Display>, phrases: &[&str])
 pub fn eventually(mut condition: impl FnMut() -> bool) {
     let started = Instant::now();
     while !condition() {
-        assert!(started.elapsed() < Duration::from_secs(60), "it never happened");
+        assert!(
+            started.elapsed() < Duration::from_secs(60),
+            "it never happened"
+        );
         thread::sleep(Duration::from_millis(10));
     }
 }
@@ -69,5 +89,10 @@ pub fn pid_of(line: &str) -> u32 {
 
 /// For tests with the switch `PRESENT_FILE = "plugged"`.
 pub fn plug(is_in: bool) {
-    if is_in { fs::write("plugged", "") } else { fs::remove_file("plugged") }.unwrap();
+    if is_in {
+        fs::write("plugged", "")
+    } else {
+        fs::remove_file("plugged")
+    }
+    .unwrap();
 }

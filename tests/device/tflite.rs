@@ -23,7 +23,11 @@ pub fn tests() -> Vec<Test> {
         test!(the_librarys_refusals_come_back_as_plain_text),
         test!(mobilenet_sees_the_cat_that_our_interpreter_sees).with_shared(),
     ];
-    tests.map(Test::with_tflite).into_iter().chain([test!(a_missing_library_is_named)]).collect()
+    tests
+        .map(Test::with_tflite)
+        .into_iter()
+        .chain([test!(a_missing_library_is_named)])
+        .collect()
 }
 
 fn on_tflite() -> ContextBuilder {
@@ -31,7 +35,10 @@ fn on_tflite() -> ContextBuilder {
 }
 
 fn a_missing_library_is_named() {
-    assert_error(on_tflite().load(&twin()), &["the TensorFlow Lite C library is not at /nonexistent"]);
+    assert_error(
+        on_tflite().load(&twin()),
+        &["the TensorFlow Lite C library is not at /nonexistent"],
+    );
     assert!(!AccelerationBackend::currently_available().contains(AccelerationBackend::GPU));
 }
 
@@ -39,26 +46,44 @@ fn a_plain_model_runs_and_resizes() {
     let mut context = on_tflite().threads(2).load(&twin()).unwrap();
     assert_eq!(answered_by(&mut context, 1), Backend::TfLite);
     let reversed = [twin_answer(&frame(1)), twin_answer(&frame(2))].concat();
-    assert_eq!(try_infer(&mut context, &[frame(1), frame(2)].concat()).unwrap(), reversed);
+    assert_eq!(
+        try_infer(&mut context, &[frame(1), frame(2)].concat()).unwrap(),
+        reversed
+    );
     assert_error(context.resize_inputs(&[&[100_000_000, 12]]), &["too large"]);
-    context.reset_state().and_then(|()| context.invoke()).unwrap();
+    context
+        .reset_state()
+        .and_then(|()| context.invoke())
+        .unwrap();
     assert_eq!(context.output(0).unwrap().buffer, reversed);
     assert!(logged("awake").is_empty());
 }
 
-/// TensorFlow Lite does not clear the padding after an input, which the stand-in hashes, so this model needs none.
+/// TensorFlow Lite does not clear the padding after an input, which the stand-in hashes, so this
+/// model needs none.
 pub fn unpadded(word: &str) -> Model {
     node(word, &[bytes("x", &[1, 16])], &[bytes("y", &[1, 16])])
 }
 
 fn a_compiled_model_gets_the_edge_tpu_delegate() {
     let mut context = on_tflite().load(&unpadded("")).unwrap();
-    context.run(&[Tensor::from_slice(&[7u8; 16], &[1, 16])]).unwrap();
+    context
+        .run(&[Tensor::from_slice(&[7u8; 16], &[1, 16])])
+        .unwrap();
     assert_eq!(context.output(0).unwrap().buffer, device_answer(&[7; 16]));
-    assert_eq!((context.backend(), context.device().is_some()), (Backend::TfLite, true));
-    assert_eq!(answered_by(&mut builder().load(&compiled("")).unwrap(), 0), Backend::EdgeTpu);
+    assert_eq!(
+        (context.backend(), context.device().is_some()),
+        (Backend::TfLite, true)
+    );
+    assert_eq!(
+        answered_by(&mut builder().load(&compiled("")).unwrap(), 0),
+        Backend::EdgeTpu
+    );
     assert_eq!(logged("awake").len(), 1);
-    assert_error(on_tflite().isolate(true).load(&compiled("")), &["cannot isolate"]);
+    assert_error(
+        on_tflite().isolate(true).load(&compiled("")),
+        &["cannot isolate"],
+    );
 }
 
 fn without_a_device_the_twin_runs() {
@@ -70,13 +95,30 @@ fn without_a_device_the_twin_runs() {
 
 fn a_plugin_gets_its_options() {
     let plugin = |path, speed: &str| {
-        builder().delegate(Delegate::Plugin { path, options: vec![("Performance".into(), speed.into())] }).load(&twin())
+        builder()
+            .delegate(Delegate::Plugin {
+                path,
+                options: vec![("Performance".into(), speed.into())],
+            })
+            .load(&twin())
     };
-    assert_eq!(answered_by(&mut plugin(stand_in(), "High").unwrap(), 0), Backend::TfLite);
-    assert_eq!([logged("clock_mhz=250").len(), logged("closed").len()], [1, 1]);
-    assert_error(plugin(stand_in(), "Warp"), &["created no delegate", "no such device or speed"]);
+    assert_eq!(
+        answered_by(&mut plugin(stand_in(), "High").unwrap(), 0),
+        Backend::TfLite
+    );
+    assert_eq!(
+        [logged("clock_mhz=250").len(), logged("closed").len()],
+        [1, 1]
+    );
+    assert_error(
+        plugin(stand_in(), "Warp"),
+        &["created no delegate", "no such device or speed"],
+    );
     assert_error(plugin("./absent.so".into(), "High"), &["absent.so"]);
-    assert_error(plugin(libtflite().unwrap(), "High"), &["it has no tflite_plugin_create_delegate"]);
+    assert_error(
+        plugin(libtflite().unwrap(), "High"),
+        &["it has no tflite_plugin_create_delegate"],
+    );
 }
 
 /// A delegate that takes no operator, and leaves a file when it is applied.
@@ -93,33 +135,63 @@ const GPU_DELEGATE: &str = r#"
 "#;
 
 fn the_gpu_delegate_is_used_where_it_loads() {
-    let prefer_gpu =
-        || InferenceContext::create_context(runecoral::mimetype(), twin().bytes(), AccelerationBackend::GPU);
-    assert_eq!(AccelerationBackend::currently_available(), AccelerationBackend::EDGETPU);
-    assert_error(builder().delegate(Delegate::Gpu).load(&twin()), &["the GPU delegate is not at"]);
+    let prefer_gpu = || {
+        InferenceContext::create_context(
+            runecoral::mimetype(),
+            twin().bytes(),
+            AccelerationBackend::GPU,
+        )
+    };
+    assert_eq!(
+        AccelerationBackend::currently_available(),
+        AccelerationBackend::EDGETPU
+    );
+    assert_error(
+        builder().delegate(Delegate::Gpu).load(&twin()),
+        &["the GPU delegate is not at"],
+    );
     assert_eq!(answered_by(&mut prefer_gpu().unwrap(), 0), Backend::Cpu);
 
     fs::copy(shared_library("gpu.so", GPU_DELEGATE, &[]), "gpu.so").unwrap();
-    assert_eq!(AccelerationBackend::currently_available(), AccelerationBackend::all());
+    assert_eq!(
+        AccelerationBackend::currently_available(),
+        AccelerationBackend::all()
+    );
     assert_eq!(answered_by(&mut prefer_gpu().unwrap(), 0), Backend::TfLite);
     assert!(fs::exists("applied").unwrap());
 }
 
 fn the_librarys_refusals_come_back_as_plain_text() {
-    assert_error(on_tflite().load(&unpadded("refuse:%p %s %n")), &["refuse:%p %s %n"]);
-    assert_error(on_tflite().load(&unpadded("broken")).unwrap().invoke(), &["The program is broken"]);
+    assert_error(
+        on_tflite().load(&unpadded("refuse:%p %s %n")),
+        &["refuse:%p %s %n"],
+    );
+    assert_error(
+        on_tflite().load(&unpadded("broken")).unwrap().invoke(),
+        &["The program is broken"],
+    );
 }
 
 fn mobilenet_sees_the_cat_that_our_interpreter_sees() {
     let photo = imageops::thumbnail(&open_photo(shared("coral/cat.bmp")).unwrap(), 128, 128);
     let [theirs, ours] = [on_tflite(), builder()].map(|builder| {
-        let mut context = builder.load_file(shared("coral/mobilenet_v1_0.25_128_quant.tflite")).unwrap();
-        context.run(&[Tensor::from_slice(&photo, &[1, 128, 128, 3])]).unwrap();
+        let mut context = builder
+            .load_file(shared("coral/mobilenet_v1_0.25_128_quant.tflite"))
+            .unwrap();
+        context
+            .run(&[Tensor::from_slice(&photo, &[1, 128, 128, 3])])
+            .unwrap();
         context.output(0).unwrap().buffer.to_vec()
     });
     // The library's default kernels round in their own way, so only the class is the same.
     let cats = 282..=286;
     for scores in [theirs, ours] {
-        assert!(cats.contains(&(0..scores.len()).max_by_key(|&class| scores[class]).unwrap()));
+        assert!(
+            cats.contains(
+                &(0..scores.len())
+                    .max_by_key(|&class| scores[class])
+                    .unwrap()
+            )
+        );
     }
 }

@@ -1,4 +1,5 @@
-//! Both implementations of the elementwise core against naive loops, on random strides and broadcasts.
+//! Both implementations of the elementwise core against naive loops, on random strides and
+//! broadcasts.
 
 use itertools::Itertools;
 use proptest::{collection::vec, prelude::*};
@@ -23,7 +24,11 @@ impl Strided {
     }
 
     fn at(&self, index: &[usize]) -> i32 {
-        let distance = index.iter().zip(&self.strides).map(|(&along, stride)| along as isize * stride).sum();
+        let distance = index
+            .iter()
+            .zip(&self.strides)
+            .map(|(&along, stride)| along as isize * stride)
+            .sum();
         self.elements[self.offset.checked_add_signed(distance).unwrap()]
     }
 }
@@ -44,17 +49,33 @@ fn shape() -> impl Strategy<Value = Vec<usize>> {
 /// Each axis continues the next one, repeats, or has any small stride.
 fn strided(shape: Vec<usize>) -> impl Strategy<Value = Strided> {
     let stride = prop_oneof![4 => Just(None), 2 => Just(Some(0)), 3 => (-5..6isize).prop_map(Some)];
-    (vec(stride, shape.len()), 0..3usize, any::<u32>()).prop_map(move |(choices, mut offset, seed)| {
-        let (mut strides, mut continued, mut reach) = (vec![0; shape.len()], 1, 1);
-        for axis in (0..shape.len()).rev() {
-            strides[axis] = choices[axis].unwrap_or(continued);
-            continued *= if strides[axis] == 0 { 1 } else { shape[axis] as isize };
-            let span = shape[axis].saturating_sub(1) * strides[axis].unsigned_abs();
-            *(if strides[axis] < 0 { &mut offset } else { &mut reach }) += span;
-        }
-        let elements = (0..(offset + reach) as u32).map(|at| ((at ^ seed).wrapping_mul(0x9E37_79B9) >> 27) as i32 - 16);
-        Strided { shape: shape.clone(), strides, offset, elements: elements.collect() }
-    })
+    (vec(stride, shape.len()), 0..3usize, any::<u32>()).prop_map(
+        move |(choices, mut offset, seed)| {
+            let (mut strides, mut continued, mut reach) = (vec![0; shape.len()], 1, 1);
+            for axis in (0..shape.len()).rev() {
+                strides[axis] = choices[axis].unwrap_or(continued);
+                continued *= if strides[axis] == 0 {
+                    1
+                } else {
+                    shape[axis] as isize
+                };
+                let span = shape[axis].saturating_sub(1) * strides[axis].unsigned_abs();
+                *(if strides[axis] < 0 {
+                    &mut offset
+                } else {
+                    &mut reach
+                }) += span;
+            }
+            let elements = (0..(offset + reach) as u32)
+                .map(|at| ((at ^ seed).wrapping_mul(0x9E37_79B9) >> 27) as i32 - 16);
+            Strided {
+                shape: shape.clone(),
+                strides,
+                offset,
+                elements: elements.collect(),
+            }
+        },
+    )
 }
 
 fn converted<T: Element>(values: &[i32]) -> Vec<T> {
@@ -134,12 +155,23 @@ proptest! {
 
 #[test]
 fn views_that_do_not_fit_are_errors() {
-    let (square, row) = (Layout::contiguous(&[2, 2]).unwrap(), Layout::contiguous(&[4]).unwrap());
+    let (square, row) = (
+        Layout::contiguous(&[2, 2]).unwrap(),
+        Layout::contiguous(&[4]).unwrap(),
+    );
     let (matrix, vector) = (square.view(&[0; 4]).unwrap(), row.view(&[0; 4]).unwrap());
     assert!(square.view(&[0; 3]).is_err());
     assert!(Layout::new(&[2], &[-1], 0).is_err() && Layout::new(&[3], &[isize::MAX], 0).is_err());
-    assert!(row.broadcast_to(&[2, 2]).is_err() && square.permuted(&[0, 0]).is_err() && row.sliced(0, 3, 2, 1).is_err());
+    assert!(
+        row.broadcast_to(&[2, 2]).is_err()
+            && square.permuted(&[0, 0]).is_err()
+            && row.sliced(0, 3, 2, 1).is_err()
+    );
     assert!(Plain.map(matrix, &mut [0; 3], |value| value).is_err());
-    assert!(Plain.zip(matrix, vector, &mut [0; 4], |a, b| a + b).is_err());
+    assert!(
+        Plain
+            .zip(matrix, vector, &mut [0; 4], |a, b| a + b)
+            .is_err()
+    );
     assert!(Plain.matmul(matrix, vector, &mut [0; 4]).is_err());
 }

@@ -1,4 +1,5 @@
-//! The operator interface as its users meet it: building models, registering operators, elements and shapes.
+//! The operator interface as its users meet it: building models, registering operators, elements
+//! and shapes.
 
 mod bidirectional;
 mod builder;
@@ -17,8 +18,8 @@ mod state;
 
 use bytemuck::Pod;
 use runecoral::{
-    ContextBuilder, ElementType, Error, GraphBuilder, InferenceContext, ModelBuilder, Quantization, Tensor,
-    TensorElement, TensorSpec,
+    ContextBuilder, ElementType, Error, GraphBuilder, InferenceContext, ModelBuilder, Quantization,
+    Tensor, TensorElement, TensorSpec,
     ops::{Options, Registry},
 };
 
@@ -30,15 +31,31 @@ fn integers(name: &str, shape: &[usize]) -> TensorSpec {
     TensorSpec::new(name, ElementType::Int32, shape)
 }
 
-fn quantized(element_type: ElementType, shape: &[usize], scale: f32, zero_point: i32) -> TensorSpec {
+fn quantized(
+    element_type: ElementType,
+    shape: &[usize],
+    scale: f32,
+    zero_point: i32,
+) -> TensorSpec {
     TensorSpec::new("q", element_type, shape).with_quantization(Quantization { scale, zero_point })
 }
 
 /// A graph of one operator.
-fn single(operator: &str, inputs: &[TensorSpec], outputs: &[TensorSpec], options: Options) -> GraphBuilder {
+fn single(
+    operator: &str,
+    inputs: &[TensorSpec],
+    outputs: &[TensorSpec],
+    options: Options,
+) -> GraphBuilder {
     let mut graph = GraphBuilder::new();
-    let inputs: Vec<_> = inputs.iter().map(|spec| graph.input(spec.clone())).collect();
-    let outputs: Vec<_> = outputs.iter().map(|spec| graph.tensor(spec.clone())).collect();
+    let inputs: Vec<_> = inputs
+        .iter()
+        .map(|spec| graph.input(spec.clone()))
+        .collect();
+    let outputs: Vec<_> = outputs
+        .iter()
+        .map(|spec| graph.tensor(spec.clone()))
+        .collect();
     graph.operator(operator, &inputs, &outputs, options);
     outputs.into_iter().for_each(|output| graph.output(output));
     graph
@@ -61,7 +78,10 @@ fn output<T: TensorElement + Pod>(context: &InferenceContext, index: usize) -> V
 }
 
 /// Runs the model and gives its first output.
-fn first_output<T: TensorElement + Pod>(context: &mut InferenceContext, inputs: &[Tensor]) -> Vec<T> {
+fn first_output<T: TensorElement + Pod>(
+    context: &mut InferenceContext,
+    inputs: &[Tensor],
+) -> Vec<T> {
     context.run(inputs).unwrap();
     output(context, 0)
 }
@@ -69,5 +89,8 @@ fn first_output<T: TensorElement + Pod>(context: &mut InferenceContext, inputs: 
 #[track_caller]
 fn assert_mentions(error: impl std::fmt::Display, words: &[&str]) {
     let message = error.to_string();
-    assert!(words.iter().all(|word| message.contains(word)), "{message:?} should mention {words:?}");
+    assert!(
+        words.iter().all(|word| message.contains(word)),
+        "{message:?} should mention {words:?}"
+    );
 }

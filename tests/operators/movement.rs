@@ -7,10 +7,14 @@ use runecoral::{Element, GraphBuilder, Tensor, TensorSpec, ops::Options};
 use crate::{elementwise::indices, first_output, load};
 
 fn flat(index: impl IntoIterator<Item = usize>, shape: &[usize]) -> usize {
-    index.into_iter().zip(shape).fold(0, |position, (along, size)| position * size + along)
+    index
+        .into_iter()
+        .zip(shape)
+        .fold(0, |position, (along, size)| position * size + along)
 }
 
-/// Checks, at three widths, that the output of `shape` takes each element from the input's `source(index)`, or is zero.
+/// Checks, at three widths, that the output of `shape` takes each element from the input's
+/// `source(index)`, or is zero.
 fn check(
     (operator, options): (&str, Options),
     input: &[usize],
@@ -29,15 +33,27 @@ fn check(
         let element = |position: usize| (position as u64 % 251 + 1).convert::<T>();
         let mut graph = GraphBuilder::new();
         let mut inputs = vec![graph.input(TensorSpec::new("x", T::ELEMENT_TYPE, input))];
-        inputs.extend(
-            operands.iter().map(|sizes| graph.constant(&sizes.iter().map(|&n| n as i32).collect_vec(), &[sizes.len()])),
-        );
+        inputs.extend(operands.iter().map(|sizes| {
+            graph.constant(
+                &sizes.iter().map(|&n| n as i32).collect_vec(),
+                &[sizes.len()],
+            )
+        }));
         let result = graph.apply(operator, &inputs, options.clone());
         graph.output(result);
-        let (mut context, values) = (load(graph), (0..input.iter().product()).map(element).collect_vec());
+        let (mut context, values) = (
+            load(graph),
+            (0..input.iter().product()).map(element).collect_vec(),
+        );
         assert_eq!(context.output_info(0).unwrap().shape(), shape);
-        let expected = sources.iter().map(|source| source.map_or(T::ZERO, element)).collect_vec();
-        assert_eq!(first_output::<T>(&mut context, &[Tensor::from_slice(&values, input)]), expected);
+        let expected = sources
+            .iter()
+            .map(|source| source.map_or(T::ZERO, element))
+            .collect_vec();
+        assert_eq!(
+            first_output::<T>(&mut context, &[Tensor::from_slice(&values, input)]),
+            expected
+        );
     }
     let sources = indices(shape).map(|index| source(&index)).collect_vec();
     for check in [typed::<u8>, typed::<i16>, typed::<f32>] {
@@ -47,9 +63,17 @@ fn check(
 
 /// A shape with a value of `T` for each axis.
 fn axes<T: Strategy>(each: T) -> impl Strategy<Value = (Vec<usize>, Vec<T::Value>)> {
-    vec((prop_oneof![1 => Just(0), 24 => 1..5usize, 12 => 7..40usize, 2 => 250..300usize], each), 1..5)
-        .prop_filter("too large", |axes| axes.iter().map(|(size, _)| size + 2).product::<usize>() < 8000)
-        .prop_map(|axes| axes.into_iter().unzip())
+    vec(
+        (
+            prop_oneof![1 => Just(0), 24 => 1..5usize, 12 => 7..40usize, 2 => 250..300usize],
+            each,
+        ),
+        1..5,
+    )
+    .prop_filter("too large", |axes| {
+        axes.iter().map(|(size, _)| size + 2).product::<usize>() < 8000
+    })
+    .prop_map(|axes| axes.into_iter().unzip())
 }
 
 proptest! {

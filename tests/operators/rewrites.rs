@@ -27,20 +27,39 @@ struct Network {
 }
 
 fn noise(count: usize, seed: usize) -> impl Iterator<Item = i8> {
-    (0..count).map(move |at| (((at + 977 * seed) as u32).wrapping_mul(0x9E37_79B9).wrapping_pow(3) >> 24) as i8)
+    (0..count).map(move |at| {
+        (((at + 977 * seed) as u32)
+            .wrapping_mul(0x9E37_79B9)
+            .wrapping_pow(3)
+            >> 24) as i8
+    })
 }
 
 impl Network {
     fn new(element_type: ElementType, shape: [usize; 4]) -> Network {
-        let quantizations = vec![Quantization { scale: 0.03, zero_point: -7 }];
-        Network { element_type, shapes: vec![shape], quantizations, layers: Vec::new() }
+        let quantizations = vec![Quantization {
+            scale: 0.03,
+            zero_point: -7,
+        }];
+        Network {
+            element_type,
+            shapes: vec![shape],
+            quantizations,
+            layers: Vec::new(),
+        }
     }
 
     fn add(&mut self, layer: Layer, shape: [usize; 4]) -> usize {
         self.quantizations.push(match layer.operator {
             "PAD" => self.quantizations[layer.sources[0]],
-            "LOGISTIC" => Quantization { scale: 1.0 / 256.0, zero_point: -128 },
-            _ => Quantization { scale: 0.03, zero_point: 11 - 9 * self.layers.len() as i32 },
+            "LOGISTIC" => Quantization {
+                scale: 1.0 / 256.0,
+                zero_point: -128,
+            },
+            _ => Quantization {
+                scale: 0.03,
+                zero_point: 11 - 9 * self.layers.len() as i32,
+            },
         });
         self.layers.push(layer);
         self.shapes.push(shape);
@@ -48,20 +67,45 @@ impl Network {
     }
 
     fn elementwise(&mut self, operator: &'static str, sources: &[usize]) -> usize {
-        let layer =
-            Layer { operator, sources: sources.into(), constants: Rc::new(|_| vec![]), options: Options::new() };
+        let layer = Layer {
+            operator,
+            sources: sources.into(),
+            constants: Rc::new(|_| vec![]),
+            options: Options::new(),
+        };
         self.add(layer, self.shapes[sources[0]])
     }
 
     fn pad(&mut self, source: usize, margins: [[usize; 2]; 4]) -> usize {
-        let shape = std::array::from_fn(|axis| self.shapes[source][axis] + margins[axis][0] + margins[axis][1]);
-        let margins = margins.as_flattened().iter().map(|&margin| margin as i32).collect_vec();
+        let shape = std::array::from_fn(|axis| {
+            self.shapes[source][axis] + margins[axis][0] + margins[axis][1]
+        });
+        let margins = margins
+            .as_flattened()
+            .iter()
+            .map(|&margin| margin as i32)
+            .collect_vec();
         let constants: Constants = Rc::new(move |graph| vec![graph.constant(&margins, &[4, 2])]);
-        self.add(Layer { operator: "PAD", sources: vec![source], constants, options: Options::new() }, shape)
+        self.add(
+            Layer {
+                operator: "PAD",
+                sources: vec![source],
+                constants,
+                options: Options::new(),
+            },
+            shape,
+        )
     }
 
     /// Depthwise without `filters`.
-    fn conv(&mut self, source: usize, filters: Option<usize>, kernel: usize, stride: usize, is_valid: bool) -> usize {
+    fn conv(
+        &mut self,
+        source: usize,
+        filters: Option<usize>,
+        kernel: usize,
+        stride: usize,
+        is_valid: bool,
+    ) -> usize {
         let ([images, height, width, depth], seed) = (self.shapes[source], self.layers.len());
         let (operator, weights, channels) = match filters {
             Some(filters) => ("CONV_2D", [filters, kernel, kernel, depth], filters),
@@ -72,41 +116,73 @@ impl Network {
         let constants: Constants = Rc::new(move |graph| match element_type {
             Float32 => [&weights[..], &[channels]]
                 .map(|shape| {
-                    let values = noise(shape.iter().product(), seed).map(|value| scale * f32::from(value));
+                    let values =
+                        noise(shape.iter().product(), seed).map(|value| scale * f32::from(value));
                     graph.constant(&values.collect_vec(), shape)
                 })
                 .into(),
             _ => {
-                let spec =
-                    TensorSpec::new("w", Int8, &weights).with_quantization(Quantization { scale, zero_point: 0 });
+                let spec = TensorSpec::new("w", Int8, &weights).with_quantization(Quantization {
+                    scale,
+                    zero_point: 0,
+                });
                 let bias = noise(channels, seed).map(i32::from).collect_vec();
-                vec![graph.constant_as(spec, &noise(count, seed).collect_vec()), graph.constant(&bias, &[channels])]
+                vec![
+                    graph.constant_as(spec, &noise(count, seed).collect_vec()),
+                    graph.constant(&bias, &[channels]),
+                ]
             }
         });
         let options = Options::new()
             .with("padding", i32::from(is_valid))
             .with("stride_w", stride as i32)
             .with("stride_h", stride as i32);
-        let [height, width] =
-            [height, width].map(|size| (size - if is_valid { kernel - 1 } else { 0 }).div_ceil(stride));
-        self.add(Layer { operator, sources: vec![source], constants, options }, [images, height, width, channels])
+        let [height, width] = [height, width]
+            .map(|size| (size - if is_valid { kernel - 1 } else { 0 }).div_ceil(stride));
+        self.add(
+            Layer {
+                operator,
+                sources: vec![source],
+                constants,
+                options,
+            },
+            [images, height, width, channels],
+        )
     }
 
     fn spec(&self, tensor: usize) -> TensorSpec {
         let spec = TensorSpec::new("t", self.element_type, &self.shapes[tensor]);
-        if self.element_type == Int8 { spec.with_quantization(self.quantizations[tensor]) } else { spec }
+        if self.element_type == Int8 {
+            spec.with_quantization(self.quantizations[tensor])
+        } else {
+            spec
+        }
     }
 
     /// A model of the layers that compute `results`, with one output.
     fn model(&self, inputs: &[usize], results: impl Iterator<Item = usize>) -> Vec<u8> {
-        let (mut graph, mut ids) = (GraphBuilder::new(), vec![TensorId::OMITTED; self.shapes.len()]);
-        inputs.iter().for_each(|&input| ids[input] = graph.input(self.spec(input)));
+        let (mut graph, mut ids) = (
+            GraphBuilder::new(),
+            vec![TensorId::OMITTED; self.shapes.len()],
+        );
+        inputs
+            .iter()
+            .for_each(|&input| ids[input] = graph.input(self.spec(input)));
         let last = results.map(|result| {
             let layer = &self.layers[result - 1];
-            let inputs =
-                layer.sources.iter().map(|&source| ids[source]).chain((layer.constants)(&mut graph)).collect_vec();
+            let inputs = layer
+                .sources
+                .iter()
+                .map(|&source| ids[source])
+                .chain((layer.constants)(&mut graph))
+                .collect_vec();
             ids[result] = graph.tensor(self.spec(result));
-            graph.operator(layer.operator, &inputs, &[ids[result]], layer.options.clone());
+            graph.operator(
+                layer.operator,
+                &inputs,
+                &[ids[result]],
+                layer.options.clone(),
+            );
             ids[result]
         });
         let last = last.fold(TensorId::OMITTED, |_, id| id);
@@ -120,43 +196,68 @@ impl Network {
             buffer: &values[input],
             shape: self.shapes[input].iter().map(|&size| size as i32).collect(),
         };
-        context.run(&inputs.iter().map(tensor).collect_vec()).unwrap();
+        context
+            .run(&inputs.iter().map(tensor).collect_vec())
+            .unwrap();
         context.output(0).unwrap().buffer.to_vec()
     }
 
-    /// Checks that the whole network takes so many `steps`, and gives what its layers give as models of their own.
+    /// Checks that the whole network takes so many `steps`, and gives what its layers give as
+    /// models of their own.
     #[track_caller]
     fn assert_merges_into(&self, steps: usize) {
         let input = noise(self.shapes[0].iter().product(), 99);
         let mut values: Vec<Vec<u8>> = vec![match self.element_type {
-            Float32 => input.flat_map(|value| (f32::from(value) / 40.0).to_ne_bytes()).collect(),
+            Float32 => input
+                .flat_map(|value| (f32::from(value) / 40.0).to_ne_bytes())
+                .collect(),
             _ => input.map(|value| value as u8).collect(),
         }];
         for (result, layer) in (1..).zip(&self.layers) {
             let inputs = layer.sources.iter().copied().unique().collect_vec();
-            let mut context = InferenceContext::builder().load_bytes(&self.model(&inputs, result..=result)).unwrap();
+            let mut context = InferenceContext::builder()
+                .load_bytes(&self.model(&inputs, result..=result))
+                .unwrap();
             values.push(self.run(&mut context, &inputs, &values));
         }
-        let (whole, expected) = (self.model(&[0], 1..self.shapes.len()), values.last().unwrap());
-        assert!(expected.iter().unique().count() > 20, "the results are too alike to show anything");
+        let (whole, expected) = (
+            self.model(&[0], 1..self.shapes.len()),
+            values.last().unwrap(),
+        );
+        assert!(
+            expected.iter().unique().count() > 20,
+            "the results are too alike to show anything"
+        );
         let fast = Isa::available().filter(|&isa| isa != Isa::Scalar);
         for (isa, threads) in iproduct!(fast, 1..=3) {
-            let mut context = InferenceContext::builder().isa(isa).threads(threads).load_bytes(&whole).unwrap();
+            let mut context = InferenceContext::builder()
+                .isa(isa)
+                .threads(threads)
+                .load_bytes(&whole)
+                .unwrap();
             let got = self.run(&mut context, &[0], &values);
             let floats = |bytes| bytemuck::pod_collect_to_vec::<u8, f32>(bytes).into_iter();
             let agrees = match self.element_type {
-                Float32 => floats(&got).zip_eq(floats(expected)).all(|(a, b)| (a - b).abs() < 1e-4),
+                Float32 => floats(&got)
+                    .zip_eq(floats(expected))
+                    .all(|(a, b)| (a - b).abs() < 1e-4),
                 _ => got == *expected,
             };
             assert!(agrees, "{isa} on {threads} threads");
-            assert_eq!(context.profile().unwrap().len(), steps, "{isa} on {threads} threads");
+            assert_eq!(
+                context.profile().unwrap().len(),
+                steps,
+                "{isa} on {threads} threads"
+            );
         }
     }
 }
 
 #[test]
 fn convolutions_do_their_own_padding() {
-    for (element_type, filters, is_valid) in iproduct!([Int8, Float32], [None, Some(9)], [false, true]) {
+    for (element_type, filters, is_valid) in
+        iproduct!([Int8, Float32], [None, Some(9)], [false, true])
+    {
         let mut network = Network::new(element_type, [2, 11, 9, 5]);
         let padded = network.pad(0, [[0, 0], [2, 1], [0, 4], [0, 0]]);
         network.conv(padded, filters, 3, 2, is_valid);

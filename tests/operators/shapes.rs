@@ -1,7 +1,8 @@
 //! Resizing, shapes that depend on data, and signatures.
 
 use runecoral::{
-    ElementType, GraphBuilder, InferenceContext, ModelBuilder, Tensor, TensorMut, TensorSpec, ops::Options,
+    ElementType, GraphBuilder, InferenceContext, ModelBuilder, Tensor, TensorMut, TensorSpec,
+    ops::Options,
 };
 
 use crate::{assert_mentions, first_output, floats, integers, load, output, single, vector};
@@ -10,8 +11,16 @@ use crate::{assert_mentions, first_output, floats, integers, load, output, singl
 fn a_new_shape_flows_through_operators_that_read_shapes() {
     // Flattens all but the batch, as converters write it.
     let mut graph = GraphBuilder::new();
-    let (x, shape) = (graph.input(floats("x", &[1, 2, 2]).with_free_axes(&[0])), graph.tensor(integers("shape", &[3])));
-    graph.operator("SHAPE", &[x], &[shape], Options::new().with("out_type", ElementType::Int32));
+    let (x, shape) = (
+        graph.input(floats("x", &[1, 2, 2]).with_free_axes(&[0])),
+        graph.tensor(integers("shape", &[3])),
+    );
+    graph.operator(
+        "SHAPE",
+        &[x],
+        &[shape],
+        Options::new().with("out_type", ElementType::Int32),
+    );
     let [zero, one, rest] = [0, 1, -1].map(|number| graph.constant(&[number], &[1]));
     let batch = graph.apply("SLICE", &[shape, zero, one], Options::new());
     let flat_shape = graph.apply("CONCATENATION", &[batch, rest], Options::new());
@@ -23,17 +32,34 @@ fn a_new_shape_flows_through_operators_that_read_shapes() {
         context.resize_inputs(&[&[batch, 2, 2]]).unwrap();
         let values: Vec<f32> = (0..4 * batch).map(|n| n as f32).collect();
         assert_eq!(context.output_info(0).unwrap().shape(), [batch, 4]);
-        assert_eq!(first_output::<f32>(&mut context, &[Tensor::from_slice(&values, &[batch, 2, 2])]), values);
+        assert_eq!(
+            first_output::<f32>(&mut context, &[Tensor::from_slice(&values, &[batch, 2, 2])]),
+            values
+        );
     }
 }
 
 #[test]
 fn a_refused_resize_changes_nothing() {
-    let mut context =
-        load(single("ADD", &[floats("a", &[2]), floats("b", &[2])], &[floats("c", &[2])], Options::new()));
-    context.run(&[vector(&[1.0f32, 2.0]), vector(&[10.0f32, 20.0])]).unwrap();
-    assert_mentions(context.resize_inputs(&[&[3], &[2]]).unwrap_err(), &["ADD", "a: f32[3]", "b: f32[2]"]);
-    assert_mentions(context.resize_inputs(&[&[1 << 20, 1 << 20], &[1]]).unwrap_err(), &["too large"]);
+    let mut context = load(single(
+        "ADD",
+        &[floats("a", &[2]), floats("b", &[2])],
+        &[floats("c", &[2])],
+        Options::new(),
+    ));
+    context
+        .run(&[vector(&[1.0f32, 2.0]), vector(&[10.0f32, 20.0])])
+        .unwrap();
+    assert_mentions(
+        context.resize_inputs(&[&[3], &[2]]).unwrap_err(),
+        &["ADD", "a: f32[3]", "b: f32[2]"],
+    );
+    assert_mentions(
+        context
+            .resize_inputs(&[&[1 << 20, 1 << 20], &[1]])
+            .unwrap_err(),
+        &["too large"],
+    );
     context.invoke().unwrap();
     assert_eq!(output::<f32>(&context, 0), [11.0, 22.0]);
 }
@@ -49,16 +75,24 @@ fn shapes_follow_the_data_from_call_to_call() {
     graph.output(negated);
 
     let mut context = load(graph);
-    for (x, expected) in [([0.0f32, 2.0, -0.0, 4.0], &[-2.0f32, -4.0][..]), ([0.0; 4], &[]), ([1.0; 4], &[-1.0; 4])] {
+    for (x, expected) in [
+        ([0.0f32, 2.0, -0.0, 4.0], &[-2.0f32, -4.0][..]),
+        ([0.0; 4], &[]),
+        ([1.0; 4], &[-1.0; 4]),
+    ] {
         assert_eq!(first_output::<f32>(&mut context, &[vector(&x)]), expected);
         assert_eq!(context.output_info(0).unwrap().shape(), [expected.len()]);
     }
     let (x, mut result) = ([vector(&[0.0f32, 0.0, 0.0, 7.0])], [0.0f32; 2]);
     assert_mentions(
-        context.infer(&x, &mut [TensorMut::from_slice(&mut result, &[2])]).unwrap_err(),
+        context
+            .infer(&x, &mut [TensorMut::from_slice(&mut result, &[2])])
+            .unwrap_err(),
         &["f32[1]", "f32[2]"],
     );
-    context.infer(&x, &mut [TensorMut::from_slice(&mut result[..1], &[1])]).unwrap();
+    context
+        .infer(&x, &mut [TensorMut::from_slice(&mut result[..1], &[1])])
+        .unwrap();
     assert_eq!(result[0], -7.0);
 }
 
@@ -67,28 +101,54 @@ fn signatures_have_names_and_share_variables() {
     let with_handle = || {
         let mut graph = GraphBuilder::new();
         let handle = graph.tensor(TensorSpec::new("handle", ElementType::Resource, &[]));
-        graph.operator("VAR_HANDLE", &[], &[handle], Options::new().with("shared_name", "memory"));
+        graph.operator(
+            "VAR_HANDLE",
+            &[],
+            &[handle],
+            Options::new().with("shared_name", "memory"),
+        );
         (graph, handle)
     };
     let ((mut store, to), (mut recall, from)) = (with_handle(), with_handle());
     let value = store.input(floats("value", &[2]));
     store.operator("ASSIGN_VARIABLE", &[to, value], &[], Options::new());
-    let (gain, kept) = (recall.input(floats("gain", &[1])), recall.tensor(floats("kept", &[2])));
+    let (gain, kept) = (
+        recall.input(floats("gain", &[1])),
+        recall.tensor(floats("kept", &[2])),
+    );
     recall.operator("READ_VARIABLE", &[from], &[kept], Options::new());
     let scaled = recall.tensor(floats("scaled", &[2]));
     recall.operator("MUL", &[kept, gain], &[scaled], Options::new());
-    [kept, scaled].into_iter().for_each(|tensor| recall.output(tensor));
-    let model = ModelBuilder::new(store).with_subgraph(recall).with_signature("store", 0).with_signature("recall", 1);
-    let mut context = InferenceContext::builder().load_bytes(&model.to_bytes().unwrap()).unwrap();
+    [kept, scaled]
+        .into_iter()
+        .for_each(|tensor| recall.output(tensor));
+    let model = ModelBuilder::new(store)
+        .with_subgraph(recall)
+        .with_signature("store", 0)
+        .with_signature("recall", 1);
+    let mut context = InferenceContext::builder()
+        .load_bytes(&model.to_bytes().unwrap())
+        .unwrap();
 
     assert_eq!(context.signature().unwrap().name(), "store");
     context.run(&[vector(&[1.0f32, 2.0])]).unwrap();
-    assert_mentions(context.select_signature("forget").unwrap_err(), &["forget", "store", "recall"]);
+    assert_mentions(
+        context.select_signature("forget").unwrap_err(),
+        &["forget", "store", "recall"],
+    );
     context.select_signature("recall").unwrap();
-    assert_mentions(context.input_index("value").unwrap_err(), &["value", "gain"]);
-    context.set_input(context.input_index("gain").unwrap(), &vector(&[3.0f32])).unwrap();
+    assert_mentions(
+        context.input_index("value").unwrap_err(),
+        &["value", "gain"],
+    );
+    context
+        .set_input(context.input_index("gain").unwrap(), &vector(&[3.0f32]))
+        .unwrap();
     context.invoke().unwrap();
-    assert_eq!(output::<f32>(&context, context.output_index("scaled").unwrap()), [3.0, 6.0]);
+    assert_eq!(
+        output::<f32>(&context, context.output_index("scaled").unwrap()),
+        [3.0, 6.0]
+    );
 
     context.reset_state().unwrap();
     assert_mentions(context.invoke().unwrap_err(), &["READ_VARIABLE"]);

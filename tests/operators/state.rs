@@ -10,9 +10,15 @@ use super::{
 #[test]
 fn recurrent_state_carries_on_until_it_is_reset() {
     let sequence = noise(12, 1);
-    let whole = first_output::<f32>(&mut one_way(1, 4, 5), &[Tensor::from_slice(&sequence, &[1, 4, 3])]);
+    let whole = first_output::<f32>(
+        &mut one_way(1, 4, 5),
+        &[Tensor::from_slice(&sequence, &[1, 4, 3])],
+    );
     let half = |context: &mut InferenceContext, index: usize| {
-        first_output::<f32>(context, &[Tensor::from_slice(&sequence[6 * index..][..6], &[1, 2, 3])])
+        first_output::<f32>(
+            context,
+            &[Tensor::from_slice(&sequence[6 * index..][..6], &[1, 2, 3])],
+        )
     };
     let mut context = one_way(1, 2, 5);
     assert_eq!(half(&mut context, 0), whole[..10]);
@@ -23,12 +29,23 @@ fn recurrent_state_carries_on_until_it_is_reset() {
     context.reset_state().unwrap();
     assert_eq!(half(&mut context, 0), whole[..10]);
     // Another number of steps keeps the state.
-    assert_eq!(first_output::<f32>(&mut context, &[Tensor::from_slice(&sequence[6..9], &[1, 1, 3])]), whole[10..15]);
+    assert_eq!(
+        first_output::<f32>(
+            &mut context,
+            &[Tensor::from_slice(&sequence[6..9], &[1, 1, 3])]
+        ),
+        whole[10..15]
+    );
 }
 
 fn handle(graph: &mut GraphBuilder) -> TensorId {
     let handle = graph.tensor(TensorSpec::new("handle", ElementType::Resource, &[]));
-    graph.operator("VAR_HANDLE", &[], &[handle], Options::new().with("shared_name", "total"));
+    graph.operator(
+        "VAR_HANDLE",
+        &[],
+        &[handle],
+        Options::new().with("shared_name", "total"),
+    );
     handle
 }
 
@@ -44,7 +61,12 @@ fn accumulator() -> InferenceContext {
     let inputs = [handle(&mut setup), setup.constant(&[100], &[1])];
     setup.operator("ASSIGN_VARIABLE", &inputs, &[], Options::new());
 
-    add.operator("CALL_ONCE", &[], &[], Options::new().with("init_subgraph_index", 2));
+    add.operator(
+        "CALL_ONCE",
+        &[],
+        &[],
+        Options::new().with("init_subgraph_index", 2),
+    );
     let (variable, step) = (handle(&mut add), add.input(integers("step", &[1])));
     let old = read(&mut add, variable);
     let new = add.apply("ADD", &[old, step], Options::new());
@@ -59,18 +81,26 @@ fn accumulator() -> InferenceContext {
         .with_subgraph(setup)
         .with_signature("add", 0)
         .with_signature("get", 1);
-    InferenceContext::builder().load_bytes(&model.to_bytes().unwrap()).unwrap()
+    InferenceContext::builder()
+        .load_bytes(&model.to_bytes().unwrap())
+        .unwrap()
 }
 
 #[test]
 fn signatures_share_variables_and_a_reset_runs_the_setup_again() {
     let mut context = accumulator();
-    assert_eq!([1, 2].map(|step| first_output::<i32>(&mut context, &[vector(&[step])])[0]), [101, 103]);
+    assert_eq!(
+        [1, 2].map(|step| first_output::<i32>(&mut context, &[vector(&[step])])[0]),
+        [101, 103]
+    );
     context.select_signature("get").unwrap();
     assert_eq!(first_output::<i32>(&mut context, &[]), [103]);
 
     context.reset_state().unwrap();
-    assert_mentions(context.invoke().unwrap_err(), &["READ_VARIABLE", "total", "not been assigned"]);
+    assert_mentions(
+        context.invoke().unwrap_err(),
+        &["READ_VARIABLE", "total", "not been assigned"],
+    );
     context.select_signature("add").unwrap();
     assert_eq!(first_output::<i32>(&mut context, &[vector(&[5])]), [105]);
 }
@@ -85,7 +115,9 @@ fn seeded_random_numbers_move_on_and_start_again_after_a_reset() {
             Options::new().with("seed", seed),
         ))
     };
-    let draw = |context: &mut InferenceContext, count: i32| first_output::<f32>(context, &[vector(&[count])]);
+    let draw = |context: &mut InferenceContext, count: i32| {
+        first_output::<f32>(context, &[vector(&[count])])
+    };
     let mut context = generator(7);
     let in_parts = [draw(&mut context, 4), draw(&mut context, 8)].concat();
     context.reset_state().unwrap();

@@ -24,17 +24,22 @@ pub fn load_and_run(bytes: &[u8], limits: Limits) -> Result<(), Box<dyn Error>> 
         hasher.finish() as usize
     };
     let sets: Vec<_> = Isa::available().collect();
-    let builder = InferenceContext::builder().backend(Backend::Cpu).limits(limits).timeout(Duration::from_millis(200));
+    let builder = InferenceContext::builder()
+        .backend(Backend::Cpu)
+        .limits(limits)
+        .timeout(Duration::from_millis(200));
     let mut context = builder.isa(sets[draw() % sets.len()]).load_bytes(bytes)?;
 
-    // Zeros are sound indices and sizes. Then come small numbers, which often are, and then any bytes.
+    // Zeros are sound indices and sizes. Then come small numbers, which often are, and then any
+    // bytes.
     let mut outcome = context.invoke();
     for is_small in [true, false] {
         for index in 0..context.inputs().count() {
             let info = context.input_info(index)?.clone();
             if info.element_type() == ElementType::String {
                 let words = ["", "a", "a b c d", "coral"];
-                let strings = StringBuffer::new((0..info.element_count()).map(|at| words[at % words.len()]));
+                let strings =
+                    StringBuffer::new((0..info.element_count()).map(|at| words[at % words.len()]));
                 context.set_input(index, &strings.tensor(info.shape()))?;
                 continue;
             }

@@ -12,9 +12,13 @@ fn load(bytes: &[u8]) -> InferenceContext {
 fn memory_is_linear_in_the_number_of_operators() {
     load(&sums(1, false));
     for is_wide in [false, true] {
-        let [small, large] =
-            [1000, 10_000].map(|count| sums(count, is_wide)).map(|bytes| heap::measure(|| load(&bytes)).1);
-        assert!(large.peak < 13 * small.peak && large.allocations < 11 * small.allocations, "{small:?}, {large:?}");
+        let [small, large] = [1000, 10_000]
+            .map(|count| sums(count, is_wide))
+            .map(|bytes| heap::measure(|| load(&bytes)).1);
+        assert!(
+            large.peak < 13 * small.peak && large.allocations < 11 * small.allocations,
+            "{small:?}, {large:?}"
+        );
     }
 }
 
@@ -36,14 +40,26 @@ fn operators_with_state_and_subgraphs_allocate_nothing_after_their_first_run() {
         "LSH",
     ];
     let cases = corpus::find("", &corpus::operator_cases().unwrap()).unwrap();
-    let is_static = |name: &str| !["growing", "runtime"].iter().any(|word| name.contains(word));
-    let cases = cases.iter().filter(|(name, _)| is_static(name) && families.iter().any(|family| name.contains(family)));
+    let is_static = |name: &str| {
+        !["growing", "runtime"]
+            .iter()
+            .any(|word| name.contains(word))
+    };
+    let cases = cases
+        .iter()
+        .filter(|(name, _)| is_static(name) && families.iter().any(|family| name.contains(family)));
     assert!(cases.clone().count() > 200);
     for (name, folder) in cases {
-        let mut context = InferenceContext::builder().load_file(folder.join("model.tflite")).unwrap();
+        let mut context = InferenceContext::builder()
+            .load_file(folder.join("model.tflite"))
+            .unwrap();
         // Inputs of zeros suit all but a sample rate.
         if context.invoke().is_ok() {
-            assert_eq!(heap::measure(|| context.invoke().unwrap()).1.allocations, 0, "{name}");
+            assert_eq!(
+                heap::measure(|| context.invoke().unwrap()).1.allocations,
+                0,
+                "{name}"
+            );
         } else {
             assert!(name.contains("Mfcc"), "{name}");
         }

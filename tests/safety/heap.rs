@@ -14,7 +14,11 @@ pub struct Usage {
     pub peak: isize,
 }
 
-const NOTHING: Usage = Usage { allocations: 0, held: 0, peak: 0 };
+const NOTHING: Usage = Usage {
+    allocations: 0,
+    held: 0,
+    peak: 0,
+};
 
 thread_local! {
     static USAGE: Cell<Usage> = const { Cell::new(NOTHING) };
@@ -26,9 +30,17 @@ pub fn measure<T>(work: impl FnOnce() -> T) -> (T, Usage) {
 }
 
 fn count(change: isize) {
-    let Usage { allocations, held, peak } = USAGE.get();
+    let Usage {
+        allocations,
+        held,
+        peak,
+    } = USAGE.get();
     let held = held.saturating_add(change);
-    USAGE.set(Usage { allocations: allocations + usize::from(change > 0), held, peak: peak.max(held) });
+    USAGE.set(Usage {
+        allocations: allocations + usize::from(change > 0),
+        held,
+        peak: peak.max(held),
+    });
 }
 
 struct Counting;

@@ -1,4 +1,5 @@
-//! Cancelling an inference and giving it a deadline. Left alone, each of these would take from minutes to days.
+//! Cancelling an inference and giving it a deadline. Left alone, each of these would take from
+//! minutes to days.
 
 use std::{thread, time::Duration};
 
@@ -37,8 +38,14 @@ fn another_thread_cancels_only_the_inference_in_progress() {
 
 #[test]
 fn each_inference_has_its_own_deadline() {
-    let mut context = endless().timeout(Duration::from_secs(1)).load_bytes(&countdown()).unwrap();
-    assert_eq!(count_down(&mut context, f32::INFINITY), Err(InferError::TimedOut));
+    let mut context = endless()
+        .timeout(Duration::from_secs(1))
+        .load_bytes(&countdown())
+        .unwrap();
+    assert_eq!(
+        count_down(&mut context, f32::INFINITY),
+        Err(InferError::TimedOut)
+    );
     count_down(&mut context, 3.0).unwrap();
 }
 
@@ -53,7 +60,9 @@ fn a_registered_operator_can_see_the_deadline() {
         }))
     });
     let builder = ContextBuilder::with_registry(registry).timeout(Duration::from_millis(20));
-    let mut context = builder.load_bytes(&bytes_of([chain("Wait", 1, &[1], &Options::new())])).unwrap();
+    let mut context = builder
+        .load_bytes(&bytes_of([chain("Wait", 1, &[1], &Options::new())]))
+        .unwrap();
     assert_eq!(context.invoke(), Err(InferError::TimedOut));
 }
 
@@ -64,16 +73,44 @@ fn a_deadline_stops_a_single_long_operator() {
     let lrn = Options::new().with("radius", 1 << 20).with("bias", 1.0f32);
     let cases = [
         ("MAX_POOL_2D", vec![floats(image)], window(700)),
-        ("LOCAL_RESPONSE_NORMALIZATION", vec![floats(&[1, 1, 1, 1 << 20])], lrn),
+        (
+            "LOCAL_RESPONSE_NORMALIZATION",
+            vec![floats(&[1, 1, 1, 1 << 20])],
+            lrn,
+        ),
         ("CONV_2D", vec![floats(image), floats(filter)], strides()),
         ("CONV_2D", vec![codes(image), codes(filter)], strides()),
-        ("DEPTHWISE_CONV_2D", vec![floats(image), floats(filter)], strides()),
-        ("DEPTHWISE_CONV_2D", vec![codes(image), codes(filter)], strides()),
-        ("CONV_2D", vec![floats(line), floats(long_filter)], strides()),
-        ("CONV_2D", vec![floats(line), floats(&[8, 1, 1 << 18, 1])], strides()),
+        (
+            "DEPTHWISE_CONV_2D",
+            vec![floats(image), floats(filter)],
+            strides(),
+        ),
+        (
+            "DEPTHWISE_CONV_2D",
+            vec![codes(image), codes(filter)],
+            strides(),
+        ),
+        (
+            "CONV_2D",
+            vec![floats(line), floats(long_filter)],
+            strides(),
+        ),
+        (
+            "CONV_2D",
+            vec![floats(line), floats(&[8, 1, 1 << 18, 1])],
+            strides(),
+        ),
         ("CONV_2D", vec![codes(line), codes(long_filter)], strides()),
-        ("DEPTHWISE_CONV_2D", vec![floats(line), floats(&[1, 1, 1 << 16, 1])], strides()),
-        ("CONV_3D", vec![floats(&[1, 1, 700, 700, 1]), floats(&[1, 500, 500, 1, 1])], strides().with("stride_d", 1)),
+        (
+            "DEPTHWISE_CONV_2D",
+            vec![floats(line), floats(&[1, 1, 1 << 16, 1])],
+            strides(),
+        ),
+        (
+            "CONV_3D",
+            vec![floats(&[1, 1, 700, 700, 1]), floats(&[1, 500, 500, 1, 1])],
+            strides().with("stride_d", 1),
+        ),
     ];
     for (operator, inputs, options) in cases {
         let mut graph = GraphBuilder::new();
@@ -81,13 +118,25 @@ fn a_deadline_stops_a_single_long_operator() {
         let result = graph.apply(operator, &inputs, options);
         graph.output(result);
         let bytes = bytes_of([graph]);
-        for (isa, threads) in
-            [(Isa::Scalar, 1), (Isa::available().last().unwrap(), 1), (Isa::available().last().unwrap(), 2)]
-        {
-            let builder = InferenceContext::builder().isa(isa).threads(threads).timeout(Duration::from_millis(50));
+        for (isa, threads) in [
+            (Isa::Scalar, 1),
+            (Isa::available().last().unwrap(), 1),
+            (Isa::available().last().unwrap(), 2),
+        ] {
+            let builder = InferenceContext::builder()
+                .isa(isa)
+                .threads(threads)
+                .timeout(Duration::from_millis(50));
             let start = std::time::Instant::now();
-            assert_eq!(builder.load_bytes(&bytes).unwrap().invoke(), Err(InferError::TimedOut), "{operator}, {isa}");
-            println!("{operator}, {isa}, {threads} thread(s): {:?}", start.elapsed());
+            assert_eq!(
+                builder.load_bytes(&bytes).unwrap().invoke(),
+                Err(InferError::TimedOut),
+                "{operator}, {isa}"
+            );
+            println!(
+                "{operator}, {isa}, {threads} thread(s): {:?}",
+                start.elapsed()
+            );
         }
     }
 }

@@ -1,11 +1,13 @@
-//! Random stacks of image layers with odd shapes, strides, dilations and scales. The fuzzer shares this with the tests.
+//! Random stacks of image layers with odd shapes, strides, dilations and scales. The fuzzer shares
+//! this with the tests.
 //!
-//! Damage to a small model rarely reaches the planner's merges or the fast kernels' edges. These graphs do, and each
-//! must give what its operators give one at a time.
+//! Damage to a small model rarely reaches the planner's merges or the fast kernels' edges. These
+//! graphs do, and each must give what its operators give one at a time.
 
 use runecoral::{
     ElementType::{self, Float32, Int8, Int16, Int32, UInt8},
-    GraphBuilder, InferenceContext, Isa, Limits, ModelBuilder, Quantization, Tensor, TensorId, TensorSpec,
+    GraphBuilder, InferenceContext, Isa, Limits, ModelBuilder, Quantization, Tensor, TensorId,
+    TensorSpec,
     ops::Options,
 };
 
@@ -14,7 +16,9 @@ struct Choices<'a>(&'a [u8]);
 
 impl Choices<'_> {
     fn below(&mut self, bound: usize) -> usize {
-        self.0.split_off_first().map_or(0, |&byte| usize::from(byte) % bound)
+        self.0
+            .split_off_first()
+            .map_or(0, |&byte| usize::from(byte) % bound)
     }
 
     fn of<T: Copy>(&mut self, all: &[T]) -> T {
@@ -23,7 +27,11 @@ impl Choices<'_> {
 
     /// Mostly one of `usual`.
     fn rarely<T: Copy>(&mut self, usual: &[T], odd: &[T]) -> T {
-        if self.below(12) == 11 { self.of(odd) } else { self.of(usual) }
+        if self.below(12) == 11 {
+            self.of(odd)
+        } else {
+            self.of(usual)
+        }
     }
 
     fn spec(&mut self, element_type: ElementType, shape: &[usize], scale: f32) -> TensorSpec {
@@ -51,20 +59,39 @@ impl Choices<'_> {
             }
         });
         let pattern: Vec<_> = pattern.collect();
-        bytes.chunks_mut(pattern.len()).for_each(|part| part.copy_from_slice(&pattern[..part.len()]));
+        bytes
+            .chunks_mut(pattern.len())
+            .for_each(|part| part.copy_from_slice(&pattern[..part.len()]));
         bytes
     }
 
     fn constant(&mut self, element_type: ElementType, shape: &[usize], scale: f32) -> Operand {
-        Operand::Constant(self.spec(element_type, shape, scale), element_type, self.noise(element_type, shape))
+        Operand::Constant(
+            self.spec(element_type, shape, scale),
+            element_type,
+            self.noise(element_type, shape),
+        )
     }
 
     fn sliding(&mut self, is_dilated: bool) -> Options {
-        let names = ["stride_h", "stride_w", "dilation_h_factor", "dilation_w_factor"];
-        let step =
-            |options: Options, &name| options.with(name, self.rarely(&[1, 1, 1, 1, 2], &[3, 7, 70, 1 << 20, i32::MAX]));
-        let options = names[..if is_dilated { 4 } else { 2 }].iter().fold(Options::new(), step);
-        options.with("padding", self.of(&[0, 0, 1])).with("fused_activation_function", self.of(&[0, 0, 1, 3]))
+        let names = [
+            "stride_h",
+            "stride_w",
+            "dilation_h_factor",
+            "dilation_w_factor",
+        ];
+        let step = |options: Options, &name| {
+            options.with(
+                name,
+                self.rarely(&[1, 1, 1, 1, 2], &[3, 7, 70, 1 << 20, i32::MAX]),
+            )
+        };
+        let options = names[..if is_dilated { 4 } else { 2 }]
+            .iter()
+            .fold(Options::new(), step);
+        options
+            .with("padding", self.of(&[0, 0, 1]))
+            .with("fused_activation_function", self.of(&[0, 0, 1, 3]))
     }
 }
 
@@ -74,7 +101,10 @@ enum Operand {
 }
 
 fn sizes(values: &[usize], shape: &[usize]) -> Operand {
-    let bytes = values.iter().flat_map(|&size| (size as i32).to_ne_bytes()).collect();
+    let bytes = values
+        .iter()
+        .flat_map(|&size| (size as i32).to_ne_bytes())
+        .collect();
     Operand::Constant(TensorSpec::new("sizes", Int32, shape), Int32, bytes)
 }
 
@@ -83,7 +113,8 @@ struct Layer {
     inputs: Vec<Operand>,
     options: Options,
     output: TensorSpec,
-    /// If the input is split, to run the operator on each part with constants of its own: how the parts are described.
+    /// If the input is split, to run the operator on each part with constants of its own: how the
+    /// parts are described.
     parts: Vec<TensorSpec>,
 }
 
@@ -97,9 +128,15 @@ impl Layer {
         let input = |operand: &Operand| match *operand {
             Operand::Earlier(index) => earlier(graph, index),
             Operand::Constant(ref spec, element_type, ref bytes) => match element_type {
-                Float32 => graph.constant_as::<f32>(spec.clone(), &bytemuck::pod_collect_to_vec(bytes)),
-                Int32 => graph.constant_as::<i32>(spec.clone(), &bytemuck::pod_collect_to_vec(bytes)),
-                Int16 => graph.constant_as::<i16>(spec.clone(), &bytemuck::pod_collect_to_vec(bytes)),
+                Float32 => {
+                    graph.constant_as::<f32>(spec.clone(), &bytemuck::pod_collect_to_vec(bytes))
+                }
+                Int32 => {
+                    graph.constant_as::<i32>(spec.clone(), &bytemuck::pod_collect_to_vec(bytes))
+                }
+                Int16 => {
+                    graph.constant_as::<i16>(spec.clone(), &bytemuck::pod_collect_to_vec(bytes))
+                }
                 Int8 => graph.constant_as::<i8>(spec.clone(), bytemuck::cast_slice(bytes)),
                 _ => graph.constant_as(spec.clone(), bytes),
             },
@@ -110,14 +147,37 @@ impl Layer {
             graph.operator(self.operator, &inputs, &[output], self.options.clone());
             return output;
         }
-        let parts: Vec<_> = self.parts.iter().map(|spec| graph.tensor(spec.clone())).collect();
-        let results: Vec<_> = self.parts.iter().map(|_| graph.tensor(self.output.clone())).collect();
+        let parts: Vec<_> = self
+            .parts
+            .iter()
+            .map(|spec| graph.tensor(spec.clone()))
+            .collect();
+        let results: Vec<_> = self
+            .parts
+            .iter()
+            .map(|_| graph.tensor(self.output.clone()))
+            .collect();
         let axis = graph.constant(&[3], &[]);
-        graph.operator("SPLIT", &[axis, inputs[0]], &parts, Options::new().with("num_splits", parts.len() as i32));
+        graph.operator(
+            "SPLIT",
+            &[axis, inputs[0]],
+            &parts,
+            Options::new().with("num_splits", parts.len() as i32),
+        );
         for ((&part, &result), constants) in parts.iter().zip(&results).zip(inputs[1..].chunks(2)) {
-            graph.operator(self.operator, &[&[part], constants].concat(), &[result], self.options.clone());
+            graph.operator(
+                self.operator,
+                &[&[part], constants].concat(),
+                &[result],
+                self.options.clone(),
+            );
         }
-        graph.operator("CONCATENATION", &results, &[output], Options::new().with("axis", 3));
+        graph.operator(
+            "CONCATENATION",
+            &results,
+            &[output],
+            Options::new().with("axis", 3),
+        );
         if !may_merge {
             graph.apply("ZEROS_LIKE", &results[..1], Options::new());
         }
@@ -135,36 +195,68 @@ struct Value {
 #[derive(Clone, Copy)]
 struct Style {
     element_type: ElementType,
-    /// Whether images are large enough for convolutions to be chained, and for threads to share them.
+    /// Whether images are large enough for convolutions to be chained, and for threads to share
+    /// them.
     is_large: bool,
 }
 
 impl Style {
     fn layer(self, choices: &mut Choices, values: &[Value]) -> Layer {
-        let Style { element_type, is_large } = self;
+        let Style {
+            element_type,
+            is_large,
+        } = self;
         let from = values.len() - 1 - choices.rarely(&[0], &[1, 2]).min(values.len() - 1);
-        let Value { shape: shape @ [images, height, width, channels], ref spec, .. } = values[from];
-        let (mut inputs, mut output) = (vec![Operand::Earlier(from)], choices.spec(element_type, &[], 0.05));
+        let Value {
+            shape: shape @ [images, height, width, channels],
+            ref spec,
+            ..
+        } = values[from];
+        let (mut inputs, mut output) = (
+            vec![Operand::Earlier(from)],
+            choices.spec(element_type, &[], 0.05),
+        );
         let weight_type = match element_type {
             Float32 => choices.rarely(&[Float32], &[Int8]),
             Int16 => Int8,
             other => other,
         };
         let weighted = |choices: &mut Choices, shape: &[usize], filters: usize| {
-            let bias = choices.constant(if element_type == Float32 { Float32 } else { Int32 }, &[filters], 0.0);
+            let bias = choices.constant(
+                if element_type == Float32 {
+                    Float32
+                } else {
+                    Int32
+                },
+                &[filters],
+                0.0,
+            );
             [choices.constant(weight_type, shape, 0.002), bias]
         };
-        let [rows, columns] =
-            [(); 2].map(|()| if is_large { choices.of(&[1, 3, 2]) } else { choices.of(&[3, 1, 3, 2, 5, 7]) });
-        let filters =
-            if is_large { choices.of(&[32, 24, 40]) } else { choices.of(&[channels, 1, 2, 3, 8, 16, 17, 35, 70]) };
+        let [rows, columns] = [(); 2].map(|()| {
+            if is_large {
+                choices.of(&[1, 3, 2])
+            } else {
+                choices.of(&[3, 1, 3, 2, 5, 7])
+            }
+        });
+        let filters = if is_large {
+            choices.of(&[32, 24, 40])
+        } else {
+            choices.of(&[channels, 1, 2, 3, 8, 16, 17, 35, 70])
+        };
         let mut parts = Vec::new();
         let (operator, options) = match choices.below(if is_large { 9 } else { 16 }) {
             0..=2 => {
-                let divisors: Vec<_> =
-                    (1..=channels.max(1)).filter(|&n| channels % n == 0 && filters % n == 0).collect();
+                let divisors: Vec<_> = (1..=channels.max(1))
+                    .filter(|&n| channels % n == 0 && filters % n == 0)
+                    .collect();
                 let groups = choices.rarely(&[1], &divisors);
-                inputs.extend(weighted(choices, &[filters, rows, columns, channels / groups], filters));
+                inputs.extend(weighted(
+                    choices,
+                    &[filters, rows, columns, channels / groups],
+                    filters,
+                ));
                 ("CONV_2D", choices.sliding(true))
             }
             3 | 4 => {
@@ -183,34 +275,60 @@ impl Style {
                 ("PAD", Options::new())
             }
             7 => {
-                let partners: Vec<_> = (0..values.len()).filter(|&index| values[index].shape == shape).collect();
+                let partners: Vec<_> = (0..values.len())
+                    .filter(|&index| values[index].shape == shape)
+                    .collect();
                 inputs.insert(choices.below(2), Operand::Earlier(choices.of(&partners)));
                 (choices.of(&["ADD", "MUL", "ADD", "SUB"]), Options::new())
             }
-            8 => (choices.of(&["RELU", "HARD_SWISH", "RELU6", "LEAKY_RELU"]), Options::new()),
+            8 => (
+                choices.of(&["RELU", "HARD_SWISH", "RELU6", "LEAKY_RELU"]),
+                Options::new(),
+            ),
             9 => {
                 inputs.push(choices.constant(element_type, &[1, 1, channels], 0.01));
                 ("PRELU", Options::new())
             }
             10 => {
-                let [down, across] = [rows, columns].map(|size| choices.rarely(&[size as i32], &[100, i32::MAX / 2]));
-                let options = choices.sliding(false).with("filter_height", down).with("filter_width", across);
+                let [down, across] = [rows, columns]
+                    .map(|size| choices.rarely(&[size as i32], &[100, i32::MAX / 2]));
+                let options = choices
+                    .sliding(false)
+                    .with("filter_height", down)
+                    .with("filter_width", across);
                 output = spec.clone();
                 (choices.of(&["MAX_POOL_2D", "AVERAGE_POOL_2D"]), options)
             }
             11 => {
                 inputs.extend(weighted(choices, &[filters, channels], filters));
-                ("FULLY_CONNECTED", Options::new().with("keep_num_dims", true))
+                (
+                    "FULLY_CONNECTED",
+                    Options::new().with("keep_num_dims", true),
+                )
             }
             12 => {
-                let ([weights, bias], stride) =
-                    (weighted(choices, &[filters, rows, columns, channels], filters), choices.of(&[2, 1, 3]));
-                let size = [images, height * stride + choices.below(2), width * stride, filters];
+                let ([weights, bias], stride) = (
+                    weighted(choices, &[filters, rows, columns, channels], filters),
+                    choices.of(&[2, 1, 3]),
+                );
+                let size = [
+                    images,
+                    height * stride + choices.below(2),
+                    width * stride,
+                    filters,
+                ];
                 inputs = vec![sizes(&size, &[4]), weights, Operand::Earlier(from), bias];
-                ("TRANSPOSE_CONV", Options::new().with("stride_h", stride as i32).with("stride_w", stride as i32))
+                (
+                    "TRANSPOSE_CONV",
+                    Options::new()
+                        .with("stride_h", stride as i32)
+                        .with("stride_w", stride as i32),
+                )
             }
             13 => {
-                let count = (2..=channels.min(8)).rfind(|count| channels % count == 0).unwrap_or(1);
+                let count = (2..=channels.min(8))
+                    .rfind(|count| channels % count == 0)
+                    .unwrap_or(1);
                 let (filters, depth) = (choices.of(&[1, 2, 5, 15]), channels / count);
                 for _ in 0..count {
                     inputs.extend(weighted(choices, &[filters, rows, columns, depth], filters));
@@ -227,10 +345,19 @@ impl Style {
             _ => {
                 inputs.push(sizes(&[1 + choices.below(20), 1 + choices.below(40)], &[2]));
                 output = spec.clone();
-                ("RESIZE_BILINEAR", Options::new().with(choices.of(&["align_corners", "half_pixel_centers"]), true))
+                (
+                    "RESIZE_BILINEAR",
+                    Options::new().with(choices.of(&["align_corners", "half_pixel_centers"]), true),
+                )
             }
         };
-        Layer { operator, inputs, options, output, parts }
+        Layer {
+            operator,
+            inputs,
+            options,
+            output,
+            parts,
+        }
     }
 
     fn run(
@@ -242,15 +369,22 @@ impl Style {
         limits: Limits,
     ) -> Result<Value, String> {
         let bytes = ModelBuilder::new(graph).to_bytes().unwrap();
-        let builder = InferenceContext::builder().isa(isa).threads(threads).limits(limits);
-        let mut context = builder.load_bytes(&bytes).map_err(|error| error.to_string())?;
+        let builder = InferenceContext::builder()
+            .isa(isa)
+            .threads(threads)
+            .limits(limits);
+        let mut context = builder
+            .load_bytes(&bytes)
+            .map_err(|error| error.to_string())?;
         let element_type = self.element_type;
         let inputs = inputs.iter().map(|value| Tensor {
             element_type,
             buffer: &value.bytes,
             shape: value.shape.map(|size| size as i32).to_vec().into(),
         });
-        context.run(&inputs.collect::<Vec<_>>()).map_err(|error| error.to_string())?;
+        context
+            .run(&inputs.collect::<Vec<_>>())
+            .map_err(|error| error.to_string())?;
         let info = context.output_info(0).unwrap();
         Ok(Value {
             spec: info.into(),
@@ -261,18 +395,34 @@ impl Style {
 }
 
 fn reals(bytes: &[u8]) -> impl Iterator<Item = f32> {
-    bytes.as_chunks().0.iter().map(|&bytes| f32::from_ne_bytes(bytes))
+    bytes
+        .as_chunks()
+        .0
+        .iter()
+        .map(|&bytes| f32::from_ne_bytes(bytes))
 }
 
 /// Checks the graph that `choices` stand for, and returns its number of layers.
 pub fn check(choices: &[u8]) -> usize {
     let (choices, sets) = (&mut Choices(choices), Isa::available().collect::<Vec<_>>());
-    let (isa, threads, is_large) =
-        (sets[sets.len() - 1 - choices.below(sets.len())], choices.of(&[1, 2, 3]), choices.below(16) == 15);
+    let (isa, threads, is_large) = (
+        sets[sets.len() - 1 - choices.below(sets.len())],
+        choices.of(&[1, 2, 3]),
+        choices.below(16) == 15,
+    );
     let is_large = is_large && isa != Isa::Scalar;
-    let element_type = choices.of(if is_large { &[Int8, UInt8] } else { &[Int8, Float32, UInt8, Float32, Int16] });
+    let element_type = choices.of(if is_large {
+        &[Int8, UInt8]
+    } else {
+        &[Int8, Float32, UInt8, Float32, Int16]
+    });
     let shape = match is_large {
-        true => [choices.rarely(&[1], &[2]), 90 + choices.below(20), 92 + choices.below(20), choices.of(&[3, 32, 8])],
+        true => [
+            choices.rarely(&[1], &[2]),
+            90 + choices.below(20),
+            92 + choices.below(20),
+            choices.of(&[3, 32, 8]),
+        ],
         false => [
             choices.rarely(&[1], &[0, 2, 3]),
             choices.below(14),
@@ -280,33 +430,61 @@ pub fn check(choices: &[u8]) -> usize {
             choices.of(&[3, 1, 2, 8, 16, 19, 33]),
         ],
     };
-    let (style, mut graph, mut limits) = (Style { element_type, is_large }, GraphBuilder::new(), Limits::default());
+    let (style, mut graph, mut limits) = (
+        Style {
+            element_type,
+            is_large,
+        },
+        GraphBuilder::new(),
+        Limits::default(),
+    );
     limits.tensor_bytes = if is_large { 4 << 20 } else { 400_000 };
-    let input =
-        Value { spec: choices.spec(element_type, &shape, 0.05), shape, bytes: choices.noise(element_type, &shape) };
-    let (mut ids, mut values, mut names, mut is_hybrid) =
-        (vec![graph.input(input.spec.clone())], vec![input], Vec::new(), false);
+    let input = Value {
+        spec: choices.spec(element_type, &shape, 0.05),
+        shape,
+        bytes: choices.noise(element_type, &shape),
+    };
+    let (mut ids, mut values, mut names, mut is_hybrid) = (
+        vec![graph.input(input.spec.clone())],
+        vec![input],
+        Vec::new(),
+        false,
+    );
 
     for _ in 0..1 + choices.below(7) {
-        let (layer, mut alone, mut inputs) = (style.layer(choices, &values), GraphBuilder::new(), Vec::new());
+        let (layer, mut alone, mut inputs) = (
+            style.layer(choices, &values),
+            GraphBuilder::new(),
+            Vec::new(),
+        );
         let output = layer.add_to(&mut alone, false, |graph, index| {
             inputs.push(&values[index]);
             graph.input(values[index].spec.clone())
         });
         alone.output(output);
-        match style.run(alone, &inputs, if is_large { isa } else { Isa::Scalar }, 1, limits) {
+        match style.run(
+            alone,
+            &inputs,
+            if is_large { isa } else { Isa::Scalar },
+            1,
+            limits,
+        ) {
             Ok(value) => values.push(value),
             Err(reason) if reason.contains("panicked") => panic!("{reason}"),
             Err(_) => continue,
         }
         ids.push(layer.add_to(&mut graph, true, |_, index| ids[index]));
         names.push(layer.operator);
-        is_hybrid |=
-            element_type == Float32 && layer.inputs.iter().any(|input| matches!(input, Operand::Constant(_, Int8, _)));
+        is_hybrid |= element_type == Float32
+            && layer
+                .inputs
+                .iter()
+                .any(|input| matches!(input, Operand::Constant(_, Int8, _)));
     }
 
     graph.output(ids[ids.len() - 1]);
-    let described = format!("{names:?} on {element_type}{shape:?} with {isa} and {threads} thread(s)");
+    let described =
+        format!("{names:?} on {element_type}{shape:?} with {isa} and {threads} thread(s)");
     let got = style
         .run(graph, &[&values[0]], isa, threads, Limits::default())
         .unwrap_or_else(|error| panic!("{described}: {error}"));
@@ -316,10 +494,17 @@ pub fn check(choices: &[u8]) -> usize {
         assert!(got.bytes == expected.bytes, "{described}");
     } else if !is_hybrid {
         // A hybrid layer rounds its input, which magnifies the last bit of the layer before.
-        let largest = values.iter().flat_map(|value| reals(&value.bytes)).fold(1.0, |most, real| real.abs().max(most));
-        let differs =
-            |(got, expected): (f32, f32)| (got - expected).abs() > 1e-4 * largest || got.is_nan() != expected.is_nan();
-        assert!(!reals(&got.bytes).zip(reals(&expected.bytes)).any(differs), "{described}");
+        let largest = values
+            .iter()
+            .flat_map(|value| reals(&value.bytes))
+            .fold(1.0, |most, real| real.abs().max(most));
+        let differs = |(got, expected): (f32, f32)| {
+            (got - expected).abs() > 1e-4 * largest || got.is_nan() != expected.is_nan()
+        };
+        assert!(
+            !reals(&got.bytes).zip(reals(&expected.bytes)).any(differs),
+            "{described}"
+        );
     }
     names.len()
 }

@@ -23,7 +23,9 @@ fn assert_needs(bytes: &[u8], amount: usize, name: &str, field: fn(&mut Limits) 
 #[test]
 fn the_file_and_its_counts() {
     let bytes = bytes_of([chain("ABS", 5, &[1, 2, 3], &Options::new())]);
-    assert_needs(&bytes, bytes.len(), "file_bytes", |limits| &mut limits.file_bytes);
+    assert_needs(&bytes, bytes.len(), "file_bytes", |limits| {
+        &mut limits.file_bytes
+    });
     assert_needs(&bytes, 3, "rank", |limits| &mut limits.rank);
     assert_needs(&bytes, 6, "tensors", |limits| &mut limits.tensors);
     assert_needs(&bytes, 5, "operators", |limits| &mut limits.operators);
@@ -49,7 +51,10 @@ fn tensor_memory_is_refused_before_it_is_allocated() {
 #[test]
 fn shapes_that_come_later_are_limited_too() {
     let mut graph = GraphBuilder::new();
-    let inputs = [graph.input(TensorSpec::new("shape", ElementType::Int32, &[2])), graph.constant(&[1.0f32], &[])];
+    let inputs = [
+        graph.input(TensorSpec::new("shape", ElementType::Int32, &[2])),
+        graph.constant(&[1.0f32], &[]),
+    ];
     let filled = graph.tensor(floats(&[]));
     graph.operator("FILL", &inputs, &[filled], Options::new());
     graph.output(filled);
@@ -57,24 +62,48 @@ fn shapes_that_come_later_are_limited_too() {
     let mut fill = |shape: &[i32]| context.run(&[Tensor::from_slice(shape, &[shape.len()])]);
     for shape in [&[1000, 1000][..], &[i32::MAX, i32::MAX], &[1; 17]] {
         let (outcome, usage) = heap::measure(|| fill(shape));
-        assert!(matches!(outcome, Err(InferError::TooLarge(_))) && usage.peak < 1 << 20, "{outcome:?}, {usage:?}");
+        assert!(
+            matches!(outcome, Err(InferError::TooLarge(_))) && usage.peak < 1 << 20,
+            "{outcome:?}, {usage:?}"
+        );
     }
     fill(&[100, 100]).unwrap();
-    assert_mentions(context.resize_inputs(&[&[1 << 20]]).unwrap_err(), "Limits::tensor_bytes");
+    assert_mentions(
+        context.resize_inputs(&[&[1 << 20]]).unwrap_err(),
+        "Limits::tensor_bytes",
+    );
 }
 
 /// Graph `n` has `width` calls of graph `callee(n)`, except for the last.
 fn calls(depth: i32, width: usize, callee: fn(i32) -> i32) -> Vec<u8> {
-    let caller =
-        |n| chain("STABLEHLO_COMPOSITE", width, &[1], &Options::new().with("decomposition_subgraph_index", callee(n)));
-    bytes_of((0..depth).map(caller).chain([chain("ABS", 1, &[1], &Options::new())]))
+    let caller = |n| {
+        chain(
+            "STABLEHLO_COMPOSITE",
+            width,
+            &[1],
+            &Options::new().with("decomposition_subgraph_index", callee(n)),
+        )
+    };
+    bytes_of(
+        (0..depth)
+            .map(caller)
+            .chain([chain("ABS", 1, &[1], &Options::new())]),
+    )
 }
 
 #[test]
 fn calls_between_subgraphs() {
-    assert_needs(&calls(5, 1, |n| n + 1), 5, "subgraph_depth", |limits| &mut limits.subgraph_depth);
-    assert_mentions(load(&calls(15, 10, |n| n + 1), |_| {}).unwrap_err(), "Limits::operators");
-    assert_mentions(load(&calls(3, 2, |n| (n + 1) % 3), |_| {}).unwrap_err(), "calls itself");
+    assert_needs(&calls(5, 1, |n| n + 1), 5, "subgraph_depth", |limits| {
+        &mut limits.subgraph_depth
+    });
+    assert_mentions(
+        load(&calls(15, 10, |n| n + 1), |_| {}).unwrap_err(),
+        "Limits::operators",
+    );
+    assert_mentions(
+        load(&calls(3, 2, |n| (n + 1) % 3), |_| {}).unwrap_err(),
+        "calls itself",
+    );
 }
 
 #[test]
@@ -89,7 +118,9 @@ fn model_embedding(name: &str, contents: &[u8]) -> Vec<u8> {
     let mut file = std::io::Cursor::new(bytes_of([chain("ABS", 1, &[1], &Options::new())]));
     file.set_position(file.get_ref().len() as u64);
     let mut archive = zip::ZipWriter::new(file);
-    archive.start_file(name, zip::write::SimpleFileOptions::default()).unwrap();
+    archive
+        .start_file(name, zip::write::SimpleFileOptions::default())
+        .unwrap();
     archive.write_all(contents).unwrap();
     archive.finish().unwrap().into_inner()
 }
@@ -97,8 +128,12 @@ fn model_embedding(name: &str, contents: &[u8]) -> Vec<u8> {
 #[test]
 fn an_embedded_file_is_refused_before_it_is_unpacked() {
     let bytes = model_embedding("big", &vec![0; 1 << 20]);
-    let unpack =
-        |limit| load(&bytes, |limits| limits.embedded_file_bytes = limit).unwrap().model().embedded_file("big");
+    let unpack = |limit| {
+        load(&bytes, |limits| limits.embedded_file_bytes = limit)
+            .unwrap()
+            .model()
+            .embedded_file("big")
+    };
     assert_eq!(unpack(1 << 20).unwrap().unwrap().len(), 1 << 20);
     let (error, usage) = heap::measure(|| unpack((1 << 20) - 1).unwrap_err());
     assert_mentions(error, "Limits::embedded_file_bytes");
@@ -111,17 +146,39 @@ fn labels_are_refused_before_they_are_parsed() {
     use runecoral::tasks::Labels;
     let read = |name: &str, text: &str, limit: Option<usize>| {
         let bytes = model_embedding(name, text.as_bytes());
-        let context = load(&bytes, |limits| limits.label_bytes = limit.unwrap_or(limits.label_bytes)).unwrap();
+        let context = load(&bytes, |limits| {
+            limits.label_bytes = limit.unwrap_or(limits.label_bytes)
+        })
+        .unwrap();
         let (labels, usage) = heap::measure(|| Labels::from_model(context.model()));
         assert!(usage.peak < 1 << 20);
         labels
     };
-    assert_eq!(read("labels.txt", "cat\ndog", Some(7)).unwrap().unwrap().len(), 2);
-    assert_mentions(read("labels.txt", "cat\ndog", Some(6)).unwrap_err(), "Limits::label_bytes");
+    assert_eq!(
+        read("labels.txt", "cat\ndog", Some(7))
+            .unwrap()
+            .unwrap()
+            .len(),
+        2
+    );
+    assert_mentions(
+        read("labels.txt", "cat\ndog", Some(6)).unwrap_err(),
+        "Limits::label_bytes",
+    );
 
     let lines = "a\n".repeat(3 << 20);
-    assert_mentions(read("labels.txt", &lines, None).unwrap_err(), "Limits::label_bytes");
-    assert_eq!(read("metadata.json", &format!("[{}0]", "0,".repeat(3 << 20)), None), Ok(None));
+    assert_mentions(
+        read("labels.txt", &lines, None).unwrap_err(),
+        "Limits::label_bytes",
+    );
+    assert_eq!(
+        read(
+            "metadata.json",
+            &format!("[{}0]", "0,".repeat(3 << 20)),
+            None
+        ),
+        Ok(None)
+    );
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, lines).unwrap();
     assert_mentions(Labels::from_file(&file).unwrap_err(), "over 4 MiB");
@@ -130,11 +187,17 @@ fn labels_are_refused_before_they_are_parsed() {
 #[test]
 fn constants_that_would_take_hours_to_compute() {
     let mut graph = GraphBuilder::new();
-    let inputs = [graph.constant(&[1.0f32], &[1, 1, 1, 1]), graph.constant(&[1, 1500, 1500, 1], &[4])];
+    let inputs = [
+        graph.constant(&[1.0f32], &[1, 1, 1, 1]),
+        graph.constant(&[1, 1500, 1500, 1], &[4]),
+    ];
     let image = graph.apply("BROADCAST_TO", &inputs, Options::new());
     let pooled = graph.apply("AVERAGE_POOL_2D", &[image], window(1500));
     graph.output(pooled);
-    let error = load(&bytes_of([graph]), |limits| limits.planning_time = Duration::from_millis(200)).unwrap_err();
+    let error = load(&bytes_of([graph]), |limits| {
+        limits.planning_time = Duration::from_millis(200)
+    })
+    .unwrap_err();
     assert_mentions(error, "Limits::planning_time");
 }
 
@@ -151,13 +214,22 @@ fn what_packing_adds_to_weights_counts_as_tensor_memory() {
     ];
     for (operator, image, weights, count) in cases {
         let mut graph = GraphBuilder::new();
-        let options = if operator == "CONV_2D" { strides() } else { Options::new() };
-        let (input, weights) =
-            (graph.input(image), graph.constant_as(codes(weights), &vec![1i8; weights.iter().product()]));
-        let last = (0..count).fold(input, |last, _| graph.apply(operator, &[last, weights], options.clone()));
+        let options = if operator == "CONV_2D" {
+            strides()
+        } else {
+            Options::new()
+        };
+        let (input, weights) = (
+            graph.input(image),
+            graph.constant_as(codes(weights), &vec![1i8; weights.iter().product()]),
+        );
+        let last = (0..count).fold(input, |last, _| {
+            graph.apply(operator, &[last, weights], options.clone())
+        });
         graph.output(last);
         let bytes = bytes_of([graph]);
-        let (error, usage) = heap::measure(|| load(&bytes, |limits| limits.tensor_bytes = LIMIT).unwrap_err());
+        let (error, usage) =
+            heap::measure(|| load(&bytes, |limits| limits.tensor_bytes = LIMIT).unwrap_err());
         assert_mentions(error, "Limits::tensor_bytes");
         assert!(usage.peak < 2 * LIMIT as isize, "{operator}: {usage:?}");
     }

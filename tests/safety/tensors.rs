@@ -8,16 +8,27 @@ use runecoral::{InferenceContext, Tensor, TensorMut};
 use super::*;
 
 fn negation() -> InferenceContext {
-    InferenceContext::builder().load_bytes(&bytes_of([chain("NEG", 1, &[2], &Options::new())])).unwrap()
+    InferenceContext::builder()
+        .load_bytes(&bytes_of([chain("NEG", 1, &[2], &Options::new())]))
+        .unwrap()
 }
 
 #[test]
 fn misaligned_buffers_are_copied_but_never_viewed() {
     let (mut from, mut to) = ([0u32; 3], [0u32; 3]);
-    let [from, to] = [&mut from, &mut to].map(|words| &mut bytemuck::cast_slice_mut::<u32, u8>(words)[1..9]);
+    let [from, to] =
+        [&mut from, &mut to].map(|words| &mut bytemuck::cast_slice_mut::<u32, u8>(words)[1..9]);
     from.copy_from_slice(bytemuck::cast_slice(&[1.0f32, -2.0]));
-    let input = Tensor { element_type: ElementType::Float32, buffer: from, shape: vec![2].into() };
-    let mut outputs = [TensorMut { element_type: ElementType::Float32, buffer: to, shape: vec![2].into() }];
+    let input = Tensor {
+        element_type: ElementType::Float32,
+        buffer: from,
+        shape: vec![2].into(),
+    };
+    let mut outputs = [TensorMut {
+        element_type: ElementType::Float32,
+        buffer: to,
+        shape: vec![2].into(),
+    }];
     assert!(input.as_slice::<f32>().is_err() && outputs[0].as_mut_slice::<f32>().is_err());
     negation().infer(&[input], &mut outputs).unwrap();
     assert_eq!(outputs[0].as_tensor().to_vec::<f32>().unwrap(), [-1.0, 2.0]);

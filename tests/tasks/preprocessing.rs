@@ -19,10 +19,20 @@ fn classifier(input: TensorSpec) -> ModelBuilder {
     model(input, |graph| give(graph, &[1.0f32, 0.0], &[1, 2]))
 }
 
-fn input_for<T: TensorElement + Pod>(frame: Frame, model: ModelBuilder, settings: Settings) -> Vec<T> {
+fn input_for<T: TensorElement + Pod>(
+    frame: Frame,
+    model: ModelBuilder,
+    settings: Settings,
+) -> Vec<T> {
     let mut classifier = Classifier::new(load(model), settings).unwrap();
     classifier.classify(frame).unwrap();
-    classifier.into_context().input_mut(0).unwrap().as_tensor().to_vec().unwrap()
+    classifier
+        .into_context()
+        .input_mut(0)
+        .unwrap()
+        .as_tensor()
+        .to_vec()
+        .unwrap()
 }
 
 fn input<T: TensorElement + Pod>(model: ModelBuilder, settings: Settings) -> Vec<T> {
@@ -30,14 +40,21 @@ fn input<T: TensorElement + Pod>(model: ModelBuilder, settings: Settings) -> Vec
 }
 
 fn quantized(element_type: ElementType, scale: f32, zero_point: i32) -> ModelBuilder {
-    classifier(TensorSpec::new("picture", element_type, &SHAPE).with_quantization(Quantization { scale, zero_point }))
+    classifier(
+        TensorSpec::new("picture", element_type, &SHAPE)
+            .with_quantization(Quantization { scale, zero_point }),
+    )
 }
 
 /// `TFLITE_METADATA` whose first input has this normalization.
 fn metadata(mean: &[f32], std: &[f32]) -> Vec<u8> {
     let mut file = FlatBufferBuilder::new();
     let slot = |index: u16| 4 + 2 * index;
-    let (mean, std, start) = (file.create_vector(mean), file.create_vector(std), file.start_table());
+    let (mean, std, start) = (
+        file.create_vector(mean),
+        file.create_vector(std),
+        file.start_table(),
+    );
     file.push_slot_always(slot(0), mean);
     file.push_slot_always(slot(1), std);
     let (options, start) = (file.end_table(start), file.start_table());
@@ -56,7 +73,10 @@ fn metadata(mean: &[f32], std: &[f32]) -> Vec<u8> {
 
 #[test]
 fn each_input_type_has_its_convention() {
-    assert_eq!(input::<u8>(quantized(ElementType::UInt8, 0.017, 114), Settings::new()), RGB);
+    assert_eq!(
+        input::<u8>(quantized(ElementType::UInt8, 0.017, 114), Settings::new()),
+        RGB
+    );
     assert_eq!(
         input::<i8>(quantized(ElementType::Int8, 0.017, -14), Settings::new()),
         RGB.map(|value| (value ^ 128) as i8)
@@ -69,8 +89,16 @@ fn each_input_type_has_its_convention() {
 
 #[test]
 fn channels_may_come_first_or_be_grey() {
-    let bytes = |shape| input::<u8>(classifier(TensorSpec::new("picture", ElementType::UInt8, shape)), Settings::new());
-    assert_eq!(bytes(&[1, 3, 2, 2]), [255, 0, 0, 255, 0, 255, 0, 255, 0, 0, 255, 255]);
+    let bytes = |shape| {
+        input::<u8>(
+            classifier(TensorSpec::new("picture", ElementType::UInt8, shape)),
+            Settings::new(),
+        )
+    };
+    assert_eq!(
+        bytes(&[1, 3, 2, 2]),
+        [255, 0, 0, 255, 0, 255, 0, 255, 0, 0, 255, 255]
+    );
     for shape in [&[1, 2, 2, 1][..], &[1, 1, 2, 2], &[1, 2, 2]] {
         assert_eq!(bytes(shape), [77, 149, 29, 255]);
     }
@@ -78,12 +106,23 @@ fn channels_may_come_first_or_be_grey() {
 
 #[test]
 fn metadata_comes_before_quantization_and_settings_before_metadata() {
-    let stated = |model: ModelBuilder| model.with_metadata("TFLITE_METADATA", &metadata(&[0.0, 51.0, 255.0], &[255.0]));
-    assert_eq!(input::<f32>(stated(classifier(picture(&SHAPE))), Settings::new())[..3], [1.0, -0.2, -1.0]);
+    let stated = |model: ModelBuilder| {
+        model.with_metadata("TFLITE_METADATA", &metadata(&[0.0, 51.0, 255.0], &[255.0]))
+    };
+    assert_eq!(
+        input::<f32>(stated(classifier(picture(&SHAPE))), Settings::new())[..3],
+        [1.0, -0.2, -1.0]
+    );
     let int8 = || stated(quantized(ElementType::Int8, 0.01, 5));
     assert_eq!(input::<i8>(int8(), Settings::new())[..3], [105, -15, -95]);
-    assert_eq!(input::<i8>(int8(), Settings::new().mean([0.0; 3]))[..3], [105, 5, 5]);
-    assert_eq!(input::<i8>(int8(), Settings::new().std([510.0; 3]))[..3], [55, -5, -45]);
+    assert_eq!(
+        input::<i8>(int8(), Settings::new().mean([0.0; 3]))[..3],
+        [105, 5, 5]
+    );
+    assert_eq!(
+        input::<i8>(int8(), Settings::new().std([510.0; 3]))[..3],
+        [55, -5, -45]
+    );
 }
 
 #[test]
@@ -95,14 +134,19 @@ fn damaged_or_saturating_metadata_is_passed_over() {
         vec![0xFF; 9],
         metadata(&[255.0], &[127.5]),
     ] {
-        let model = quantized(ElementType::UInt8, 1.0 / 128.0, 128).with_metadata("TFLITE_METADATA", &bytes);
+        let model = quantized(ElementType::UInt8, 1.0 / 128.0, 128)
+            .with_metadata("TFLITE_METADATA", &bytes);
         assert_eq!(input::<u8>(model, Settings::new()), RGB);
     }
 }
 
 #[test]
 fn a_letterbox_centres_the_frame_and_leaves_no_trace_of_the_last() {
-    let context = load(classifier(TensorSpec::new("picture", ElementType::UInt8, &[1, 4, 4, 1])));
+    let context = load(classifier(TensorSpec::new(
+        "picture",
+        ElementType::UInt8,
+        &[1, 4, 4, 1],
+    )));
     let mut classifier = Classifier::new(context, Settings::new().fit(Fit::Letterbox)).unwrap();
     classifier.classify(Frame::new(&[255; 6], 1, 2, 3)).unwrap();
     classifier.classify(wide_frame()).unwrap();
@@ -116,8 +160,19 @@ fn a_letterbox_centres_the_frame_and_leaves_no_trace_of_the_last() {
 fn frames_of_extreme_shapes_fill_the_input() {
     let pixels = vec![90; 3 * 5000];
     for [width, height] in [[1, 1], [5000, 1], [1, 5000]] {
-        let model = classifier(TensorSpec::new("picture", ElementType::UInt8, &[1, 9, 9, 3]));
-        assert_eq!(input_for::<u8>(Frame::new(&pixels, width, height, 3 * width), model, Settings::new()), [90; 243]);
+        let model = classifier(TensorSpec::new(
+            "picture",
+            ElementType::UInt8,
+            &[1, 9, 9, 3],
+        ));
+        assert_eq!(
+            input_for::<u8>(
+                Frame::new(&pixels, width, height, 3 * width),
+                model,
+                Settings::new()
+            ),
+            [90; 243]
+        );
     }
 }
 
@@ -131,19 +186,36 @@ fn impossible_frames_and_settings_are_refused() {
         ([2, 2, 8], "needs 14 bytes"),
         ([usize::MAX; 3], "but has 13"),
     ] {
-        let message = classifier.classify(Frame::new(&PIXELS, width, height, stride)).unwrap_err().to_string();
+        let message = classifier
+            .classify(Frame::new(&PIXELS, width, height, stride))
+            .unwrap_err()
+            .to_string();
         assert!(message.contains(cause), "{message}");
     }
-    for settings in [Settings::new().threshold(f32::NAN), Settings::new().overlap(2.0), Settings::new().std([0.0; 3])] {
-        assert!(matches!(Classifier::new(context(), settings), Err(TaskError::Setting(_))));
+    for settings in [
+        Settings::new().threshold(f32::NAN),
+        Settings::new().overlap(2.0),
+        Settings::new().std([0.0; 3]),
+    ] {
+        assert!(matches!(
+            Classifier::new(context(), settings),
+            Err(TaskError::Setting(_))
+        ));
     }
 }
 
 #[test]
 fn a_real_network_allocates_nothing_after_the_first_frame() {
     let asset = |name| format!("{}/runecoral-cli/assets/{name}", env!("CARGO_MANIFEST_DIR"));
-    let context = InferenceContext::builder().load_file(asset("digits.tflite")).unwrap();
+    let context = InferenceContext::builder()
+        .load_file(asset("digits.tflite"))
+        .unwrap();
     let mut classifier = Classifier::new(context, Settings::new()).unwrap();
     let photo = open_photo(asset("digit.png")).unwrap();
-    assert_reuses_buffers(|| assert_eq!(classifier.classify(&photo).unwrap()[0].label.as_deref(), Some("3")));
+    assert_reuses_buffers(|| {
+        assert_eq!(
+            classifier.classify(&photo).unwrap()[0].label.as_deref(),
+            Some("3")
+        )
+    });
 }

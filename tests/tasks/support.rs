@@ -1,6 +1,9 @@
 //! Building models.
 
-use runecoral::{ElementType, GraphBuilder, InferenceContext, ModelBuilder, TensorElement, TensorSpec, tasks::Frame};
+use runecoral::{
+    ElementType, GraphBuilder, InferenceContext, ModelBuilder, TensorElement, TensorSpec,
+    tasks::Frame,
+};
 
 pub fn picture(shape: &[usize]) -> TensorSpec {
     TensorSpec::new("picture", ElementType::Float32, shape)
@@ -20,12 +23,16 @@ pub fn give<T: TensorElement>(graph: &mut GraphBuilder, values: &[T], shape: &[u
 }
 
 pub fn load(model: ModelBuilder) -> InferenceContext {
-    InferenceContext::builder().load_bytes(&model.to_bytes().unwrap()).unwrap()
+    InferenceContext::builder()
+        .load_bytes(&model.to_bytes().unwrap())
+        .unwrap()
 }
 
 /// Takes 32×32 pixels and gives `values`.
 pub fn giving<T: TensorElement>(values: &[T], shape: &[usize]) -> InferenceContext {
-    load(model(picture(&[1, 32, 32, 3]), |graph| give(graph, values, shape)))
+    load(model(picture(&[1, 32, 32, 3]), |graph| {
+        give(graph, values, shape)
+    }))
 }
 
 /// Twice as wide as high: letterboxed into a square, it fills the middle half.

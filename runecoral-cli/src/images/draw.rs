@@ -16,10 +16,11 @@ use runecoral::tasks::{
 
 use super::answer::{Answer, name};
 
-/// Light enough for black text. Seventeen is prime, so that common classes such as 0, 16 and 32 differ.
+/// Light enough for black text. Seventeen is prime, so that common classes such as 0, 16 and 32
+/// differ.
 const PALETTE: [u32; 17] = [
-    0x3ddc84, 0xff9f1c, 0x4cc9f0, 0xff6b9d, 0xffe14d, 0xb892ff, 0x2ee6d6, 0xff7a59, 0xb5e655, 0x7aa2ff, 0xf48ff2,
-    0xe0b878, 0x9be8c0, 0xffb3b3, 0xc7d3ff, 0xd9d26a, 0xff5c5c,
+    0x3ddc84, 0xff9f1c, 0x4cc9f0, 0xff6b9d, 0xffe14d, 0xb892ff, 0x2ee6d6, 0xff7a59, 0xb5e655,
+    0x7aa2ff, 0xf48ff2, 0xe0b878, 0x9be8c0, 0xffb3b3, 0xc7d3ff, 0xd9d26a, 0xff5c5c,
 ];
 /// Keypoints that score less are guesses.
 const VISIBLE: f32 = 0.2;
@@ -28,16 +29,29 @@ const CAPTION_LETTERS: usize = 40;
 
 pub fn draw(photo: &mut RgbImage, answer: &Answer) {
     let scale = ((photo.width().max(photo.height()) + 300) / 650).max(1) as i32;
-    let mut canvas = Canvas { photo, scale, zoom: 1, captions: Vec::new() };
+    let mut canvas = Canvas {
+        photo,
+        scale,
+        zoom: 1,
+        captions: Vec::new(),
+    };
     match answer {
         Answer::Classes(classes) => {
             for class in classes {
-                canvas.caption(Point::zero(), class.index, &name(class.index, &class.label), class.score);
+                canvas.caption(
+                    Point::zero(),
+                    class.index,
+                    &name(class.index, &class.label),
+                    class.score,
+                );
             }
         }
         Answer::Objects(objects) => canvas.objects(objects),
         Answer::Mask(mask) => canvas.mask(mask),
-        Answer::Poses(poses) => poses.iter().enumerate().for_each(|(index, pose)| canvas.skeleton(index, pose)),
+        Answer::Poses(poses) => poses
+            .iter()
+            .enumerate()
+            .for_each(|(index, pose)| canvas.skeleton(index, pose)),
     }
 }
 
@@ -67,61 +81,121 @@ impl Canvas<'_> {
 
     fn objects(&mut self, objects: &[Detection]) {
         for Detection { index, bounds, .. } in objects.iter().rev() {
-            let outline = Rectangle::with_corners(point(bounds.left, bounds.top), point(bounds.right, bounds.bottom));
-            self.paint(outline.into_styled(PrimitiveStyle::with_stroke(colour(*index), 2 * self.scale as u32)));
+            let outline = Rectangle::with_corners(
+                point(bounds.left, bounds.top),
+                point(bounds.right, bounds.bottom),
+            );
+            self.paint(outline.into_styled(PrimitiveStyle::with_stroke(
+                colour(*index),
+                2 * self.scale as u32,
+            )));
         }
         for found in objects {
-            let above = point(found.bounds.left, found.bounds.top) - Point::new(1, CAPTION_HEIGHT) * self.scale;
-            self.caption(above, found.index, &name(found.index, &found.label), found.score);
+            let above = point(found.bounds.left, found.bounds.top)
+                - Point::new(1, CAPTION_HEIGHT) * self.scale;
+            self.caption(
+                above,
+                found.index,
+                &name(found.index, &found.label),
+                found.score,
+            );
         }
     }
 
     fn mask(&mut self, segmentation: &Segmentation) {
         // By convention class 0 is the background, unless its label says otherwise.
-        let first =
-            segmentation.regions.iter().find(|region| region.index == 0).and_then(|region| region.label.clone());
+        let first = segmentation
+            .regions
+            .iter()
+            .find(|region| region.index == 0)
+            .and_then(|region| region.label.clone());
         let has_background = first.is_none_or(|label| label.to_lowercase().contains("background"));
         let is_painted = |index: usize| index != 0 || !has_background;
-        for (pixel, index) in self.photo.pixels_mut().zip(segmentation.mask.iter().map(|&index| usize::from(index))) {
-            let tint = if is_painted(index) { colour(index) } else { Rgb888::BLACK };
+        for (pixel, index) in self
+            .photo
+            .pixels_mut()
+            .zip(segmentation.mask.iter().map(|&index| usize::from(index)))
+        {
+            let tint = if is_painted(index) {
+                colour(index)
+            } else {
+                Rgb888::BLACK
+            };
             for (value, tint) in pixel.0.iter_mut().zip([tint.r(), tint.g(), tint.b()]) {
                 *value = value.midpoint(tint);
             }
         }
-        for region in segmentation.regions.iter().filter(|region| is_painted(region.index)) {
-            self.caption(Point::zero(), region.index, &name(region.index, &region.label), region.share);
+        for region in segmentation
+            .regions
+            .iter()
+            .filter(|region| is_painted(region.index))
+        {
+            self.caption(
+                Point::zero(),
+                region.index,
+                &name(region.index, &region.label),
+                region.share,
+            );
         }
     }
 
     fn skeleton(&mut self, index: usize, pose: &Pose) {
-        let visible = |keypoint: Keypoint| (keypoint.score >= VISIBLE).then(|| point(keypoint.x, keypoint.y));
+        let visible =
+            |keypoint: Keypoint| (keypoint.score >= VISIBLE).then(|| point(keypoint.x, keypoint.y));
         let (points, scale) = (pose.keypoints.map(visible), self.scale as u32);
         for &[from, to] in Pose::LIMBS {
             if let Some((from, to)) = points[from].zip(points[to]) {
-                self.paint(Line::new(from, to).into_styled(PrimitiveStyle::with_stroke(colour(index), 3 * scale)));
+                self.paint(
+                    Line::new(from, to)
+                        .into_styled(PrimitiveStyle::with_stroke(colour(index), 3 * scale)),
+                );
             }
         }
         for centre in points.into_iter().flatten() {
-            self.paint(Circle::with_center(centre, 7 * scale).into_styled(PrimitiveStyle::with_fill(Rgb888::BLACK)));
-            self.paint(Circle::with_center(centre, 5 * scale).into_styled(PrimitiveStyle::with_fill(Rgb888::WHITE)));
+            self.paint(
+                Circle::with_center(centre, 7 * scale)
+                    .into_styled(PrimitiveStyle::with_fill(Rgb888::BLACK)),
+            );
+            self.paint(
+                Circle::with_center(centre, 5 * scale)
+                    .into_styled(PrimitiveStyle::with_fill(Rgb888::WHITE)),
+            );
         }
     }
 
     /// Writes at `corner`, moved into the photo and below any caption that is in the way.
     fn caption(&mut self, corner: Point, index: usize, name: &str, part: f32) {
-        let text = format!("{}: {:.0}%", name.chars().take(CAPTION_LETTERS).collect::<String>(), 100.0 * part);
+        let text = format!(
+            "{}: {:.0}%",
+            name.chars().take(CAPTION_LETTERS).collect::<String>(),
+            100.0 * part
+        );
         let width = text.chars().count() as u32 * FONT_8X13_BOLD.character_size.width + 4;
         let size = Size::new(width, CAPTION_HEIGHT as u32);
         let last = Point::zero() + self.size() / self.scale as u32 - size;
-        let mut area = Rectangle::new((corner / self.scale).component_min(last).component_max(Point::zero()), size);
-        while let Some(other) = self.captions.iter().find(|other| !other.intersection(&area).is_zero_sized()) {
+        let mut area = Rectangle::new(
+            (corner / self.scale)
+                .component_min(last)
+                .component_max(Point::zero()),
+            size,
+        );
+        while let Some(other) = self
+            .captions
+            .iter()
+            .find(|other| !other.intersection(&area).is_zero_sized())
+        {
             area.top_left.y = other.top_left.y + CAPTION_HEIGHT;
         }
         self.captions.push(area);
         self.zoom = self.scale;
         self.paint(area.into_styled(PrimitiveStyle::with_fill(colour(index))));
         let letters = MonoTextStyle::new(&FONT_8X13_BOLD, Rgb888::BLACK);
-        self.paint(Text::with_baseline(&text, area.top_left + Point::new(2, 1), letters, Baseline::Top));
+        self.paint(Text::with_baseline(
+            &text,
+            area.top_left + Point::new(2, 1),
+            letters,
+            Baseline::Top,
+        ));
         self.zoom = 1;
     }
 }
@@ -136,9 +210,14 @@ impl DrawTarget for Canvas<'_> {
     type Color = Rgb888;
     type Error = Infallible;
 
-    fn draw_iter<I: IntoIterator<Item = Pixel<Rgb888>>>(&mut self, pixels: I) -> Result<(), Infallible> {
+    fn draw_iter<I: IntoIterator<Item = Pixel<Rgb888>>>(
+        &mut self,
+        pixels: I,
+    ) -> Result<(), Infallible> {
         for Pixel(at, colour) in pixels {
-            for Point { x, y } in Rectangle::new(at * self.zoom, Size::new_equal(self.zoom as u32)).points() {
+            for Point { x, y } in
+                Rectangle::new(at * self.zoom, Size::new_equal(self.zoom as u32)).points()
+            {
                 // Negative places wrap around to ones outside the photo.
                 if let Some(pixel) = self.photo.get_pixel_mut_checked(x as u32, y as u32) {
                     *pixel = Rgb([colour.r(), colour.g(), colour.b()]);

@@ -44,13 +44,16 @@ pub struct Args {
     /// The most results for an image [default: 3 classes, 100 objects or poses, all regions]
     #[arg(long, value_name = "K", value_parser = clap::value_parser!(u32).range(1..))]
     top: Option<u32>,
-    /// The lowest score of a result [default: 0 for classes, 0.4 for SSD, 0.25 for YOLO, 0.2 for poses, 0.5 for a foreground]
+    /// The lowest score of a result [default: 0 for classes, 0.4 for SSD, 0.25 for YOLO, 0.2 for
+    /// poses, 0.5 for a foreground]
     #[arg(long, value_name = "SCORE", value_parser = fraction)]
     threshold: Option<f32>,
-    /// The intersection over union above which the weaker of two YOLO boxes is dropped [default: 0.45]
+    /// The intersection over union above which the weaker of two YOLO boxes is dropped [default:
+    /// 0.45]
     #[arg(long, value_name = "RATIO", value_parser = fraction)]
     overlap: Option<f32>,
-    /// Subtracted from pixel values of 0 to 255: one number, or R,G,B [default: as `inspect` shows]
+    /// Subtracted from pixel values of 0 to 255: one number, or R,G,B [default: as `inspect`
+    /// shows]
     #[arg(long, value_parser = per_channel, allow_hyphen_values = true)]
     mean: Option<[f32; 3]>,
     /// What the difference is then divided by: one number, or R,G,B [default: as `inspect` shows]
@@ -59,7 +62,8 @@ pub struct Args {
     /// How a photo fills the model's input [default: as `inspect` shows]
     #[arg(long)]
     fit: Option<FitName>,
-    /// Draw the results over the photo, into this file or folder. For several photos, their names are added
+    /// Draw the results over the photo, into this file or folder. For several photos, their names
+    /// are added
     #[arg(long, value_name = "PNG", value_parser = PathBufValueParser::new().try_map(files::destination))]
     output: Option<PathBuf>,
 }
@@ -71,11 +75,20 @@ enum FitName {
 }
 
 fn fraction(text: &str) -> Result<f32, &'static str> {
-    text.parse().ok().filter(|value| (0.0..=1.0).contains(value)).ok_or("expected a number from 0 to 1")
+    text.parse()
+        .ok()
+        .filter(|value| (0.0..=1.0).contains(value))
+        .ok_or("expected a number from 0 to 1")
 }
 
 fn per_channel(text: &str) -> Result<[f32; 3], &'static str> {
-    let numbers = text.split(',').map(|number| number.trim().parse().ok().filter(|value: &f32| value.is_finite()));
+    let numbers = text.split(',').map(|number| {
+        number
+            .trim()
+            .parse()
+            .ok()
+            .filter(|value: &f32| value.is_finite())
+    });
     match numbers.collect::<Option<Vec<_>>>().as_deref() {
         Some(&[all]) => Ok([all; 3]),
         Some(&[red, green, blue]) => Ok([red, green, blue]),
@@ -84,7 +97,9 @@ fn per_channel(text: &str) -> Result<[f32; 3], &'static str> {
 }
 
 fn divisors(text: &str) -> Result<[f32; 3], &'static str> {
-    Some(per_channel(text)?).filter(|values| !values.contains(&0.0)).ok_or("cannot divide by zero")
+    Some(per_channel(text)?)
+        .filter(|values| !values.contains(&0.0))
+        .ok_or("cannot divide by zero")
 }
 
 impl Args {
@@ -94,7 +109,11 @@ impl Args {
             FitName::Letterbox => Fit::Letterbox,
         });
         let mut settings = with(Settings::new(), fit, Settings::fit);
-        settings = with(settings, self.labels.as_ref().map(Labels::from_file).transpose()?, Settings::labels);
+        settings = with(
+            settings,
+            self.labels.as_ref().map(Labels::from_file).transpose()?,
+            Settings::labels,
+        );
         settings = with(settings, self.top.map(|top| top as usize), Settings::top_k);
         settings = with(settings, self.threshold, Settings::threshold);
         settings = with(settings, self.overlap, Settings::overlap);
@@ -106,8 +125,14 @@ impl Args {
 pub fn run(task: Task, args: Args, common: &Common, out: &mut dyn Write) -> Result<ExitCode> {
     let model = match &args.model {
         Some(path) => read_model(path)?,
-        None => match args.images.iter().find(|path| path.extension().is_some_and(|extension| extension == "tflite")) {
-            Some(path) => bail!(BadUsage(format!("{} is no image; put --model before it", path.display()))),
+        None => match args.images.iter().find(|path| {
+            path.extension()
+                .is_some_and(|extension| extension == "tflite")
+        }) {
+            Some(path) => bail!(BadUsage(format!(
+                "{} is no image; put --model before it",
+                path.display()
+            ))),
             None => Model::from_bytes(DIGIT_MODEL)?,
         },
     };
@@ -125,16 +150,36 @@ pub fn run(task: Task, args: Args, common: &Common, out: &mut dyn Write) -> Resu
     }
     let embedded = args.images.is_empty();
     photos.extend(embedded.then(|| SAMPLE_NAME.into()));
-    let drawings = args.output.map(|output| files::drawings(&output, &photos)).transpose()?.unwrap_or_default();
+    let drawings = args
+        .output
+        .map(|output| files::drawings(&output, &photos))
+        .transpose()?
+        .unwrap_or_default();
 
-    let progress = if photos.len() > 1 { ProgressBar::new(photos.len() as u64) } else { ProgressBar::hidden() };
-    progress.set_style(ProgressStyle::with_template("{wide_bar} {pos}/{len}, {eta} left")?);
+    let progress = if photos.len() > 1 {
+        ProgressBar::new(photos.len() as u64)
+    } else {
+        ProgressBar::hidden()
+    };
+    progress.set_style(ProgressStyle::with_template(
+        "{wide_bar} {pos}/{len}, {eta} left",
+    )?);
     for (index, path) in progress.wrap_iter(photos.iter().enumerate()) {
-        let photo = if embedded { tasks::decode_photo(SAMPLE) } else { tasks::open_photo(path) };
-        let job = Job { path, drawing: drawings.get(index), json: common.json };
+        let photo = if embedded {
+            tasks::decode_photo(SAMPLE)
+        } else {
+            tasks::open_photo(path)
+        };
+        let job = Job {
+            path,
+            drawing: drawings.get(index),
+            json: common.json,
+        };
         // Printing waits until the bar is out of the way.
         let mut text = Vec::new();
-        let outcome = photo.map_err(Into::into).and_then(|photo| job.run(&mut runner, photo, &mut text));
+        let outcome = photo
+            .map_err(Into::into)
+            .and_then(|photo| job.run(&mut runner, photo, &mut text));
         let printed = progress.suspend(|| {
             let printed = out.write_all(&text);
             outcome.unwrap_or_else(&mut fail);
@@ -157,7 +202,12 @@ struct Job<'a> {
 }
 
 impl Job<'_> {
-    fn run(&self, runner: &mut Runner, mut photo: tasks::image::RgbImage, out: &mut dyn Write) -> Result<()> {
+    fn run(
+        &self,
+        runner: &mut Runner,
+        mut photo: tasks::image::RgbImage,
+        out: &mut dyn Write,
+    ) -> Result<()> {
         let name = self.path.to_string_lossy();
         let started = Instant::now();
         let answer = runner.answer(&photo).with_context(|| name.to_string())?;
@@ -174,12 +224,18 @@ impl Job<'_> {
             });
             print_json(out, &line)?;
         } else {
-            writeln!(out, "{}: {backend}, {total:.2} ms ({inference:.2} ms in the model)", printable(&name))?;
+            writeln!(
+                out,
+                "{}: {backend}, {total:.2} ms ({inference:.2} ms in the model)",
+                printable(&name)
+            )?;
             answer.print(out)?;
         }
         if let Some(path) = self.drawing {
             draw::draw(&mut photo, &answer);
-            photo.save(path).with_context(|| format!("cannot write {}", path.display()))?;
+            photo
+                .save(path)
+                .with_context(|| format!("cannot write {}", path.display()))?;
         }
         Ok(())
     }

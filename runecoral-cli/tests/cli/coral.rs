@@ -1,4 +1,5 @@
-//! From photo to answer on Coral's own models, against the results that Coral publishes or LiteRT computes.
+//! From photo to answer on Coral's own models, against the results that Coral publishes or LiteRT
+//! computes.
 
 use std::fs;
 
@@ -6,7 +7,9 @@ use runecoral::{
     InferenceContext,
     tasks::{
         Bounds, Detector, PoseEstimator, Segmenter, Settings,
-        image::{DynamicImage, ImageEncoder, ImageFormat, RgbImage, codecs::jpeg::JpegEncoder, imageops},
+        image::{
+            DynamicImage, ImageEncoder, ImageFormat, RgbImage, codecs::jpeg::JpegEncoder, imageops,
+        },
         open_photo,
     },
 };
@@ -45,7 +48,10 @@ fn model(stem: &str) -> String {
 }
 
 fn results(task: &str, stem: &str, photo: &str) -> Vec<Value> {
-    json(&[task, "--model", &model(stem), photo])["results"].as_array().unwrap().clone()
+    json(&[task, "--model", &model(stem), photo])["results"]
+        .as_array()
+        .unwrap()
+        .clone()
 }
 
 fn number(value: &Value) -> f32 {
@@ -61,30 +67,71 @@ fn size(photo: &str) -> [f32; 2] {
 #[track_caller]
 fn assert_found(found: &Value, label: &str, photo: &str, [top, left, bottom, right]: [f32; 4]) {
     let [width, height] = size(photo);
-    let expected = Bounds { left: left * width, top: top * height, right: right * width, bottom: bottom * height };
-    let [left, top, right, bottom] = ["left", "top", "right", "bottom"].map(|side| number(&found["box"][side]));
+    let expected = Bounds {
+        left: left * width,
+        top: top * height,
+        right: right * width,
+        bottom: bottom * height,
+    };
+    let [left, top, right, bottom] =
+        ["left", "top", "right", "bottom"].map(|side| number(&found["box"][side]));
     assert_eq!(found["label"], label);
-    assert!(expected.intersection_over_union(&Bounds { left, top, right, bottom }) >= 0.8, "{found}");
+    assert!(
+        expected.intersection_over_union(&Bounds {
+            left,
+            top,
+            right,
+            bottom
+        }) >= 0.8,
+        "{found}"
+    );
 }
 
 fn the_compiled_bird_model_falls_back_and_names_the_parrot() {
-    let finished =
-        runecoral(&["classify", "--json", "--model", &model(&format!("{BIRDS}_edgetpu")), &file("parrot.jpg")]);
-    assert!(finished.stderr.starts_with("warning: "), "{}", finished.stderr);
+    let finished = runecoral(&[
+        "classify",
+        "--json",
+        "--model",
+        &model(&format!("{BIRDS}_edgetpu")),
+        &file("parrot.jpg"),
+    ]);
+    assert!(
+        finished.stderr.starts_with("warning: "),
+        "{}",
+        finished.stderr
+    );
     let line = &finished.lines()[0];
-    assert_eq!((&line["backend"], &line["results"][0]["index"]), (&"cpu".into(), &923.into()));
-    assert!(line["results"][0]["label"].as_str().unwrap().starts_with("Ara macao"));
+    assert_eq!(
+        (&line["backend"], &line["results"][0]["index"]),
+        (&"cpu".into(), &923.into())
+    );
+    assert!(
+        line["results"][0]["label"]
+            .as_str()
+            .unwrap()
+            .starts_with("Ara macao")
+    );
 }
 
 fn mobilenet_names_the_cat() {
-    assert_eq!(results("classify", "mobilenet_v1_0.25_128_quant", &file("cat.bmp"))[0]["index"], 283);
+    assert_eq!(
+        results("classify", "mobilenet_v1_0.25_128_quant", &file("cat.bmp"))[0]["index"],
+        283
+    );
 }
 
 fn the_lstm_forgets_each_digit() {
     let sample = concat!(env!("CARGO_MANIFEST_DIR"), "/assets/digit.png");
     // It was trained on light digits on black.
     let inverted = ["--mean", "245", "--std", "-210"];
-    let args = ["classify", "--json", "--model", &model("keras_lstm_mnist_ptq"), sample, sample];
+    let args = [
+        "classify",
+        "--json",
+        "--model",
+        &model("keras_lstm_mnist_ptq"),
+        sample,
+        sample,
+    ];
     let lines = runecoral(&[&args[..], &inverted].concat()).lines();
     assert_eq!(lines[0]["results"][0]["index"], 3);
     assert_eq!(lines[0]["results"], lines[1]["results"]);
@@ -92,7 +139,12 @@ fn the_lstm_forgets_each_digit() {
 
 fn ssd_finds_the_published_objects() {
     let [cat, street, portrait] = ["cat.bmp", "street.bmp", "grace_hopper.bmp"].map(file);
-    assert_found(&results("detect", SSD, &cat)[0], "cat", &cat, [0.131, 0.081, 0.977, 0.708]);
+    assert_found(
+        &results("detect", SSD, &cat)[0],
+        "cat",
+        &cat,
+        [0.131, 0.081, 0.977, 0.708],
+    );
     let cars = results("detect", SSD, &street);
     assert_found(&cars[0], "car", &street, [0.586, 0.198, 0.791, 0.491]);
     assert_eq!(cars[1]["label"], "car");
@@ -107,40 +159,88 @@ fn photos_on_their_side_are_turned_upright() {
         let mut jpeg = Vec::new();
         let mut encoder = JpegEncoder::new_with_quality(&mut jpeg, 95);
         // A TIFF directory with one entry: orientation 6, a quarter turn clockwise.
-        encoder.set_exif_metadata(b"MM\0*\0\0\0\x08\0\x01\x01\x12\0\x03\0\0\0\x01\0\x06\0\0\0\0\0\0".into()).unwrap();
+        encoder
+            .set_exif_metadata(
+                b"MM\0*\0\0\0\x08\0\x01\x01\x12\0\x03\0\0\0\x01\0\x06\0\0\0\0\0\0".into(),
+            )
+            .unwrap();
         encoder.encode_image(&turned).unwrap();
         scratch.write(name, jpeg)
     };
-    assert_eq!(results("classify", BIRDS, &on_its_side("parrot.jpg"))[0]["index"], 923);
+    assert_eq!(
+        results("classify", BIRDS, &on_its_side("parrot.jpg"))[0]["index"],
+        923
+    );
     let found = results("detect", SSD, &on_its_side("cat.bmp"));
-    assert_found(&found[0], "cat", &file("cat.bmp"), [0.131, 0.081, 0.977, 0.708]);
+    assert_found(
+        &found[0],
+        "cat",
+        &file("cat.bmp"),
+        [0.131, 0.081, 0.977, 0.708],
+    );
 }
 
 fn the_parrot_is_known_in_other_formats() {
-    let (scratch, parrot) = (Scratch::new(), DynamicImage::from(open_photo(file("parrot.jpg")).unwrap()));
+    let (scratch, parrot) = (
+        Scratch::new(),
+        DynamicImage::from(open_photo(file("parrot.jpg")).unwrap()),
+    );
     let deep = DynamicImage::from(parrot.to_rgba16());
-    for (photo, format) in [(&deep, ImageFormat::Png), (&parrot, ImageFormat::Bmp), (&parrot, ImageFormat::WebP)] {
-        photo.save_with_format(scratch.path("parrot.jpg"), format).unwrap();
-        assert_eq!(results("classify", BIRDS, &scratch.path("parrot.jpg"))[0]["index"], 923, "{format:?}");
+    for (photo, format) in [
+        (&deep, ImageFormat::Png),
+        (&parrot, ImageFormat::Bmp),
+        (&parrot, ImageFormat::WebP),
+    ] {
+        photo
+            .save_with_format(scratch.path("parrot.jpg"), format)
+            .unwrap();
+        assert_eq!(
+            results("classify", BIRDS, &scratch.path("parrot.jpg"))[0]["index"],
+            923,
+            "{format:?}"
+        );
     }
 }
 
 fn deeplab_overlaps_the_true_mask() {
-    let (photo, labels) = (file("bird_segmentation.bmp"), file("pascal_voc_segmentation_labels.txt"));
-    let context = InferenceContext::builder().load_file(model(DEEPLAB)).unwrap();
+    let (photo, labels) = (
+        file("bird_segmentation.bmp"),
+        file("pascal_voc_segmentation_labels.txt"),
+    );
+    let context = InferenceContext::builder()
+        .load_file(model(DEEPLAB))
+        .unwrap();
     let mut segmenter = Segmenter::new(context, Settings::new()).unwrap();
-    let mask = &segmenter.segment(&open_photo(&photo).unwrap()).unwrap().mask;
+    let mask = &segmenter
+        .segment(&open_photo(&photo).unwrap())
+        .unwrap()
+        .mask;
     let truth = open_photo(file("bird_segmentation_mask.bmp")).unwrap();
     assert_eq!(mask.len(), truth.pixels().len());
-    let equal = mask.iter().zip(truth.pixels()).filter(|&(&class, pixel)| class == u16::from(pixel[0])).count();
+    let equal = mask
+        .iter()
+        .zip(truth.pixels())
+        .filter(|&(&class, pixel)| class == u16::from(pixel[0]))
+        .count();
     assert!(equal as f64 / (2 * mask.len() - equal) as f64 > 0.9);
 
-    let bird = &json(&["segment", "--model", &model(DEEPLAB), "--labels", &labels, &photo])["results"][1];
+    let bird = &json(&[
+        "segment",
+        "--model",
+        &model(DEEPLAB),
+        "--labels",
+        &labels,
+        &photo,
+    ])["results"][1];
     assert_eq!(bird["label"], "bird");
-    assert!((number(&bird["share"]) - 46448.0 / (513.0 * 513.0)).abs() < 0.005, "{bird}");
+    assert!(
+        (number(&bird["share"]) - 46448.0 / (513.0 * 513.0)).abs() < 0.005,
+        "{bird}"
+    );
 }
 
-/// Compares the keypoints whose score is above `sure` both here and in Coral's recording, and counts them.
+/// Compares the keypoints whose score is above `sure` both here and in Coral's recording, and
+/// counts them.
 fn matching_keypoints(stem: &str, photo: &str, poses: &[Value], sure: f32) -> usize {
     let [width, height] = size(photo);
     let mut compared = 0;
@@ -148,7 +248,10 @@ fn matching_keypoints(stem: &str, photo: &str, poses: &[Value], sure: f32) -> us
         let [pose, _, keypoint, score, x, y] = row;
         let ours = &poses[pose as usize]["keypoints"][keypoint as usize];
         if score > sure && number(&ours["score"]) > sure {
-            let distance = f32::max((number(&ours["x"]) / width - x).abs(), (number(&ours["y"]) / height - y).abs());
+            let distance = f32::max(
+                (number(&ours["x"]) / width - x).abs(),
+                (number(&ours["y"]) / height - y).abs(),
+            );
             assert!(distance <= 0.04, "{ours} is {distance} from {row:?}");
             compared += 1;
         }
@@ -158,8 +261,19 @@ fn matching_keypoints(stem: &str, photo: &str, poses: &[Value], sure: f32) -> us
 
 /// Rows of pose, its score, keypoint, its score, x and y.
 fn recording(stem: &str) -> Vec<[f32; 6]> {
-    let row = |line: &str| line.split(',').map(|cell| cell.parse().unwrap()).collect::<Vec<_>>().try_into().unwrap();
-    fs::read_to_string(file(&format!("{stem}_reference.csv"))).unwrap().lines().skip(1).map(row).collect()
+    let row = |line: &str| {
+        line.split(',')
+            .map(|cell| cell.parse().unwrap())
+            .collect::<Vec<_>>()
+            .try_into()
+            .unwrap()
+    };
+    fs::read_to_string(file(&format!("{stem}_reference.csv")))
+        .unwrap()
+        .lines()
+        .skip(1)
+        .map(row)
+        .collect()
 }
 
 fn movenet_matches_the_recorded_keypoints() {
@@ -173,7 +287,10 @@ fn posenet_matches_the_recorded_keypoints() {
     let photo = file("posenet_test_image.png");
     let poses = results("pose", POSENET, &photo);
     for [pose, score, ..] in recording(POSENET) {
-        assert!((number(&poses[pose as usize]["score"]) - score).abs() <= 0.1, "pose {pose}");
+        assert!(
+            (number(&poses[pose as usize]["score"]) - score).abs() <= 0.1,
+            "pose {pose}"
+        );
     }
     assert!(matching_keypoints(POSENET, &photo, &poses, 0.7) >= 17);
 }
@@ -195,7 +312,16 @@ fn later_frames_allocate_nothing() {
 }
 
 fn each_model_names_its_own_command() {
-    for (stem, advice) in [(SSD, "detect"), (DEEPLAB, "segment"), (MOVENET, "pose"), ("split_concat", "run")] {
-        assert_fails(&["classify", "--model", &model(stem), &file("cat.bmp")], 1, &[&format!("`runecoral {advice}`")]);
+    for (stem, advice) in [
+        (SSD, "detect"),
+        (DEEPLAB, "segment"),
+        (MOVENET, "pose"),
+        ("split_concat", "run"),
+    ] {
+        assert_fails(
+            &["classify", "--model", &model(stem), &file("cat.bmp")],
+            1,
+            &[&format!("`runecoral {advice}`")],
+        );
     }
 }

@@ -60,28 +60,50 @@ impl Rig {
         let scratch = Scratch::new();
         let (image, scores) = (bytes("image", &[1, 4, 4, 3]), bytes("scores", &[1, 48]));
         let mut twin = GraphBuilder::new();
-        let (input, shape, output) =
-            (twin.input(image.clone()), twin.constant(&[1, 48], &[2]), twin.tensor(scores.clone()));
+        let (input, shape, output) = (
+            twin.input(image.clone()),
+            twin.constant(&[1, 48], &[2]),
+            twin.tensor(scores.clone()),
+        );
         twin.operator("RESHAPE", &[input, shape], &[output], Options::new());
         twin.output(output);
         scratch.write("net.tflite", fixtures::finish(twin).bytes());
-        let model = scratch.write("net_edgetpu.tflite", fixtures::node("", &[image], &[scores]).bytes());
-        Rig { scratch, model, environment: vec![("RUNECORAL_LIBEDGETPU", fixtures::stand_in())] }
+        let model = scratch.write(
+            "net_edgetpu.tflite",
+            fixtures::node("", &[image], &[scores]).bytes(),
+        );
+        Rig {
+            scratch,
+            model,
+            environment: vec![("RUNECORAL_LIBEDGETPU", fixtures::stand_in())],
+        }
     }
 
     fn google() -> Rig {
         let library = fixtures::google_libedgetpu("16").unwrap();
         Rig {
             scratch: Scratch::new(),
-            model: format!("{}/mobilenet_v1_0.25_128_quant_edgetpu.tflite", coral::FOLDER),
-            environment: vec![("RUNECORAL_LIBEDGETPU", library), ("LD_LIBRARY_PATH", fixtures::virtual_usb())],
+            model: format!(
+                "{}/mobilenet_v1_0.25_128_quant_edgetpu.tflite",
+                coral::FOLDER
+            ),
+            environment: vec![
+                ("RUNECORAL_LIBEDGETPU", library),
+                ("LD_LIBRARY_PATH", fixtures::virtual_usb()),
+            ],
         }
     }
 
     fn command(&self, args: &[&str], switches: &[(&str, &str)]) -> Command {
         let mut command = command(args);
-        command.envs(self.environment.clone()).env("RUNECORAL_SYSROOT", self.scratch.path("root"));
-        command.envs(switches.iter().map(|(name, value)| (format!("VIRTUAL_CORAL_{name}"), value)));
+        command
+            .envs(self.environment.clone())
+            .env("RUNECORAL_SYSROOT", self.scratch.path("root"));
+        command.envs(
+            switches
+                .iter()
+                .map(|(name, value)| (format!("VIRTUAL_CORAL_{name}"), value)),
+        );
         command
     }
 
@@ -90,32 +112,67 @@ impl Rig {
     }
 
     /// The backend of each of `count` photos.
-    fn classify(&self, model: &str, count: usize, options: &[&str], switches: &[(&str, &str)]) -> Vec<String> {
-        let finished =
-            self.run(&[&["classify", "--json", "--model", model], options, &vec![PHOTO; count]].concat(), switches);
-        assert_eq!((finished.status, finished.lines().len()), (0, count), "{}", finished.stderr);
+    fn classify(
+        &self,
+        model: &str,
+        count: usize,
+        options: &[&str],
+        switches: &[(&str, &str)],
+    ) -> Vec<String> {
+        let finished = self.run(
+            &[
+                &["classify", "--json", "--model", model],
+                options,
+                &vec![PHOTO; count],
+            ]
+            .concat(),
+            switches,
+        );
+        assert_eq!(
+            (finished.status, finished.lines().len()),
+            (0, count),
+            "{}",
+            finished.stderr
+        );
         finished.lines().iter().map(backend_of).collect()
     }
 
     fn outlives_each_fault(&self) {
         thread::scope(|scope| {
-            for (switch, value, on_device) in
-                [("UNPLUG_AFTER", "5", 5), ("HANG_AFTER", "5", 5), ("STALL_AFTER", "5", 5), ("DENY_OPEN", "1", 0)]
-            {
+            for (switch, value, on_device) in [
+                ("UNPLUG_AFTER", "5", 5),
+                ("HANG_AFTER", "5", 5),
+                ("STALL_AFTER", "5", 5),
+                ("DENY_OPEN", "1", 0),
+            ] {
                 scope.spawn(move || {
-                    let backends = self.classify(&self.model, 40, &["--isolate"], &[(switch, value)]);
-                    assert_eq!(backends.iter().position(|backend| backend == "cpu"), Some(on_device), "{switch}");
+                    let backends =
+                        self.classify(&self.model, 40, &["--isolate"], &[(switch, value)]);
+                    assert_eq!(
+                        backends.iter().position(|backend| backend == "cpu"),
+                        Some(on_device),
+                        "{switch}"
+                    );
                 });
             }
         });
     }
 
-    /// A pipe holds only a few hundred lines, so reading slowly keeps the command from finishing without its device.
+    /// A pipe holds only a few hundred lines, so reading slowly keeps the command from finishing
+    /// without its device.
     fn outlives_a_replug(&self) {
         let (plugged, count) = (self.scratch.write("plugged", ""), 1500);
-        let args = [&["classify", "--json", "--isolate", "--model", &self.model][..], &vec![PHOTO; count]].concat();
+        let args = [
+            &["classify", "--json", "--isolate", "--model", &self.model][..],
+            &vec![PHOTO; count],
+        ]
+        .concat();
         let mut command = self.command(&args, &[("PRESENT_FILE", &plugged)]);
-        let mut child = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+        let mut child = command
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
         let mut backends = Vec::new();
         for line in BufReader::new(child.stdout.take().unwrap()).lines() {
             let backend = backend_of(&serde_json::from_str(&line.unwrap()).unwrap());
@@ -127,8 +184,14 @@ impl Rig {
             }
             backends.push(backend);
         }
-        assert_eq!((child.wait().unwrap().code(), backends.len()), (Some(0), count));
-        assert_eq!(backends.iter().dedup().collect_vec(), ["edgetpu", "cpu", "edgetpu"]);
+        assert_eq!(
+            (child.wait().unwrap().code(), backends.len()),
+            (Some(0), count)
+        );
+        assert_eq!(
+            backends.iter().dedup().collect_vec(),
+            ["edgetpu", "cpu", "edgetpu"]
+        );
     }
 }
 
@@ -146,17 +209,34 @@ fn classify_outlives_a_replug() {
 }
 
 fn doctor_describes_a_working_device() {
-    let finished = Rig::stand_in().run(&["doctor", "--json", "--isa", "scalar"], &[("DEVICES", "2")]);
+    let finished = Rig::stand_in().run(
+        &["doctor", "--json", "--isa", "scalar"],
+        &[("DEVICES", "2")],
+    );
     let report = &finished.lines()[0];
-    assert_eq!((finished.status, &report["healthy"], &report["isa"]), (0, &true.into(), &"scalar".into()));
-    assert_eq!(report["libraries"][0]["path"], fixtures::stand_in().to_str().unwrap());
+    assert_eq!(
+        (finished.status, &report["healthy"], &report["isa"]),
+        (0, &true.into(), &"scalar".into())
+    );
+    assert_eq!(
+        report["libraries"][0]["path"],
+        fixtures::stand_in().to_str().unwrap()
+    );
     assert_eq!(report["devices"][1]["path"], "/sys/bus/usb/devices/2-2");
 }
 
 fn doctor_fails_with_a_fix_for_each_problem() {
-    let finished = Rig { environment: Vec::new(), ..Rig::stand_in() }.run(&["doctor"], &[]);
+    let finished = Rig {
+        environment: Vec::new(),
+        ..Rig::stand_in()
+    }
+    .run(&["doctor"], &[]);
     assert_eq!(finished.status, 1);
-    for phrase in ["error: libedgetpu is not at", "fix: unset RUNECORAL_LIBEDGETPU", "error: no Edge TPU is attached"] {
+    for phrase in [
+        "error: libedgetpu is not at",
+        "fix: unset RUNECORAL_LIBEDGETPU",
+        "error: no Edge TPU is attached",
+    ] {
         assert!(finished.stdout.contains(phrase), "{}", finished.stdout);
     }
 }
@@ -164,36 +244,89 @@ fn doctor_fails_with_a_fix_for_each_problem() {
 fn a_packed_file_runs_on_the_device_and_on_the_cpu() {
     let rig = Rig::stand_in();
     let packed = rig.scratch.path("packed.tflite");
-    let written = json(&["pack", &rig.model, &rig.scratch.path("net.tflite"), "--output", &packed]);
+    let written = json(&[
+        "pack",
+        &rig.model,
+        &rig.scratch.path("net.tflite"),
+        "--output",
+        &packed,
+    ]);
     assert_eq!(written["bytes"], fs::metadata(&packed).unwrap().len());
     assert_eq!(rig.classify(&packed, 1, &[], &[]), ["edgetpu"]);
     assert_eq!(rig.classify(&packed, 1, &[], &[("DEVICES", "0")]), ["cpu"]);
-    assert_eq!(rig.classify(&packed, 1, &["--backend", "cpu"], &[]), ["cpu"]);
+    assert_eq!(
+        rig.classify(&packed, 1, &["--backend", "cpu"], &[]),
+        ["cpu"]
+    );
 }
 
 fn pack_refuses_a_wrong_twin() {
     let rig = Rig::stand_in();
-    let (other, output) =
-        (rig.scratch.write("other.tflite", fixtures::twin().bytes()), rig.scratch.path("packed.tflite"));
-    assert_fails(&["pack", &rig.model, &other, "--output", &output], 1, &["x: u8[1,12]", "image: u8[1,4,4,3]"]);
-    assert_fails(&["pack", &other, &rig.model, "--output", &output], 1, &["the compiled model comes first"]);
+    let (other, output) = (
+        rig.scratch.write("other.tflite", fixtures::twin().bytes()),
+        rig.scratch.path("packed.tflite"),
+    );
+    assert_fails(
+        &["pack", &rig.model, &other, "--output", &output],
+        1,
+        &["x: u8[1,12]", "image: u8[1,4,4,3]"],
+    );
+    assert_fails(
+        &["pack", &other, &rig.model, "--output", &output],
+        1,
+        &["the compiled model comes first"],
+    );
     assert!(!fs::exists(output).unwrap());
     let twin = rig.scratch.path("net.tflite");
-    assert_fails(&["pack", &rig.model, &twin, "--output", &twin], 1, &["would overwrite the twin"]);
+    assert_fails(
+        &["pack", &rig.model, &twin, "--output", &twin],
+        1,
+        &["would overwrite the twin"],
+    );
 }
 
 fn options_choose_the_device_its_clock_and_the_twin() {
     let rig = Rig::stand_in();
     let log = rig.scratch.path("log");
-    rig.classify(&rig.model, 1, &["--device", "usb:1", "--clock", "low"], &[("DEVICES", "2"), ("LOG", &log)]);
-    assert!(fs::read_to_string(log).unwrap().starts_with("device=1 awake clock_mhz=62"));
-    assert_eq!(rig.classify(&rig.model, 1, &["--timeout", "1"], &[("HANG_AFTER", "0")]), ["cpu"]);
+    rig.classify(
+        &rig.model,
+        1,
+        &["--device", "usb:1", "--clock", "low"],
+        &[("DEVICES", "2"), ("LOG", &log)],
+    );
+    assert!(
+        fs::read_to_string(log)
+            .unwrap()
+            .starts_with("device=1 awake clock_mhz=62")
+    );
+    assert_eq!(
+        rig.classify(&rig.model, 1, &["--timeout", "1"], &[("HANG_AFTER", "0")]),
+        ["cpu"]
+    );
 
-    let (alone, twin) =
-        (rig.scratch.write("alone.tflite", fs::read(&rig.model).unwrap()), rig.scratch.path("net.tflite"));
-    assert_eq!(rig.classify(&alone, 1, &["--twin", &twin, "--device", "pci"], &[]), ["cpu"]);
-    assert_fails(&["bench", &alone], 1, &["libedgetpu is not at", "runecoral pack"]);
-    assert_fails(&["bench", &rig.model, "--backend", "edgetpu"], 1, &["libedgetpu is not at"]);
+    let (alone, twin) = (
+        rig.scratch
+            .write("alone.tflite", fs::read(&rig.model).unwrap()),
+        rig.scratch.path("net.tflite"),
+    );
+    assert_eq!(
+        rig.classify(&alone, 1, &["--twin", &twin, "--device", "pci"], &[]),
+        ["cpu"]
+    );
+    assert_fails(
+        &["bench", &alone],
+        1,
+        &["libedgetpu is not at", "runecoral pack"],
+    );
+    assert_fails(
+        &["bench", &rig.model, "--backend", "edgetpu"],
+        1,
+        &["libedgetpu is not at"],
+    );
     assert_fails(&["bench", &alone, "--device", "gpu"], 2, &["usb:N"]);
-    assert_fails(&["bench", &twin, "--delegate", "gpu", "--backend", "cpu"], 2, &["--backend tflite"]);
+    assert_fails(
+        &["bench", &twin, "--delegate", "gpu", "--backend", "cpu"],
+        2,
+        &["--backend tflite"],
+    );
 }

@@ -31,22 +31,45 @@ fn names_the_embedded_digit() {
     assert_eq!(line["results"][0]["label"], "3");
     assert!(line["results"][0]["score"].as_f64().unwrap() > 0.9);
     assert!(runecoral(&["classify"]).stdout.contains("3 (class 3)"));
-    assert_eq!(json(&["classify", "--threshold", "0.5"])["results"].as_array().unwrap().len(), 1);
+    assert_eq!(
+        json(&["classify", "--threshold", "0.5"])["results"]
+            .as_array()
+            .unwrap()
+            .len(),
+        1
+    );
 }
 
 fn reads_a_photo_from_a_pipe() {
-    let mut child = command(&["classify", "/dev/stdin"]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-    child.stdin.take().unwrap().write_all(&fs::read(SAMPLE).unwrap()).unwrap();
+    let mut child = command(&["classify", "/dev/stdin"])
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
+    child
+        .stdin
+        .take()
+        .unwrap()
+        .write_all(&fs::read(SAMPLE).unwrap())
+        .unwrap();
     let stdout = String::from_utf8(child.wait_with_output().unwrap().stdout).unwrap();
     assert!(stdout.contains("3 (class 3)"), "{stdout}");
 }
 
 fn reads_photos_in_every_form() {
     let finished = runecoral(&["classify", "--json", FORMS]);
-    assert_eq!((finished.status, finished.lines().len()), (0, 9), "{}", finished.stderr);
+    assert_eq!(
+        (finished.status, finished.lines().len()),
+        (0, 9),
+        "{}",
+        finished.stderr
+    );
     for line in finished.lines() {
         assert_eq!(line["results"][0]["index"], 3, "{line}");
-        assert!(line["results"][0]["score"].as_f64().unwrap() > 0.9, "{line}");
+        assert!(
+            line["results"][0]["score"].as_f64().unwrap() > 0.9,
+            "{line}"
+        );
     }
 }
 
@@ -56,19 +79,38 @@ fn reports_unreadable_images_and_goes_on() {
     huge[18..26].copy_from_slice([20_000u32.to_le_bytes(); 2].as_flattened());
     let jpeg = fs::read(format!("{FORMS}/grey.jpg")).unwrap();
     // A comment holds the marker of an image's end, as an embedded thumbnail does.
-    let cut = [&jpeg[..2], b"\xff\xfe\0\x04\xff\xd9", &jpeg[2..jpeg.len() - 100]].concat();
+    let cut = [
+        &jpeg[..2],
+        b"\xff\xfe\0\x04\xff\xd9",
+        &jpeg[2..jpeg.len() - 100],
+    ]
+    .concat();
     let with_trailer = scratch.write("trailer.jpg", [&jpeg[..], b"\xff\xda and a video"].concat());
     let broken = [
         (scratch.write("cut.jpg", cut), "cut short"),
         (scratch.write("empty.png", ""), "the file is empty"),
-        (scratch.write("text.jpg", "hello"), "not a JPEG, PNG, BMP or WebP"),
-        (scratch.write("huge.bmp", huge), "20000×20000 pixels is over the limit"),
-        (scratch.write("cut.png", &fs::read(SAMPLE).unwrap()[..300]), "cannot be decoded"),
+        (
+            scratch.write("text.jpg", "hello"),
+            "not a JPEG, PNG, BMP or WebP",
+        ),
+        (
+            scratch.write("huge.bmp", huge),
+            "20000×20000 pixels is over the limit",
+        ),
+        (
+            scratch.write("cut.png", &fs::read(SAMPLE).unwrap()[..300]),
+            "cannot be decoded",
+        ),
         (scratch.path("missing.png"), "os error 2"),
     ];
     let files = broken.iter().map(|(path, _)| path.as_str());
-    let finished =
-        runecoral(&["classify", "--json"].into_iter().chain(files).chain([&*with_trailer]).collect::<Vec<_>>());
+    let finished = runecoral(
+        &["classify", "--json"]
+            .into_iter()
+            .chain(files)
+            .chain([&*with_trailer])
+            .collect::<Vec<_>>(),
+    );
     assert_eq!((finished.status, finished.lines().len()), (1, 1));
     assert_eq!(finished.stderr.lines().count(), broken.len());
     for (line, (path, cause)) in finished.stderr.lines().zip(&broken) {
@@ -78,7 +120,11 @@ fn reports_unreadable_images_and_goes_on() {
 
 fn refuses_a_model_of_another_task() {
     for task in ["detect", "segment", "pose"] {
-        assert_fails(&[task, "--model", DIGITS, SAMPLE], 1, &["i8[1,10]", "`runecoral classify`"]);
+        assert_fails(
+            &[task, "--model", DIGITS, SAMPLE],
+            1,
+            &["i8[1,10]", "`runecoral classify`"],
+        );
     }
 }
 
@@ -86,24 +132,48 @@ fn labels_stay_text() {
     let scratch = Scratch::new();
     let label = "\u{1b}[2J\"três\" \\ \u{9b}!";
     let labels = scratch.write("labels.txt", format!("3 {label}\n9 nine"));
-    assert_eq!(json(&["classify", "--labels", &labels])["results"][0]["label"], label);
+    assert_eq!(
+        json(&["classify", "--labels", &labels])["results"][0]["label"],
+        label
+    );
     for format in [&["--json"][..], &[]] {
         let text = runecoral(&[&["classify", "--labels", &labels], format].concat()).stdout;
-        assert!(text.contains("três") && !text.contains(['\u{1b}', '\u{9b}']), "{text:?}");
+        assert!(
+            text.contains("três") && !text.contains(['\u{1b}', '\u{9b}']),
+            "{text:?}"
+        );
     }
 }
 
 fn warns_of_a_wrong_label_count() {
     let scratch = Scratch::new();
-    let finished = runecoral(&["classify", "--json", "--labels", &scratch.write("labels.txt", "zero\none\n")]);
-    assert!(finished.stderr.contains("cover 2 classes, but the model has 10"), "{}", finished.stderr);
+    let finished = runecoral(&[
+        "classify",
+        "--json",
+        "--labels",
+        &scratch.write("labels.txt", "zero\none\n"),
+    ]);
+    assert!(
+        finished
+            .stderr
+            .contains("cover 2 classes, but the model has 10"),
+        "{}",
+        finished.stderr
+    );
     assert!(finished.lines()[0]["results"][0]["label"].is_null());
 }
 
 fn mean_and_std_override_the_convention() {
     let results = |args: &[&str]| json(&[&["classify"], args].concat())["results"].take();
-    assert!(runecoral(&["inspect", DIGITS]).stdout.contains("stretch to 28×28 grey; mean 128, std 128"));
-    assert_eq!(results(&["--mean", "128", "--std", "128,128,128"]), results(&[]));
+    assert!(
+        runecoral(&["inspect", DIGITS])
+            .stdout
+            .contains("stretch to 28×28 grey; mean 128, std 128")
+    );
+    assert_eq!(
+        results(&["--mean", "128", "--std", "128,128,128"]),
+        results(&[])
+    );
     assert!(results(&["--mean", "-500"])[0]["score"].as_f64().unwrap() < 0.5);
 }
 
@@ -111,11 +181,21 @@ fn drawings_overwrite_no_photo() {
     let scratch = Scratch::new();
     let original = fs::read(SAMPLE).unwrap();
     let [first, second] = ["a.png", "a.jpg"].map(|name| scratch.write(name, &original));
-    assert_fails(&["classify", &first, "--output", &first], 1, &["would overwrite"]);
-    assert_eq!(runecoral(&["classify", &first, &second, "--output", &scratch.path("")]).status, 0);
+    assert_fails(
+        &["classify", &first, "--output", &first],
+        1,
+        &["would overwrite"],
+    );
+    assert_eq!(
+        runecoral(&["classify", &first, &second, "--output", &scratch.path("")]).status,
+        0
+    );
     assert_eq!(fs::read(&first).unwrap(), original);
     for name in ["a-2.png", "a-3.png"] {
-        let (drawing, photo) = (open_photo(scratch.path(name)).unwrap(), open_photo(SAMPLE).unwrap());
+        let (drawing, photo) = (
+            open_photo(scratch.path(name)).unwrap(),
+            open_photo(SAMPLE).unwrap(),
+        );
         assert!(drawing.dimensions() == photo.dimensions() && drawing != photo);
     }
 }
@@ -124,15 +204,30 @@ fn survives_a_closed_pipe() {
     for args in [&["classify"][..], &["ops"], &["inspect", DIGITS, "--json"]] {
         let (reader, writer) = std::io::pipe().unwrap();
         drop(reader);
-        let output = command(args).stdout(writer).stderr(Stdio::piped()).output().unwrap();
-        assert_eq!((output.status.code(), &*String::from_utf8_lossy(&output.stderr)), (Some(0), ""));
+        let output = command(args)
+            .stdout(writer)
+            .stderr(Stdio::piped())
+            .output()
+            .unwrap();
+        assert_eq!(
+            (
+                output.status.code(),
+                &*String::from_utf8_lossy(&output.stderr)
+            ),
+            (Some(0), "")
+        );
     }
 }
 
 fn bad_usage_exits_with_2() {
     assert_fails(&["detect", SAMPLE], 2, &["--model"]);
-    for [option, value] in [["--top", "0"], ["--std", "0"], ["--threshold", "50"], ["--isa", "sse"], ["--timeout", "0"]]
-    {
+    for [option, value] in [
+        ["--top", "0"],
+        ["--std", "0"],
+        ["--threshold", "50"],
+        ["--isa", "sse"],
+        ["--timeout", "0"],
+    ] {
         assert_fails(&["classify", option, value], 2, &[option]);
     }
 }

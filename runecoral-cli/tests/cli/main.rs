@@ -24,13 +24,18 @@ fn main() -> ExitCode {
     let absent = (!Path::new(coral::FOLDER).exists()).then_some("../shared/coral is absent");
     let not_linux = (!cfg!(target_os = "linux")).then_some("the stand-ins need Linux");
     let no_google = devices::fixtures::google_libedgetpu("16").is_err();
-    let no_google = no_google.then_some("there is no $RUNECORAL_TEST_LIBEDGETPU/16/libedgetpu.so.1");
+    let no_google =
+        no_google.then_some("there is no $RUNECORAL_TEST_LIBEDGETPU/16/libedgetpu.so.1");
     let modules = [
         ("images", images::TESTS, None),
         ("tensors", tensors::TESTS, None),
         ("coral", coral::TESTS, absent),
         ("devices", devices::TESTS, not_linux),
-        ("devices::google", devices::google::TESTS, absent.or(no_google)),
+        (
+            "devices::google",
+            devices::google::TESTS,
+            absent.or(no_google),
+        ),
     ];
     let trials = modules.into_iter().flat_map(|(module, tests, obstacle)| {
         tests.iter().map(move |&(name, test)| {

@@ -13,7 +13,10 @@ pub struct Finished {
 pub fn command(args: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_runecoral"));
     // The tests give the same answers on a machine with a Coral.
-    command.args(args).env_remove("RUST_LOG").env("RUNECORAL_LIBEDGETPU", "/nonexistent/libedgetpu.so.1");
+    command
+        .args(args)
+        .env_remove("RUST_LOG")
+        .env("RUNECORAL_LIBEDGETPU", "/nonexistent/libedgetpu.so.1");
     command
 }
 
@@ -24,12 +27,20 @@ pub fn runecoral(args: &[&str]) -> Finished {
 impl Finished {
     pub fn of(mut command: Command) -> Finished {
         let output = command.output().unwrap();
-        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-        Finished { status: output.status.code().unwrap(), stdout, stderr }
+        let [stdout, stderr] =
+            [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        Finished {
+            status: output.status.code().unwrap(),
+            stdout,
+            stderr,
+        }
     }
 
     pub fn lines(&self) -> Vec<Value> {
-        self.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+        self.stdout
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect()
     }
 }
 
@@ -47,7 +58,11 @@ pub fn assert_fails(args: &[&str], status: i32, phrases: &[&str]) {
     let finished = runecoral(args);
     assert_eq!(finished.status, status, "{}", finished.stderr);
     for phrase in phrases {
-        assert!(finished.stderr.contains(phrase), "{phrase:?} is not in {:?}", finished.stderr);
+        assert!(
+            finished.stderr.contains(phrase),
+            "{phrase:?} is not in {:?}",
+            finished.stderr
+        );
     }
 }
 

@@ -21,7 +21,8 @@ pub fn pieces(work: usize, pool: &ThreadPool) -> usize {
     for_threads.max(work / LONGEST_PIECE)
 }
 
-/// Calls `work` with each index below `count` and a thread's scratch memory, on the caller alone if `pieces` is 1.
+/// Calls `work` with each index below `count` and a thread's scratch memory, on the caller alone if
+/// `pieces` is 1.
 pub fn spread(
     pool: &ThreadPool,
     pieces: usize,
@@ -32,7 +33,9 @@ pub fn spread(
     if pieces > 1 {
         pool.for_each(0..count, scratch, work);
     } else {
-        (0..count).take_while(|_| !interrupt::is_requested()).for_each(|index| work(index, scratch));
+        (0..count)
+            .take_while(|_| !interrupt::is_requested())
+            .for_each(|index| work(index, scratch));
     }
 }
 
@@ -57,14 +60,22 @@ pub fn is_padded(axis: &Axis) -> bool {
 
 /// Fills `padded` with lines of `width` pixels of the zero-padded `image`, from padded row `first`.
 pub fn pad(shape: &ConvShape, image: &[f32], first: usize, width: usize, padded: &mut [f32]) {
-    let (rows, columns, channels) = (shape.window.rows, shape.window.columns, shape.input_channels);
+    let (rows, columns, channels) = (
+        shape.window.rows,
+        shape.window.columns,
+        shape.input_channels,
+    );
     let left = columns.padding.min(width) * channels;
     let len = (columns.input * channels).min(width * channels - left);
     for (row, line) in (first..).zip(padded.chunks_exact_mut(width * channels)) {
-        match row.checked_sub(rows.padding).filter(|&row| row < rows.input) {
+        match row
+            .checked_sub(rows.padding)
+            .filter(|&row| row < rows.input)
+        {
             Some(row) => {
                 line[..left].fill(0.0);
-                line[left..][..len].copy_from_slice(&image[row * columns.input * channels..][..len]);
+                line[left..][..len]
+                    .copy_from_slice(&image[row * columns.input * channels..][..len]);
                 line[left + len..].fill(0.0);
             }
             None => line.fill(0.0),

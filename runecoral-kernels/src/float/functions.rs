@@ -37,7 +37,17 @@ fn exp_parts(x: f32) -> (i32, f32) {
     const LN_2: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
     let n = (x * LOG2_E + SHIFTER) - SHIFTER;
     let r = x - n * LN_2[0] - n * LN_2[1];
-    let series = polynomial(r, [1.0 / 5040.0, 1.0 / 720.0, 1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5]);
+    let series = polynomial(
+        r,
+        [
+            1.0 / 5040.0,
+            1.0 / 720.0,
+            1.0 / 120.0,
+            1.0 / 24.0,
+            1.0 / 6.0,
+            0.5,
+        ],
+    );
     (small_integer(n), r + r * r * series)
 }
 
@@ -51,7 +61,11 @@ fn power_of_two(n: i32) -> f32 {
 pub fn exp(x: f32) -> f32 {
     let (n, rest) = exp_parts(clamp(x, -87.3, 89.0));
     // Subnormal results are flushed, since computing with them is very slow.
-    if x < -87.3 { 0.0 } else { (1.0 + rest) * power_of_two(n >> 1) * power_of_two(n.wrapping_sub(n >> 1)) }
+    if x < -87.3 {
+        0.0
+    } else {
+        (1.0 + rest) * power_of_two(n >> 1) * power_of_two(n.wrapping_sub(n >> 1))
+    }
 }
 
 /// `e^x - 1`, for `x` up to 88.
@@ -81,8 +95,19 @@ pub fn gelu(x: f32) -> f32 {
     // Formula 7.1.26 of Abramowitz and Stegun, for the tail of the error function.
     let z = x.abs() * FRAC_1_SQRT_2;
     let t = 1.0 / (1.0 + 0.327_591_1 * z);
-    let tail =
-        0.5 * t * polynomial(t, [1.061_405_4, -1.453_152_1, 1.421_413_8, -0.284_496_72, 0.254_829_6]) * exp(-z * z);
+    let tail = 0.5
+        * t
+        * polynomial(
+            t,
+            [
+                1.061_405_4,
+                -1.453_152_1,
+                1.421_413_8,
+                -0.284_496_72,
+                0.254_829_6,
+            ],
+        )
+        * exp(-z * z);
     x * if x < 0.0 { tail } else { 1.0 - tail }
 }
 
@@ -100,7 +125,10 @@ mod tests {
         let magnitudes = (-2000..=448).map(|step| (step as f32 / 100.0).exp());
         for x in magnitudes.filter(|&x| x < 87.0).flat_map(|x| [x, -x]) {
             let (got, expected) = (f64::from(ours(x)), exact(x.into()));
-            assert!((got - expected).abs() <= absolute + 4e-7 * expected.abs(), "at {x}: {got}, not {expected}");
+            assert!(
+                (got - expected).abs() <= absolute + 4e-7 * expected.abs(),
+                "at {x}: {got}, not {expected}"
+            );
         }
         assert!(ours(f32::NAN).is_nan());
     }
@@ -112,11 +140,20 @@ mod tests {
         check(logistic, |x| 1.0 / (1.0 + (-x).exp()), 0.0);
         check(tanh, f64::tanh, 0.0);
         check(gelu, |x| x * normal_integral(x.clamp(-9.0, 9.0)), 4e-7);
-        check(gelu_by_tanh, |x| 0.5 * x * (1.0 + (0.797_884_560_8 * (x + 0.044_715 * x.powi(3))).tanh()), 1e-7);
+        check(
+            gelu_by_tanh,
+            |x| 0.5 * x * (1.0 + (0.797_884_560_8 * (x + 0.044_715 * x.powi(3))).tanh()),
+            1e-7,
+        );
     }
 
     fn normal_integral(x: f64) -> f64 {
-        let terms = (1..300).scan(x, |term, n| Some(std::mem::replace(term, *term * x * x / f64::from(2 * n + 1))));
+        let terms = (1..300).scan(x, |term, n| {
+            Some(std::mem::replace(
+                term,
+                *term * x * x / f64::from(2 * n + 1),
+            ))
+        });
         0.5 + terms.sum::<f64>() * (-x * x / 2.0).exp() / std::f64::consts::TAU.sqrt()
     }
 

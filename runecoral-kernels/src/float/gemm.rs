@@ -1,8 +1,8 @@
 //! The matrix product under every dense layer.
 //!
-//! The weights are packed into panels a few vectors wide, each a row of biases followed by the rows of weights. The
-//! other operand is read where it lies: each of its rows is a list of equally long runs, which for a convolution are
-//! the parts of the image under the kernel.
+//! The weights are packed into panels a few vectors wide, each a row of biases followed by the rows
+//! of weights. The other operand is read where it lies: each of its rows is a list of equally long
+//! runs, which for a convolution are the parts of the image under the kernel.
 
 use std::ops::Range;
 
@@ -24,7 +24,8 @@ pub struct Layout {
     columns: usize,
     vectors: usize,
     panels: usize,
-    /// Columns are too few to fill a vector, so each is stored whole and multiplied as a dot product.
+    /// Columns are too few to fill a vector, so each is stored whole and multiplied as a dot
+    /// product.
     by_column: bool,
 }
 
@@ -35,7 +36,8 @@ impl Layout {
         const LANE_SUM: usize = 10;
         let (cpu, depth) = (simd::fitted(cpu, columns), runs * run_len);
         let lanes = simd::lanes(cpu);
-        let by_column = columns < lanes && columns * (runs * run_len.div_ceil(lanes) + LANE_SUM) < depth * 3 / 4;
+        let by_column = columns < lanes
+            && columns * (runs * run_len.div_ceil(lanes) + LANE_SUM) < depth * 3 / 4;
         let vectors = columns.div_ceil(lanes);
         let widest = match lanes {
             16 => 4,
@@ -43,7 +45,14 @@ impl Layout {
             _ => 2,
         };
         let panels = vectors.div_ceil(widest);
-        Layout { cpu, depth, columns, vectors, panels, by_column }
+        Layout {
+            cpu,
+            depth,
+            columns,
+            vectors,
+            panels,
+            by_column,
+        }
     }
 
     pub fn panels(&self) -> usize {
@@ -52,7 +61,11 @@ impl Layout {
 
     /// The number of floats in the packed matrix.
     pub fn len(&self) -> usize {
-        let width = if self.by_column { self.columns } else { self.vectors * simd::lanes(self.cpu) };
+        let width = if self.by_column {
+            self.columns
+        } else {
+            self.vectors * simd::lanes(self.cpu)
+        };
         width.saturating_mul(self.depth.saturating_add(1))
     }
 
@@ -62,7 +75,8 @@ impl Layout {
         index * self.vectors / self.panels..(index + 1) * self.vectors / self.panels
     }
 
-    /// Packs `weights`, which are `[depth, columns]` if `depth_major` or else `[columns, depth]`. `bias` may be empty.
+    /// Packs `weights`, which are `[depth, columns]` if `depth_major` or else `[columns, depth]`.
+    /// `bias` may be empty.
     pub fn pack(&self, weights: &[f32], depth_major: bool, bias: &[f32], packed: &mut [f32]) {
         let (depth, lanes) = (self.depth, simd::lanes(self.cpu));
         let mut pack_panel = |first: usize, width: usize| {
@@ -81,7 +95,10 @@ impl Layout {
                     row[..used].copy_from_slice(&weights[index * self.columns + first..][..used]);
                 } else {
                     let column = weights[first * depth + index..].iter().step_by(depth);
-                    row[..used].iter_mut().zip(column).for_each(|(to, from)| *to = *from);
+                    row[..used]
+                        .iter_mut()
+                        .zip(column)
+                        .for_each(|(to, from)| *to = *from);
                 }
             }
         };
@@ -113,14 +130,26 @@ pub struct Rows<'a> {
 impl<'a> Rows<'a> {
     /// The rows of an ordinary matrix.
     pub fn strided(floats: &'a [f32], count: usize, step: usize, run_len: usize) -> Rows<'a> {
-        Rows { floats, count, per_line: count, step, line_step: 0, runs: &[0], run_len }
+        Rows {
+            floats,
+            count,
+            per_line: count,
+            step,
+            line_step: 0,
+            runs: &[0],
+            run_len,
+        }
     }
 
     /// One past the last float that is read.
     fn end(&self) -> usize {
         let lines = ((self.count - 1) / self.per_line).saturating_mul(self.line_step);
-        let last = lines.saturating_add((self.count.min(self.per_line) - 1).saturating_mul(self.step));
-        let reach = self.runs.last().map_or(0, |run| run.saturating_add(self.run_len));
+        let last =
+            lines.saturating_add((self.count.min(self.per_line) - 1).saturating_mul(self.step));
+        let reach = self
+            .runs
+            .last()
+            .map_or(0, |run| run.saturating_add(self.run_len));
         last.saturating_add(reach)
     }
 }
@@ -180,7 +209,11 @@ pub struct Repeats {
 }
 
 impl Repeats {
-    pub const ONCE: Repeats = Repeats { count: 1, input_step: 0, channel_step: 0 };
+    pub const ONCE: Repeats = Repeats {
+        count: 1,
+        input_step: 0,
+        channel_step: 0,
+    };
 }
 
 impl Product<'_> {
@@ -196,7 +229,8 @@ impl Product<'_> {
         assert!(rows.end().saturating_add(more * self.repeats.input_step) <= rows.floats.len());
         assert!(rows.runs.len() * rows.run_len == layout.depth && self.panels.end <= layout.panels);
         assert!(
-            self.repeats.count * layout.len() <= self.packed.len() && self.pixel + rows.count <= self.sink.pixels()
+            self.repeats.count * layout.len() <= self.packed.len()
+                && self.pixel + rows.count <= self.sink.pixels()
         );
         assert!(more * self.repeats.channel_step + layout.columns <= self.sink.channels());
         simd::dispatch_fast(layout.cpu, Checked(self));
@@ -212,10 +246,20 @@ impl Task for Checked<'_> {
 
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
-        let Product { layout, packed, rows, panels, .. } = self.0;
+        let Product {
+            layout,
+            packed,
+            rows,
+            panels,
+            ..
+        } = self.0;
         let is_slow = rows.count.saturating_mul(packed.len()) > 2 * LONGEST_PIECE;
         let is_interrupted = || is_slow && interrupt::is_requested();
-        let mut cursor = Cursor { row: 0, line_start: 0, in_line: 0 };
+        let mut cursor = Cursor {
+            row: 0,
+            line_start: 0,
+            in_line: 0,
+        };
         if layout.by_column {
             while cursor.row + 8 <= rows.count && !is_interrupted() {
                 self.dot_products::<S, 8>(simd, &mut cursor);
@@ -226,19 +270,28 @@ impl Task for Checked<'_> {
             return;
         }
         // Weights too large for the second-level cache are read half as often.
-        let block =
-            if layout.panels == 1 && !is_slow { rows.count } else { BLOCK << usize::from(layout.len() > 1 << 16) };
+        let block = if layout.panels == 1 && !is_slow {
+            rows.count
+        } else {
+            BLOCK << usize::from(layout.len() > 1 << 16)
+        };
         while cursor.row < rows.count && !panels.is_empty() && !is_interrupted() {
             let (start, end) = (cursor, rows.count.min(cursor.row + block));
             for panel in panels.clone().map(|index| layout.panel(index)) {
                 // The tallest tiles that leave registers for the operands.
                 cursor = match panel.len() {
                     1 => self.panel::<S, 8, 4, 1>(simd, panel.start, start, end),
-                    2 if const { S::REGISTERS == 16 } => self.panel::<S, 6, 3, 2>(simd, panel.start, start, end),
+                    2 if const { S::REGISTERS == 16 } => {
+                        self.panel::<S, 6, 3, 2>(simd, panel.start, start, end)
+                    }
                     2 => self.panel::<S, 8, 4, 2>(simd, panel.start, start, end),
 
-                    4 if const { S::LANES == 16 } => self.panel::<S, 6, 3, 4>(simd, panel.start, start, end),
-                    _ if const { S::REGISTERS == 32 } => self.panel::<S, 6, 3, 3>(simd, panel.start, start, end),
+                    4 if const { S::LANES == 16 } => {
+                        self.panel::<S, 6, 3, 4>(simd, panel.start, start, end)
+                    }
+                    _ if const { S::REGISTERS == 32 } => {
+                        self.panel::<S, 6, 3, 3>(simd, panel.start, start, end)
+                    }
                     _ => unreachable!("no panel is this wide"),
                 };
             }
@@ -288,10 +341,19 @@ impl Checked<'_> {
     /// Multiplies the next `HEIGHT` rows by each column.
     #[inline(always)]
     fn dot_products<S: Simd, const HEIGHT: usize>(self, simd: S, cursor: &mut Cursor) {
-        let Product { layout, packed, rows, sink, pixel, repeats, .. } = *self.0;
+        let Product {
+            layout,
+            packed,
+            rows,
+            sink,
+            pixel,
+            repeats,
+            ..
+        } = *self.0;
         let (pixel, starts) = (pixel + cursor.row, cursor.next::<HEIGHT>(&rows, 0));
         let (whole, rest) = (rows.run_len / S::LANES, rows.run_len % S::LANES);
-        let columns = (0..repeats.count).flat_map(|repeat| (0..layout.columns).map(move |column| (repeat, column)));
+        let columns = (0..repeats.count)
+            .flat_map(|repeat| (0..layout.columns).map(move |column| (repeat, column)));
         for ((repeat, column), packed) in columns.zip(packed.chunks_exact(layout.depth + 1)) {
             let (bias, mut sums) = (packed[0], [simd.splat(0.0); HEIGHT]);
             // SAFETY: `compute` checked the rows, the columns and their places in the sink.

@@ -1,8 +1,9 @@
 //! Convolutions and matrix products of `f32` tensors.
 //!
-//! Each kernel is packed once into an immutable value, which then runs any number of times, from any thread, without
-//! allocating. Tensors are channels-last. Scratch memory must be aligned to 64 bytes and may hold anything. Slices
-//! whose lengths contradict the shapes are a bug in the caller, and panic.
+//! Each kernel is packed once into an immutable value, which then runs any number of times, from
+//! any thread, without allocating. Tensors are channels-last. Scratch memory must be aligned to 64
+//! bytes and may hold anything. Slices whose lengths contradict the shapes are a bug in the caller,
+//! and panic.
 
 mod band;
 mod dense;

@@ -5,9 +5,12 @@ use std::{hint::black_box, time::Instant};
 use super::simd::{self, Simd, Task, Vector, unroll};
 use crate::Cpu;
 
-/// Measures the `f32` multiply-adds per second of one thread that never waits for memory. Takes some milliseconds.
+/// Measures the `f32` multiply-adds per second of one thread that never waits for memory. Takes
+/// some milliseconds.
 pub fn peak_rate(cpu: Cpu) -> f64 {
-    (0..20).map(|_| simd::dispatch(cpu, Trial)).fold(0.0, f64::max)
+    (0..20)
+        .map(|_| simd::dispatch(cpu, Trial))
+        .fold(0.0, f64::max)
 }
 
 struct Trial;

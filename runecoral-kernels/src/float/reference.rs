@@ -20,8 +20,19 @@ pub struct Reference {
 }
 
 impl Reference {
-    pub fn run(&self, input: &[f32], weights: &[f32], addend: &[f32], activation: &Activation, output: &mut [f32]) {
-        let ConvShape { window, input_channels, output_channels } = self.shape;
+    pub fn run(
+        &self,
+        input: &[f32],
+        weights: &[f32],
+        addend: &[f32],
+        activation: &Activation,
+        output: &mut [f32],
+    ) {
+        let ConvShape {
+            window,
+            input_channels,
+            output_channels,
+        } = self.shape;
         let (rows, columns) = (window.rows, window.columns);
         let (depth, filters) = (input_channels / self.groups, output_channels / self.groups);
         let addend_channels = addend.len() / (output.len() / output_channels);
@@ -33,19 +44,29 @@ impl Reference {
             }
             results.fill(0.0);
             for tap in 0..rows.kernel * columns.kernel {
-                let Some(row) = rows.source(y, tap / columns.kernel) else { continue };
-                let Some(column) = columns.source(x, tap % columns.kernel) else { continue };
-                let values = &input[((image * rows.input + row) * columns.input + column) * input_channels..];
+                let Some(row) = rows.source(y, tap / columns.kernel) else {
+                    continue;
+                };
+                let Some(column) = columns.source(x, tap % columns.kernel) else {
+                    continue;
+                };
+                let values = &input
+                    [((image * rows.input + row) * columns.input + column) * input_channels..];
                 for (channel, sum) in results.iter_mut().enumerate() {
                     let first = channel * self.strides.output + tap * self.strides.tap;
-                    for (index, value) in values[channel / filters * depth..][..depth].iter().enumerate() {
+                    for (index, value) in values[channel / filters * depth..][..depth]
+                        .iter()
+                        .enumerate()
+                    {
                         *sum += value * weights[first + index * self.strides.input];
                     }
                 }
             }
             let added = &addend[pixel * addend_channels..][..addend_channels];
             for (channel, sum) in results.iter_mut().enumerate() {
-                let total = *sum + self.bias.get(channel).unwrap_or(&0.0) + added.get(channel).unwrap_or(&0.0);
+                let total = *sum
+                    + self.bias.get(channel).unwrap_or(&0.0)
+                    + added.get(channel).unwrap_or(&0.0);
                 *sum = activation.apply(total, channel);
             }
         }

@@ -26,11 +26,26 @@ pub enum Activation {
 }
 
 impl Activation {
-    /// Repeats the slopes, of which there may be just one, as far as the kernels of a layer of `channels` read.
+    /// Repeats the slopes, of which there may be just one, as far as the kernels of a layer of
+    /// `channels` read.
     pub fn for_channels(&self, channels: usize) -> Activation {
-        let Activation::Leaky(slopes) = self else { return self.clone() };
-        let len = if channels < super::simd::MAX_LANES { channels * super::depthwise::MERGED } else { channels };
-        Activation::Leaky(slopes.iter().take(channels).copied().cycle().take(len).collect())
+        let Activation::Leaky(slopes) = self else {
+            return self.clone();
+        };
+        let len = if channels < super::simd::MAX_LANES {
+            channels * super::depthwise::MERGED
+        } else {
+            channels
+        };
+        Activation::Leaky(
+            slopes
+                .iter()
+                .take(channels)
+                .copied()
+                .cycle()
+                .take(len)
+                .collect(),
+        )
     }
 
     /// The function of `value`, which belongs to `channel`.
@@ -46,7 +61,8 @@ impl Activation {
     }
 }
 
-/// An output of `pixels` by `channels` floats that threads fill together, with what each sum goes through first.
+/// An output of `pixels` by `channels` floats that threads fill together, with what each sum goes
+/// through first.
 #[derive(Clone, Copy)]
 pub struct Sink<'a> {
     output: *mut f32,
@@ -64,14 +80,28 @@ unsafe impl Send for Sink<'_> {}
 unsafe impl Sync for Sink<'_> {}
 
 impl<'a> Sink<'a> {
-    /// `addend` is empty, or has as many pixels as `output` and is added to the first channels of each.
-    pub fn new(output: &'a mut [f32], channels: usize, addend: &'a [f32], activation: &'a Activation) -> Sink<'a> {
+    /// `addend` is empty, or has as many pixels as `output` and is added to the first channels of
+    /// each.
+    pub fn new(
+        output: &'a mut [f32],
+        channels: usize,
+        addend: &'a [f32],
+        activation: &'a Activation,
+    ) -> Sink<'a> {
         if let Activation::Leaky(slopes) = activation {
             assert!(slopes.len() >= channels, "too few slopes");
         }
         let pixels = output.len().checked_div(channels).unwrap_or(0);
         let addend_channels = addend.len().checked_div(pixels).unwrap_or(0);
-        Sink { output: output.as_mut_ptr(), pixels, channels, addend, addend_channels, activation, borrow: PhantomData }
+        Sink {
+            output: output.as_mut_ptr(),
+            pixels,
+            channels,
+            addend,
+            addend_channels,
+            activation,
+            borrow: PhantomData,
+        }
     }
 
     pub fn pixels(&self) -> usize {
@@ -82,7 +112,8 @@ impl<'a> Sink<'a> {
         self.channels
     }
 
-    /// Whether neighbouring pixels continue each other's channels in the addend as they do in the output.
+    /// Whether neighbouring pixels continue each other's channels in the addend as they do in the
+    /// output.
     pub fn is_flat(&self) -> bool {
         self.addend_channels == 0 || self.addend_channels == self.channels
     }
@@ -114,7 +145,9 @@ impl<'a> Sink<'a> {
             sum += self.addend[pixel * self.addend_channels + channel];
         }
         // SAFETY: the caller vouches for the place.
-        unsafe { *self.output.add(pixel * self.channels + channel) = self.activation.apply(sum, channel) }
+        unsafe {
+            *self.output.add(pixel * self.channels + channel) = self.activation.apply(sum, channel)
+        }
     }
 
     /// Finishes and stores a tile of sums.
@@ -129,7 +162,8 @@ impl<'a> Sink<'a> {
         at: Place,
     ) {
         let is_whole = |vector: usize| vector + 1 < VECTORS || at.last_lanes == S::LANES;
-        // SAFETY: the addend and the slopes were checked against the output, and reads stop at their last channel.
+        // SAFETY: the addend and the slopes were checked against the output, and reads stop at
+        // their last channel.
         unsafe {
             if at.channel < self.addend_channels {
                 let step = at.pixel_step * self.addend_channels;
@@ -177,7 +211,11 @@ impl<'a> Sink<'a> {
                     })
                 };
             }
-            if at.last_lanes == S::LANES { store!(None) } else { store!(Some(at.last_lanes)) }
+            if at.last_lanes == S::LANES {
+                store!(None)
+            } else {
+                store!(Some(at.last_lanes))
+            }
         }
     }
 }

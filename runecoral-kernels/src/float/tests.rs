@@ -7,12 +7,19 @@ use proptest::prelude::*;
 use super::*;
 use crate::{Aligned, Axis, Cpu, ThreadPool, Window, quantized::ConvShape};
 
-static POOLS: LazyLock<[ThreadPool; 3]> = LazyLock::new(|| [1, 2, 3].map(|threads| ThreadPool::new(threads).unwrap()));
+static POOLS: LazyLock<[ThreadPool; 3]> =
+    LazyLock::new(|| [1, 2, 3].map(|threads| ThreadPool::new(threads).unwrap()));
 
 /// Multiples of 1/8, whose sums are exact in any order, so that results must be equal.
 fn values(len: usize, seed: u32) -> Vec<f32> {
     (0..len as u32)
-        .map(|index| (index ^ seed).wrapping_mul(0x9E37_79B9).rotate_left(13).wrapping_mul(0x85EB_CA6B) >> 28)
+        .map(|index| {
+            (index ^ seed)
+                .wrapping_mul(0x9E37_79B9)
+                .rotate_left(13)
+                .wrapping_mul(0x85EB_CA6B)
+                >> 28
+        })
         .map(|bits| bits as f32 / 8.0 - 1.0)
         .collect()
 }
@@ -21,7 +28,10 @@ fn values(len: usize, seed: u32) -> Vec<f32> {
 fn outcome(len: usize, scratch_len: usize, work: impl FnOnce(&mut [f32], &mut [u8])) -> Vec<f32> {
     let (mut output, mut scratch) = (vec![f32::NAN; len], Aligned::<f32>::zeroed(scratch_len / 4));
     scratch.fill(f32::NAN);
-    work(&mut output, &mut bytemuck::cast_slice_mut(&mut scratch)[..scratch_len]);
+    work(
+        &mut output,
+        &mut bytemuck::cast_slice_mut(&mut scratch)[..scratch_len],
+    );
     output
 }
 
@@ -36,36 +46,73 @@ struct Problem {
 
 impl Problem {
     fn check(&self) {
-        let ConvShape { window: Window { rows, columns }, input_channels, output_channels } = self.shape;
+        let ConvShape {
+            window: Window { rows, columns },
+            input_channels,
+            output_channels,
+        } = self.shape;
         let (seed, pixels) = (self.seed, self.images * rows.output * columns.output);
         let depth = self.groups.map_or(1, |groups| input_channels / groups);
-        let input = values(self.images * rows.input * columns.input * input_channels, seed);
-        let weights = values(output_channels * rows.kernel * columns.kernel * depth, !seed);
+        let input = values(
+            self.images * rows.input * columns.input * input_channels,
+            seed,
+        );
+        let weights = values(
+            output_channels * rows.kernel * columns.kernel * depth,
+            !seed,
+        );
         let bias = values(if seed % 5 == 0 { 0 } else { output_channels }, seed / 3);
-        let addend = values(pixels * [0, output_channels, output_channels * 2 / 3][seed as usize % 3], seed / 5);
+        let addend = values(
+            pixels * [0, output_channels, output_channels * 2 / 3][seed as usize % 3],
+            seed / 5,
+        );
         let activation = match seed % 7 {
-            0 => Activation::Clamp { min: 0.0, max: f32::INFINITY },
-            1 => Activation::Clamp { min: -1.0, max: 1.5 },
+            0 => Activation::Clamp {
+                min: 0.0,
+                max: f32::INFINITY,
+            },
+            1 => Activation::Clamp {
+                min: -1.0,
+                max: 1.5,
+            },
             2 => Activation::Leaky(values(output_channels, seed / 7)),
             3 => Activation::HardSwish,
             _ => Activation::Identity,
         };
-        let tolerance = if activation == Activation::HardSwish { 1e-6 } else { 0.0 };
+        let tolerance = if activation == Activation::HardSwish {
+            1e-6
+        } else {
+            0.0
+        };
         let pack = |cpu| match self.groups {
             Some(groups) => Conv::new(cpu, self.shape, groups, &weights, &bias, activation.clone()),
             None => Conv::depthwise(cpu, self.shape, &weights, &bias, activation.clone()),
         };
         let run = |conv: &Conv, pool: &ThreadPool| {
-            outcome(pixels * output_channels, conv.scratch_len(pool.threads()), |output, scratch| {
-                conv.run_finishing(&input, &addend, &activation.for_channels(output_channels), output, scratch, pool);
-            })
+            outcome(
+                pixels * output_channels,
+                conv.scratch_len(pool.threads()),
+                |output, scratch| {
+                    conv.run_finishing(
+                        &input,
+                        &addend,
+                        &activation.for_channels(output_channels),
+                        output,
+                        scratch,
+                        pool,
+                    );
+                },
+            )
         };
         let expected = run(&pack(Cpu::SCALAR), &POOLS[0]);
         for cpu in Cpu::available().skip(1) {
             let conv = pack(cpu);
             for pool in POOLS.iter() {
                 let is_close = |(got, expected): (&f32, &f32)| (got - expected).abs() <= tolerance;
-                let wrong = run(&conv, pool).iter().zip(&expected).position(|pair| !is_close(pair));
+                let wrong = run(&conv, pool)
+                    .iter()
+                    .zip(&expected)
+                    .position(|pair| !is_close(pair));
                 assert_eq!(wrong, None, "{cpu:?}, {pool:?}, {self:?}");
             }
         }
@@ -73,27 +120,56 @@ impl Problem {
 }
 
 /// An axis with any padding, before and after.
-fn axis(outputs: usize, kernels: &'static [usize], steps: &'static [usize]) -> impl Strategy<Value = Axis> {
-    let (kernel, step) = (prop::sample::select(kernels), || prop::sample::select(steps));
+fn axis(
+    outputs: usize,
+    kernels: &'static [usize],
+    steps: &'static [usize],
+) -> impl Strategy<Value = Axis> {
+    let (kernel, step) = (prop::sample::select(kernels), || {
+        prop::sample::select(steps)
+    });
     (1..=outputs, kernel, step(), step(), 0..4usize, 0..5usize).prop_map(
         |(output, kernel, stride, dilation, padding, after)| {
             let padding = padding.min((kernel - 1) * dilation + output % 2);
-            let input = ((output - 1) * stride + (kernel - 1) * dilation + 2).saturating_sub(padding + after).max(1);
-            Axis { input, output, kernel, stride, dilation, padding }
+            let input = ((output - 1) * stride + (kernel - 1) * dilation + 2)
+                .saturating_sub(padding + after)
+                .max(1);
+            Axis {
+                input,
+                output,
+                kernel,
+                stride,
+                dilation,
+                padding,
+            }
         },
     )
 }
 
 fn channels() -> impl Strategy<Value = usize> {
-    prop_oneof![1..10usize, prop::sample::select(&[12, 15, 16, 17, 24, 31, 32, 33, 48, 49, 64, 65, 81][..])]
+    prop_oneof![
+        1..10usize,
+        prop::sample::select(&[12, 15, 16, 17, 24, 31, 32, 33, 48, 49, 64, 65, 81][..])
+    ]
 }
 
 fn shape(rows: Axis, columns: Axis, input_channels: usize, output_channels: usize) -> ConvShape {
-    ConvShape { window: Window { rows, columns }, input_channels, output_channels }
+    ConvShape {
+        window: Window { rows, columns },
+        input_channels,
+        output_channels,
+    }
 }
 
 fn same(size: usize, kernel: usize) -> Axis {
-    Axis { input: size, output: size, kernel, stride: 1, dilation: 1, padding: kernel / 2 }
+    Axis {
+        input: size,
+        output: size,
+        kernel,
+        stride: 1,
+        dilation: 1,
+        padding: kernel / 2,
+    }
 }
 
 const STEPS: &[usize] = &[1, 1, 1, 2, 2, 3];
@@ -140,7 +216,12 @@ proptest! {
 
 #[test]
 fn layers_large_enough_for_threads_and_bands() {
-    let strided = Axis { input: 61, output: 31, stride: 2, ..same(61, 3) };
+    let strided = Axis {
+        input: 61,
+        output: 31,
+        stride: 2,
+        ..same(61, 3)
+    };
     let layers = [
         (shape(same(23, 1), same(23, 1), 40, 100), Some(1)),
         (shape(same(1, 1), same(3, 1), 500, 333), Some(1)),
@@ -153,29 +234,67 @@ fn layers_large_enough_for_threads_and_bands() {
         (shape(same(70, 3), same(70, 3), 3, 3), None),
     ];
     for (seed, (shape, groups)) in (1..).zip(layers) {
-        Problem { shape, groups, images: 1, seed }.check();
+        Problem {
+            shape,
+            groups,
+            images: 1,
+            seed,
+        }
+        .check();
     }
 }
 
 #[test]
 fn empty_layers_and_vast_padding_need_no_scratch() {
-    let vast = Axis { dilation: 1 << 20, padding: 1 << 20, ..same(3, 3) };
-    for shape in [shape(vast, vast, 4, 4), shape(same(2, 1), same(2, 1), 0, 4), shape(same(0, 3), same(2, 3), 4, 4)] {
+    let vast = Axis {
+        dilation: 1 << 20,
+        padding: 1 << 20,
+        ..same(3, 3)
+    };
+    for shape in [
+        shape(vast, vast, 4, 4),
+        shape(same(2, 1), same(2, 1), 0, 4),
+        shape(same(0, 3), same(2, 3), 4, 4),
+    ] {
         let weights = vec![0.0; shape.window.rows.kernel.pow(2) * shape.input_channels * 4];
-        assert_eq!(Conv::new(Cpu::best(), shape, 1, &weights, &[], Activation::Identity).scratch_len(2), 0);
-        Problem { shape, groups: Some(1), images: 1, seed: 1 }.check();
+        assert_eq!(
+            Conv::new(Cpu::best(), shape, 1, &weights, &[], Activation::Identity).scratch_len(2),
+            0
+        );
+        Problem {
+            shape,
+            groups: Some(1),
+            images: 1,
+            seed: 1,
+        }
+        .check();
     }
 }
 
 #[test]
 fn the_plain_kernel_gives_a_worked_example() {
-    let activation = Activation::Clamp { min: 0.0, max: 300.0 };
-    let conv = Conv::new(Cpu::SCALAR, shape(same(1, 1), same(3, 3), 1, 1), 1, &[1.0, 10.0, 100.0], &[0.5], activation);
-    let run = |output: &mut [f32], _: &mut [u8]| conv.run(&[1.0, 2.0, 3.0], output, &mut [], &POOLS[0]);
+    let activation = Activation::Clamp {
+        min: 0.0,
+        max: 300.0,
+    };
+    let conv = Conv::new(
+        Cpu::SCALAR,
+        shape(same(1, 1), same(3, 3), 1, 1),
+        1,
+        &[1.0, 10.0, 100.0],
+        &[0.5],
+        activation,
+    );
+    let run =
+        |output: &mut [f32], _: &mut [u8]| conv.run(&[1.0, 2.0, 3.0], output, &mut [], &POOLS[0]);
     assert_eq!(outcome(3, 0, run), [210.5, 300.0, 32.5]);
 }
 
 #[test]
 fn the_peak_rate_is_a_positive_number() {
-    assert!(Cpu::available().map(peak_rate).all(|rate| rate.is_finite() && rate > 0.0));
+    assert!(
+        Cpu::available()
+            .map(peak_rate)
+            .all(|rate| rate.is_finite() && rate > 0.0)
+    );
 }

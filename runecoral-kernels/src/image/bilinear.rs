@@ -10,7 +10,8 @@ use crate::{
     scratch::{bytes, take},
 };
 
-/// Channels that are computed at once. Rows have this much slack, so that no pixel needs a partial group.
+/// Channels that are computed at once. Rows have this much slack, so that no pixel needs a partial
+/// group.
 const GROUP: usize = 16;
 /// Output elements below which waking other threads costs more than it saves.
 const WORTH_SHARING: usize = 100_000;
@@ -40,16 +41,29 @@ struct Neighbours {
     fixed_weights: [i32; 2],
 }
 
-fn neighbours(input: usize, output: usize, sampling: Sampling, in_fixed_point: bool) -> Vec<Neighbours> {
+fn neighbours(
+    input: usize,
+    output: usize,
+    sampling: Sampling,
+    in_fixed_point: bool,
+) -> Vec<Neighbours> {
     let ((from, to), half) = (sampling.spans(input, output), sampling.half_pixel_centers);
     let inside = |at: i64| at.clamp(0, input as i64 - 1) as usize;
     let real = |index: usize| {
         let step = from as f32 / to as f32;
-        let position = if half { (index as f32 + 0.5) * step - 0.5 } else { index as f32 * step };
+        let position = if half {
+            (index as f32 + 0.5) * step - 0.5
+        } else {
+            index as f32 * step
+        };
         let at = [position.floor(), position.ceil()].map(|at| inside(at as i64));
         // Only an absurd size or sampling lands further from the edge.
         let beyond = (position - at[0] as f32).clamp(-1.0, 2.0);
-        Neighbours { at, weights: [1.0 - beyond, beyond], fixed_weights: [0; 2] }
+        Neighbours {
+            at,
+            weights: [1.0 - beyond, beyond],
+            fixed_weights: [0; 2],
+        }
     };
     let fixed = |index: usize| {
         let step = (1024 * from as i64 + to as i64 / 2) / to as i64;
@@ -57,9 +71,21 @@ fn neighbours(input: usize, output: usize, sampling: Sampling, in_fixed_point: b
         let at = [position / 1024, (position + 1023) / 1024].map(inside);
         // At an edge both neighbours are one pixel, so the split of the weight does not matter.
         let beyond = (position - 1024 * at[0] as i64).clamp(0, 1024) as i32;
-        Neighbours { at, weights: [0.0; 2], fixed_weights: [1024 - beyond, beyond] }
+        Neighbours {
+            at,
+            weights: [0.0; 2],
+            fixed_weights: [1024 - beyond, beyond],
+        }
     };
-    (0..output).map(|index| if in_fixed_point { fixed(index) } else { real(index) }).collect()
+    (0..output)
+        .map(|index| {
+            if in_fixed_point {
+                fixed(index)
+            } else {
+                real(index)
+            }
+        })
+        .collect()
 }
 
 /// A resize of images of one shape.
@@ -85,12 +111,28 @@ macro_rules! typed_runs {
 }
 
 impl Bilinear {
-    /// Resizes images of `shape`, which has no zeros, to `size`. Signed integers need `in_fixed_point`, and other
-    /// types need it false.
-    pub fn new(cpu: Cpu, shape: [usize; 3], size: [usize; 2], sampling: Sampling, in_fixed_point: bool) -> Bilinear {
-        let [rows, columns] = [0, 1].map(|axis| neighbours(shape[axis], size[axis], sampling, in_fixed_point));
-        let runs = columns.chunk_by(|a, b| a.at == b.at).map(<[_]>::len).collect();
-        Bilinear { cpu, shape, rows, columns, runs }
+    /// Resizes images of `shape`, which has no zeros, to `size`. Signed integers need
+    /// `in_fixed_point`, and other types need it false.
+    pub fn new(
+        cpu: Cpu,
+        shape: [usize; 3],
+        size: [usize; 2],
+        sampling: Sampling,
+        in_fixed_point: bool,
+    ) -> Bilinear {
+        let [rows, columns] =
+            [0, 1].map(|axis| neighbours(shape[axis], size[axis], sampling, in_fixed_point));
+        let runs = columns
+            .chunk_by(|a, b| a.at == b.at)
+            .map(<[_]>::len)
+            .collect();
+        Bilinear {
+            cpu,
+            shape,
+            rows,
+            columns,
+            runs,
+        }
     }
 
     /// Bytes of scratch memory for a pool of `threads`.
@@ -106,8 +148,13 @@ impl Bilinear {
         run_i16: i16 => i64, true, fixed_weights, |sum: i64| ((sum + (1 << 19) + (sum >> 63)) >> 20) as i16;
     }
 
-    /// Unless `SEPARABLE`, the four products are added one by one, since the order of rounding shows in the result.
-    fn run<T: Pod + Send + Sync, S: Pod + From<T> + Add<Output = S> + Mul<Output = S>, const SEPARABLE: bool>(
+    /// Unless `SEPARABLE`, the four products are added one by one, since the order of rounding
+    /// shows in the result.
+    fn run<
+        T: Pod + Send + Sync,
+        S: Pod + From<T> + Add<Output = S> + Mul<Output = S>,
+        const SEPARABLE: bool,
+    >(
         &self,
         input: &[T],
         output: &mut [T],
@@ -121,38 +168,62 @@ impl Bilinear {
         if output.is_empty() {
             return;
         }
-        let parts = if output.len() < WORTH_SHARING { 1 } else { pool.threads() };
+        let parts = if output.len() < WORTH_SHARING {
+            1
+        } else {
+            pool.threads()
+        };
         let lines = (output.len() / line_len).div_ceil(parts);
-        pool.for_each(output.chunks_mut(lines * line_len).enumerate(), scratch, |(part, output), mut scratch| {
-            let (upper, lower) = (take::<S>(&mut scratch, row_len + GROUP), take::<S>(&mut scratch, row_len + GROUP));
-            upper[row_len..].fill(S::zeroed());
-            lower[row_len..].fill(S::zeroed());
-            vectorize(
-                self.cpu,
-                #[inline(always)]
-                move || {
-                    for (line, output) in (part * lines..).zip(output.chunks_exact_mut(line_len)) {
-                        let (image, y) = (line / self.rows.len(), &self.rows[line % self.rows.len()]);
-                        let source = |side: usize| &input[(image * height + y.at[side]) * row_len..][..row_len];
-                        let ([up, down], pairs) = (weights(y), source(0).iter().zip(source(1)));
-                        for ((upper, lower), (&above, &below)) in upper.iter_mut().zip(&mut *lower).zip(pairs) {
-                            match SEPARABLE {
-                                true => *upper = S::from(above) * up + S::from(below) * down,
-                                false => (*upper, *lower) = (S::from(above) * up, S::from(below) * down),
+        pool.for_each(
+            output.chunks_mut(lines * line_len).enumerate(),
+            scratch,
+            |(part, output), mut scratch| {
+                let (upper, lower) = (
+                    take::<S>(&mut scratch, row_len + GROUP),
+                    take::<S>(&mut scratch, row_len + GROUP),
+                );
+                upper[row_len..].fill(S::zeroed());
+                lower[row_len..].fill(S::zeroed());
+                vectorize(
+                    self.cpu,
+                    #[inline(always)]
+                    move || {
+                        for (line, output) in
+                            (part * lines..).zip(output.chunks_exact_mut(line_len))
+                        {
+                            let (image, y) =
+                                (line / self.rows.len(), &self.rows[line % self.rows.len()]);
+                            let source = |side: usize| {
+                                &input[(image * height + y.at[side]) * row_len..][..row_len]
+                            };
+                            let ([up, down], pairs) = (weights(y), source(0).iter().zip(source(1)));
+                            for ((upper, lower), (&above, &below)) in
+                                upper.iter_mut().zip(&mut *lower).zip(pairs)
+                            {
+                                match SEPARABLE {
+                                    true => *upper = S::from(above) * up + S::from(below) * down,
+                                    false => {
+                                        (*upper, *lower) =
+                                            (S::from(above) * up, S::from(below) * down)
+                                    }
+                                }
+                            }
+                            // A pixel's last group overhangs the next pixel, whose first group must
+                            // be written later.
+                            for first in (0..channels).step_by(GROUP).rev() {
+                                let (rows, output) =
+                                    ([&upper[first..], &lower[first..]], &mut output[first..]);
+                                self.across::<T, S, SEPARABLE>(rows, output, weights, finish);
                             }
                         }
-                        // A pixel's last group overhangs the next pixel, whose first group must be written later.
-                        for first in (0..channels).step_by(GROUP).rev() {
-                            let (rows, output) = ([&upper[first..], &lower[first..]], &mut output[first..]);
-                            self.across::<T, S, SEPARABLE>(rows, output, weights, finish);
-                        }
-                    }
-                },
-            );
-        });
+                    },
+                );
+            },
+        );
     }
 
-    /// Computes one group of channels for each pixel of a line, from two weighted rows or from their sum in the first.
+    /// Computes one group of channels for each pixel of a line, from two weighted rows or from
+    /// their sum in the first.
     #[inline(always)]
     fn across<T: Pod, S: Pod + Add<Output = S> + Mul<Output = S>, const SEPARABLE: bool>(
         &self,
@@ -162,13 +233,18 @@ impl Bilinear {
         finish: impl Fn(S) -> T,
     ) {
         let (channels, mut at, mut columns) = (self.shape[2], 0, &self.columns[..]);
-        let group = |row: &[S], pixel: usize| -> [S; GROUP] { row[pixel * channels..][..GROUP].as_chunks().0[0] };
+        let group = |row: &[S], pixel: usize| -> [S; GROUP] {
+            row[pixel * channels..][..GROUP].as_chunks().0[0]
+        };
         for &len in &self.runs {
             let run = columns.split_off(..len).unwrap_or_default();
             let [a, b] = run[0].at;
             let (top_left, top_right) = (group(upper, a), group(upper, b));
-            let (low_left, low_right) =
-                if SEPARABLE { (top_left, top_right) } else { (group(lower, a), group(lower, b)) };
+            let (low_left, low_right) = if SEPARABLE {
+                (top_left, top_right)
+            } else {
+                (group(lower, a), group(lower, b))
+            };
             for x in run {
                 let ([left, right], mut results) = (weights(x), [T::zeroed(); GROUP]);
                 for lane in 0..GROUP {

@@ -4,12 +4,23 @@ use crate::{Cpu, float::simd::vectorize};
 
 const GROUP: usize = 32;
 
-/// For each row of `len` bytes, at most 256, finds the first that is largest once exclusive-ored with `flip`.
-pub fn positions_of_largest<P: From<u8>>(cpu: Cpu, rows: &[u8], len: usize, flip: u8, positions: &mut [P]) {
+/// For each row of `len` bytes, at most 256, finds the first that is largest once exclusive-ored
+/// with `flip`.
+pub fn positions_of_largest<P: From<u8>>(
+    cpu: Cpu,
+    rows: &[u8],
+    len: usize,
+    flip: u8,
+    positions: &mut [P],
+) {
     assert!((1..=256).contains(&len));
-    // A key is an inverted value above its position, so the least key wins. Past the row's end all its bits are set.
+    // A key is an inverted value above its position, so the least key wins. Past the row's end all
+    // its bits are set.
     let ends: [u16; 256] = std::array::from_fn(|at| if at < len { at as u16 } else { u16::MAX });
-    let (ends, padded) = (&ends.as_chunks::<GROUP>().0[..len.div_ceil(GROUP)], len.next_multiple_of(GROUP));
+    let (ends, padded) = (
+        &ends.as_chunks::<GROUP>().0[..len.div_ceil(GROUP)],
+        len.next_multiple_of(GROUP),
+    );
     vectorize(
         cpu,
         #[inline(always)]
@@ -41,12 +52,22 @@ mod tests {
     #[test]
     fn the_first_of_equals_wins_at_every_length() {
         for (cpu, len) in Cpu::available().flat_map(|cpu| (1..=256).map(move |len| (cpu, len))) {
-            let rows: Vec<u8> =
-                (0..5 * len).map(|at| if at < len { 0x80 } else { (at * at / 7 % 23 * 11) as u8 }).collect();
+            let rows: Vec<u8> = (0..5 * len)
+                .map(|at| {
+                    if at < len {
+                        0x80
+                    } else {
+                        (at * at / 7 % 23 * 11) as u8
+                    }
+                })
+                .collect();
             let mut positions = [0usize; 5];
             positions_of_largest(cpu, &rows, len, 0x80, &mut positions);
             for (row, position) in rows.chunks(len).zip(positions) {
-                assert_eq!(Some(position), (0..len).rev().max_by_key(|&at| row[at] as i8));
+                assert_eq!(
+                    Some(position),
+                    (0..len).rev().max_by_key(|&at| row[at] as i8)
+                );
             }
         }
     }

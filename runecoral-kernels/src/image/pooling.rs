@@ -39,7 +39,13 @@ pub struct Pooling {
 /// An element type that can be pooled.
 pub trait Pooled: Copy + PartialOrd + Send + Sync {
     /// Computes as many images as `output` holds, with results within `bounds`.
-    fn pool(pooling: &Pooling, bounds: (Self, Self), input: &[Self], output: &mut [Self], threads: &ThreadPool);
+    fn pool(
+        pooling: &Pooling,
+        bounds: (Self, Self),
+        input: &[Self],
+        output: &mut [Self],
+        threads: &ThreadPool,
+    );
 }
 
 macro_rules! pooled {
@@ -69,8 +75,8 @@ pooled! {
     i16: i32, i32::wrapping_add, rounded_quotient;
 }
 
-/// Vectors cannot divide integers. The extra quarter keeps a quotient clear of every half, so a rounded reciprocal
-/// cannot carry it across one.
+/// Vectors cannot divide integers. The extra quarter keeps a quotient clear of every half, so a
+/// rounded reciprocal cannot carry it across one.
 #[inline(always)]
 fn rounded_quotient(sum: i32, count: u32) -> i32 {
     const SHIFTER: f64 = (3u64 << 51) as f64;
@@ -92,34 +98,49 @@ impl Pooling {
         input: &[T],
         output: &mut [T],
         threads: &ThreadPool,
-        fold: (A, impl Fn(A, T) -> A + Copy + Sync, impl Fn(A, u32) -> T + Copy + Sync),
+        fold: (
+            A,
+            impl Fn(A, T) -> A + Copy + Sync,
+            impl Fn(A, u32) -> T + Copy + Sync,
+        ),
     ) {
         let line_len = self.window.columns.output * self.channels;
         if output.is_empty() {
             return;
         }
-        let parts = if input.len() < WORTH_SHARING { 1 } else { threads.threads() };
+        let parts = if input.len() < WORTH_SHARING {
+            1
+        } else {
+            threads.threads()
+        };
         let lines = (output.len() / line_len).div_ceil(parts);
-        threads.for_each(output.chunks_mut(lines * line_len).enumerate(), &mut [], |(part, output), _| {
-            vectorize(
-                self.cpu,
-                #[inline(always)]
-                || {
-                    for (line, output) in (part * lines..).zip(output.chunks_exact_mut(line_len)) {
-                        match self.channels {
-                            64.. => self.line::<64, T, A>(input, line, output, fold),
-                            32.. => self.line::<32, T, A>(input, line, output, fold),
-                            16.. => self.line::<16, T, A>(input, line, output, fold),
-                            8.. => self.line::<8, T, A>(input, line, output, fold),
-                            _ => self.line::<1, T, A>(input, line, output, fold),
+        threads.for_each(
+            output.chunks_mut(lines * line_len).enumerate(),
+            &mut [],
+            |(part, output), _| {
+                vectorize(
+                    self.cpu,
+                    #[inline(always)]
+                    || {
+                        for (line, output) in
+                            (part * lines..).zip(output.chunks_exact_mut(line_len))
+                        {
+                            match self.channels {
+                                64.. => self.line::<64, T, A>(input, line, output, fold),
+                                32.. => self.line::<32, T, A>(input, line, output, fold),
+                                16.. => self.line::<16, T, A>(input, line, output, fold),
+                                8.. => self.line::<8, T, A>(input, line, output, fold),
+                                _ => self.line::<1, T, A>(input, line, output, fold),
+                            }
                         }
-                    }
-                },
-            );
-        });
+                    },
+                );
+            },
+        );
     }
 
-    /// Computes one row of one image, `N` channels at a time. The last group overlaps the one before.
+    /// Computes one row of one image, `N` channels at a time. The last group overlaps the one
+    /// before.
     #[inline(always)]
     fn line<const N: usize, T: Pooled, A: Copy>(
         &self,
@@ -129,7 +150,10 @@ impl Pooling {
         (start, combine, finish): (A, impl Fn(A, T) -> A, impl Fn(A, u32) -> T),
     ) {
         let (Window { rows, columns }, channels) = (self.window, self.channels);
-        let (top, ys) = (line / rows.output * rows.input, covered(&rows, line % rows.output));
+        let (top, ys) = (
+            line / rows.output * rows.input,
+            covered(&rows, line % rows.output),
+        );
         for (x, results) in output.chunks_exact_mut(channels).enumerate() {
             let xs = covered(&columns, x);
             let count = (ys.len() * xs.len()).max(1) as u32;
@@ -140,7 +164,8 @@ impl Pooling {
                 let (first, mut totals) = ((group * N).min(channels - N), [start; N]);
                 for y in ys.clone() {
                     for x in xs.clone() {
-                        let values = &input[((top + y) * columns.input + x) * channels + first..][..N];
+                        let values =
+                            &input[((top + y) * columns.input + x) * channels + first..][..N];
                         for lane in 0..N {
                             totals[lane] = combine(totals[lane], values[lane]);
                         }

@@ -1,6 +1,7 @@
 //! Antialiased resizing of RGB pictures.
 //!
-//! Video needs what general image libraries lack: rows with any stride, and no allocation after the first frame.
+//! Video needs what general image libraries lack: rows with any stride, and no allocation after the
+//! first frame.
 
 use std::f64::consts::PI;
 
@@ -10,9 +11,11 @@ use crate::{Cpu, float::simd::vectorize};
 const BLOCK: usize = 64;
 /// The horizontal pass works on this many rows at once, one in each lane of a vector.
 const BAND: usize = 8;
-/// Weights are multiples of one over this. Sums of weighted bytes are then exact in an `f32`, fused or not.
+/// Weights are multiples of one over this. Sums of weighted bytes are then exact in an `f32`, fused
+/// or not.
 const WEIGHT_STEPS: f64 = 32768.0;
-/// Above this many pixels the filter has two lobes in place of three, which is slightly softer and a third less work.
+/// Above this many pixels the filter has two lobes in place of three, which is slightly softer and
+/// a third less work.
 const LARGE_PICTURE: usize = 1_500_000;
 
 /// A Lanczos filter from one picture size to another. Every CPU gives the same bytes.
@@ -21,9 +24,11 @@ pub struct Resampler {
     cpu: Cpu,
     rows: Vec<Taps>,
     columns: Vec<Taps>,
-    /// One block of each source row under a band. Several target rows read each, so it is converted only once.
+    /// One block of each source row under a band. Several target rows read each, so it is
+    /// converted only once.
     staged: Vec<Line>,
-    /// A band between the two passes: for each byte of a source row, its value in every row of the band.
+    /// A band between the two passes: for each byte of a source row, its value in every row of the
+    /// band.
     between: Vec<[f32; BAND]>,
 }
 
@@ -41,7 +46,11 @@ struct Taps {
 impl Resampler {
     /// Sizes are `[width, height]`.
     pub fn new(cpu: Cpu, source: [usize; 2], target: [usize; 2]) -> Resampler {
-        let lobes = if source[0].saturating_mul(source[1]) > LARGE_PICTURE { 2.0 } else { 3.0 };
+        let lobes = if source[0].saturating_mul(source[1]) > LARGE_PICTURE {
+            2.0
+        } else {
+            3.0
+        };
         let rows: Vec<Taps> = taps(source[1], target[1], lobes).collect();
         Resampler {
             // A band fills a 256-bit vector, and wider ones measure slower.
@@ -58,7 +67,13 @@ impl Resampler {
     /// # Panics
     ///
     /// If either buffer is too short for its size and stride.
-    pub fn run(&mut self, source: &[u8], source_stride: usize, target: &mut [u8], target_stride: usize) {
+    pub fn run(
+        &mut self,
+        source: &[u8],
+        source_stride: usize,
+        target: &mut [u8],
+        target_stride: usize,
+    ) {
         if self.cpu == Cpu::SCALAR {
             return self.resize::<false>(source, source_stride, target, target_stride);
         }
@@ -71,8 +86,20 @@ impl Resampler {
 
     /// `FUSED` says that the CPU multiplies and adds in one instruction.
     #[inline(always)]
-    fn resize<const FUSED: bool>(&mut self, source: &[u8], stride: usize, target: &mut [u8], target_stride: usize) {
-        let Resampler { rows, columns, staged, between, .. } = self;
+    fn resize<const FUSED: bool>(
+        &mut self,
+        source: &[u8],
+        stride: usize,
+        target: &mut [u8],
+        target_stride: usize,
+    ) {
+        let Resampler {
+            rows,
+            columns,
+            staged,
+            between,
+            ..
+        } = self;
         for (index, band) in rows.chunks(BAND).enumerate() {
             let staged = &mut staged[..source_rows(band)];
             for (block, between) in between.chunks_mut(BLOCK).enumerate() {
@@ -87,7 +114,8 @@ impl Resampler {
             }
             let target = &mut target[index * BAND * target_stride..];
             for (x, column) in columns.iter().enumerate() {
-                let bytes = blend_pixels(between[3 * column.first..].as_chunks().0, &column.weights);
+                let bytes =
+                    blend_pixels(between[3 * column.first..].as_chunks().0, &column.weights);
                 for y in 0..band.len() {
                     let pixel = [bytes[y], bytes[BAND + y], bytes[2 * BAND + y]];
                     target[y * target_stride + 3 * x..][..3].copy_from_slice(&pixel);
@@ -98,19 +126,29 @@ impl Resampler {
 }
 
 fn source_rows(band: &[Taps]) -> usize {
-    band.last().map_or(0, |last| last.first + last.weights.len() - band[0].first)
+    band.last()
+        .map_or(0, |last| last.first + last.weights.len() - band[0].first)
 }
 
 fn taps(source: usize, target: usize, lobes: f64) -> impl Iterator<Item = Taps> {
-    let sinc = |x: f64| if x == 0.0 { 1.0 } else { (PI * x).sin() / (PI * x) };
+    let sinc = |x: f64| {
+        if x == 0.0 {
+            1.0
+        } else {
+            (PI * x).sin() / (PI * x)
+        }
+    };
     let step = source as f64 / target as f64;
     // Shrinking widens the filter, so that every source pixel counts.
     let spread = step.max(1.0);
     (0..target).map(move |index| {
         let centre = (index as f64 + 0.5) * step;
-        let reach = (centre - lobes * spread).round() as usize..source.min((centre + lobes * spread).round() as usize);
+        let reach = (centre - lobes * spread).round() as usize
+            ..source.min((centre + lobes * spread).round() as usize);
         let distances = reach.clone().map(|at| (at as f64 + 0.5 - centre) / spread);
-        let weights: Vec<f64> = distances.map(|distance| sinc(distance) * sinc(distance / lobes)).collect();
+        let weights: Vec<f64> = distances
+            .map(|distance| sinc(distance) * sinc(distance / lobes))
+            .collect();
         let total: f64 = weights.iter().sum();
         // Rounding the running sum keeps the total at exactly 1.
         let rounded = weights.iter().scan(0.0, |sum: &mut f64, weight| {
@@ -118,7 +156,10 @@ fn taps(source: usize, target: usize, lobes: f64) -> impl Iterator<Item = Taps> 
             *sum += weight / total * WEIGHT_STEPS;
             Some(((sum.round() - before) / WEIGHT_STEPS) as f32)
         });
-        Taps { first: reach.start, weights: rounded.collect() }
+        Taps {
+            first: reach.start,
+            weights: rounded.collect(),
+        }
     })
 }
 
@@ -134,9 +175,16 @@ fn blend_rows<const FUSED: bool>(staged: &[Line], band: &[Taps], between: &mut [
     let mut rows = [[0.0; BLOCK]; BAND];
     for (row, taps) in rows.iter_mut().zip(band) {
         let mut sums = [0.0; BLOCK];
-        for (line, &weight) in staged[taps.first - band[0].first..].iter().zip(&taps.weights) {
+        for (line, &weight) in staged[taps.first - band[0].first..]
+            .iter()
+            .zip(&taps.weights)
+        {
             for (sum, &real) in sums.iter_mut().zip(&line.0) {
-                *sum = if FUSED { weight.mul_add(real, *sum) } else { weight * real + *sum };
+                *sum = if FUSED {
+                    weight.mul_add(real, *sum)
+                } else {
+                    weight * real + *sum
+                };
             }
         }
         *row = sums;
@@ -151,7 +199,8 @@ fn blend_rows<const FUSED: bool>(staged: &[Line], band: &[Taps], between: &mut [
 /// One target pixel in each row of the band: all the reds, then the greens, then the blues.
 #[inline(always)]
 fn blend_pixels(pixels: &[[[f32; BAND]; 3]], weights: &[f32]) -> [u8; 3 * BAND] {
-    // Adding this leaves a value from 0 to 255, rounded, in the low byte. It vectorises, unlike `as u8`.
+    // Adding this leaves a value from 0 to 255, rounded, in the low byte. It vectorises, unlike `as
+    // u8`.
     const ROUNDER: f32 = (1 << 23) as f32;
     let mut sums = [0.0; 3 * BAND];
     for (pixel, weight) in pixels.iter().zip(weights) {
@@ -172,7 +221,13 @@ mod tests {
 
     use super::*;
 
-    fn resize(cpu: Cpu, pixels: &[u8], stride: usize, source: [usize; 2], target: [usize; 2]) -> Vec<u8> {
+    fn resize(
+        cpu: Cpu,
+        pixels: &[u8],
+        stride: usize,
+        source: [usize; 2],
+        target: [usize; 2],
+    ) -> Vec<u8> {
         let mut result = vec![0; 3 * target[0] * target[1]];
         Resampler::new(cpu, source, target).run(pixels, stride, &mut result, 3 * target[0]);
         result
@@ -189,7 +244,10 @@ mod tests {
         for side in [90, 1300] {
             let stripes = [0, 0, 0, 200, 200, 200].repeat(side * side / 2);
             let small = resize(Cpu::best(), &stripes, 3 * side, [side, side], [10, 10]);
-            assert!(small.iter().all(|value| value.abs_diff(100) <= 6), "{small:?}");
+            assert!(
+                small.iter().all(|value| value.abs_diff(100) <= 6),
+                "{small:?}"
+            );
         }
     }
 

@@ -7,10 +7,22 @@ use crate::{
     scratch::{bytes, take},
 };
 
-/// Quantizes `values` over their own range, and returns the scale and the zero point. The range is symmetric about
-/// zero unless `asymmetric`.
-pub fn quantize_dynamically(cpu: Cpu, values: &[f32], asymmetric: bool, codes: &mut [i8]) -> (f32, i32) {
-    simd::dispatch(cpu, Quantize { values, asymmetric, codes })
+/// Quantizes `values` over their own range, and returns the scale and the zero point. The range is
+/// symmetric about zero unless `asymmetric`.
+pub fn quantize_dynamically(
+    cpu: Cpu,
+    values: &[f32],
+    asymmetric: bool,
+    codes: &mut [i8],
+) -> (f32, i32) {
+    simd::dispatch(
+        cpu,
+        Quantize {
+            values,
+            asymmetric,
+            codes,
+        },
+    )
 }
 
 struct Quantize<'a> {
@@ -37,15 +49,31 @@ impl Task for Quantize<'_> {
             let scale = (f64::from(below) + f64::from(above)) / 255.0;
             let (below, above) = (f64::from(below) / scale, f64::from(above) / scale);
             // The end of the range that is nearer to zero gives the more precise answer.
-            let zero_point = if 128.0 + below < 127.0 + above { below - 128.0 } else { 127.0 - above };
-            (scale as f32, 1.0 / scale as f32, zero_point.round().clamp(-128.0, 127.0) as f32, -128.0)
+            let zero_point = if 128.0 + below < 127.0 + above {
+                below - 128.0
+            } else {
+                127.0 - above
+            };
+            (
+                scale as f32,
+                1.0 / scale as f32,
+                zero_point.round().clamp(-128.0, 127.0) as f32,
+                -128.0,
+            )
         } else {
-            (below.max(above) / 127.0, 127.0 / below.max(above), 0.0, -127.0)
+            (
+                below.max(above) / 127.0,
+                127.0 / below.max(above),
+                0.0,
+                -127.0,
+            )
         };
         for (code, value) in self.codes.iter_mut().zip(self.values) {
-            /// Adding this leaves a small whole number in the low bits, which vectorises better than `as`.
+            /// Adding this leaves a small whole number in the low bits, which vectorises better
+            /// than `as`.
             const SHIFTER: f32 = (3 << 22) as f32;
-            *code = ((zero_point + value * inverse).round().clamp(lowest, 127.0) + SHIFTER).to_bits() as i8;
+            *code = ((zero_point + value * inverse).round().clamp(lowest, 127.0) + SHIFTER)
+                .to_bits() as i8;
         }
         (scale, zero_point as i32)
     }
@@ -76,32 +104,62 @@ pub struct Hybrid {
 impl Hybrid {
     /// `sums` has `shape` and a [`sums_layer`](super::sums_layer) whose input is signed.
     pub fn new(cpu: Cpu, shape: ConvShape, sums: Conv, layer: HybridLayer) -> Hybrid {
-        Hybrid { cpu, shape, sums, layer }
+        Hybrid {
+            cpu,
+            shape,
+            sums,
+            layer,
+        }
     }
 
     /// Bytes of scratch memory for a batch of `images` and a pool of `threads`.
     pub fn scratch_len(&self, images: usize, threads: usize) -> usize {
-        let parts =
-            [bytes::<i8>(images.saturating_mul(self.shape.input_len())), bytes::<f32>(images), bytes::<i32>(images)];
-        parts.into_iter().fold(self.sums.scratch_len(threads), usize::saturating_add)
+        let parts = [
+            bytes::<i8>(images.saturating_mul(self.shape.input_len())),
+            bytes::<f32>(images),
+            bytes::<i32>(images),
+        ];
+        parts
+            .into_iter()
+            .fold(self.sums.scratch_len(threads), usize::saturating_add)
     }
 
     /// Computes as many images as `output` holds.
-    pub fn run(&self, input: &[f32], output: &mut [f32], mut scratch: &mut [u8], pool: &ThreadPool) {
+    pub fn run(
+        &self,
+        input: &[f32],
+        output: &mut [f32],
+        mut scratch: &mut [u8],
+        pool: &ThreadPool,
+    ) {
         if output.is_empty() {
             return;
         }
-        let (input_len, output_len, layer) = (self.shape.input_len(), self.shape.output_len(), &self.layer);
+        let (input_len, output_len, layer) =
+            (self.shape.input_len(), self.shape.output_len(), &self.layer);
         let images = output.len() / output_len;
         let codes = take::<i8>(&mut scratch, images * input_len);
-        let (scales, zero_points) = (take::<f32>(&mut scratch, images), take::<i32>(&mut scratch, images));
+        let (scales, zero_points) = (
+            take::<f32>(&mut scratch, images),
+            take::<i32>(&mut scratch, images),
+        );
         for image in 0..images {
             let span = image * input_len..(image + 1) * input_len;
-            (scales[image], zero_points[image]) =
-                quantize_dynamically(self.cpu, &input[span.clone()], layer.asymmetric, &mut codes[span]);
+            (scales[image], zero_points[image]) = quantize_dynamically(
+                self.cpu,
+                &input[span.clone()],
+                layer.asymmetric,
+                &mut codes[span],
+            );
         }
         let zero_points: &[i32] = if layer.asymmetric { zero_points } else { &[] };
-        self.sums.sums(bytemuck::cast_slice(codes), zero_points, bytemuck::cast_slice_mut(output), scratch, pool);
+        self.sums.sums(
+            bytemuck::cast_slice(codes),
+            zero_points,
+            bytemuck::cast_slice_mut(output),
+            scratch,
+            pool,
+        );
 
         let (min, max) = layer.bounds;
         simd::vectorize(
@@ -110,8 +168,11 @@ impl Hybrid {
             move || {
                 for (image, &scale) in output.chunks_exact_mut(output_len).zip(&*scales) {
                     for pixel in image.chunks_exact_mut(self.shape.output_channels) {
-                        for ((result, weight_scale), bias) in pixel.iter_mut().zip(&layer.scales).zip(&layer.bias) {
-                            let value = result.to_bits() as i32 as f32 * weight_scale * scale + bias;
+                        for ((result, weight_scale), bias) in
+                            pixel.iter_mut().zip(&layer.scales).zip(&layer.bias)
+                        {
+                            let value =
+                                result.to_bits() as i32 as f32 * weight_scale * scale + bias;
                             let raised = if value < min { min } else { value };
                             *result = if raised > max { max } else { raised };
                         }

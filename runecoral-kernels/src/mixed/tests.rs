@@ -6,24 +6,58 @@ use crate::{
     quantized::{Conv, ConvShape},
 };
 
-const SIGNED: Code = Code { signed: true, zero_point: 0 };
+const SIGNED: Code = Code {
+    signed: true,
+    zero_point: 0,
+};
 const WIDTH: usize = 5;
 const DEPTH: usize = 7;
 const FILTERS: usize = 19;
 
 /// A padded 1x3 convolution.
 fn layer(cpu: Cpu, weights: &[i8]) -> (ConvShape, Conv) {
-    let axis = |size, kernel| Axis { input: size, output: size, kernel, stride: 1, dilation: 1, padding: kernel / 2 };
-    let window = Window { rows: axis(1, 1), columns: axis(WIDTH, 3) };
-    let shape = ConvShape { window, input_channels: DEPTH, output_channels: FILTERS };
-    (shape, Conv::new(cpu, shape, 1, bytemuck::cast_slice(weights), &sums_layer(SIGNED, SIGNED)))
+    let axis = |size, kernel| Axis {
+        input: size,
+        output: size,
+        kernel,
+        stride: 1,
+        dilation: 1,
+        padding: kernel / 2,
+    };
+    let window = Window {
+        rows: axis(1, 1),
+        columns: axis(WIDTH, 3),
+    };
+    let shape = ConvShape {
+        window,
+        input_channels: DEPTH,
+        output_channels: FILTERS,
+    };
+    (
+        shape,
+        Conv::new(
+            cpu,
+            shape,
+            1,
+            bytemuck::cast_slice(weights),
+            &sums_layer(SIGNED, SIGNED),
+        ),
+    )
 }
 
 /// The sums of [`layer`] for one image.
 fn naive(image: &[i64], weights: &[i8]) -> Vec<i64> {
     let padded = [&[0; DEPTH], image, &[0; DEPTH]].concat();
-    let sum = |x: usize, filter: &[i8]| padded[x * DEPTH..].iter().zip(filter).map(|(a, &b)| a * i64::from(b)).sum();
-    (0..WIDTH).flat_map(|x| weights.chunks(3 * DEPTH).map(move |filter| sum(x, filter))).collect()
+    let sum = |x: usize, filter: &[i8]| {
+        padded[x * DEPTH..]
+            .iter()
+            .zip(filter)
+            .map(|(a, &b)| a * i64::from(b))
+            .sum()
+    };
+    (0..WIDTH)
+        .flat_map(|x| weights.chunks(3 * DEPTH).map(move |filter| sum(x, filter)))
+        .collect()
 }
 
 fn extreme() -> impl Strategy<Value = i16> {
@@ -74,26 +108,55 @@ fn dynamic_quantization_rounds_halves_away_and_survives_any_float() {
     for cpu in Cpu::available() {
         let mut codes = [9; 3];
         assert_eq!(
-            (quantize_dynamically(cpu, &[-127.0, 2.5, -0.5], false, &mut codes), codes),
+            (
+                quantize_dynamically(cpu, &[-127.0, 2.5, -0.5], false, &mut codes),
+                codes
+            ),
             ((1.0, 0), [-127, 3, -1])
         );
         assert_eq!(
-            (quantize_dynamically(cpu, &[0.0, 255.0, 9.0], true, &mut codes), codes),
+            (
+                quantize_dynamically(cpu, &[0.0, 255.0, 9.0], true, &mut codes),
+                codes
+            ),
             ((1.0, -128), [-128, 127, -119])
         );
-        assert_eq!((quantize_dynamically(cpu, &[0.0; 3], true, &mut codes), codes), ((1.0, 0), [0; 3]));
-        let (_, zero_point) =
-            quantize_dynamically(cpu, &[f32::NAN, f32::INFINITY, f32::NEG_INFINITY], true, &mut codes);
+        assert_eq!(
+            (
+                quantize_dynamically(cpu, &[0.0; 3], true, &mut codes),
+                codes
+            ),
+            ((1.0, 0), [0; 3])
+        );
+        let (_, zero_point) = quantize_dynamically(
+            cpu,
+            &[f32::NAN, f32::INFINITY, f32::NEG_INFINITY],
+            true,
+            &mut codes,
+        );
         assert!((-128..128).contains(&zero_point));
     }
 }
 
 #[test]
 fn products_of_16_bit_matrices_outgrow_32_bits() {
-    let rescale = Rescale::new(Rounding::Real, vec![1.0 / f64::from(1 << 22); 2], vec![0; 2], 0, (i16::MIN, i16::MAX));
+    let rescale = Rescale::new(
+        Rounding::Real,
+        vec![1.0 / f64::from(1 << 22); 2],
+        vec![0; 2],
+        0,
+        (i16::MIN, i16::MAX),
+    );
     for cpu in Cpu::available() {
         let mut output = [0; 2];
-        wide_product(cpu, &[i16::MIN; 40], &[[i16::MIN; 40], [1 << 10; 40]].concat(), 40, &rescale, &mut output);
+        wide_product(
+            cpu,
+            &[i16::MIN; 40],
+            &[[i16::MIN; 40], [1 << 10; 40]].concat(),
+            40,
+            &rescale,
+            &mut output,
+        );
         assert_eq!(output, [40 << 8, -40 << 3]);
     }
 }

@@ -31,19 +31,40 @@ pub struct Rescale {
 }
 
 impl Rescale {
-    /// `factors` and `bias` have one entry for each channel. `bounds` are the lowest and the highest result.
-    pub fn new(rounding: Rounding, factors: Vec<f64>, bias: Vec<i64>, zero_point: i32, bounds: (i16, i16)) -> Rescale {
-        let multipliers = factors.iter().map(|&factor| Multiplier::new(factor)).collect();
-        Rescale { rounding, factors, multipliers, bias, zero_point, bounds }
+    /// `factors` and `bias` have one entry for each channel. `bounds` are the lowest and the
+    /// highest result.
+    pub fn new(
+        rounding: Rounding,
+        factors: Vec<f64>,
+        bias: Vec<i64>,
+        zero_point: i32,
+        bounds: (i16, i16),
+    ) -> Rescale {
+        let multipliers = factors
+            .iter()
+            .map(|&factor| Multiplier::new(factor))
+            .collect();
+        Rescale {
+            rounding,
+            factors,
+            multipliers,
+            bias,
+            zero_point,
+            bounds,
+        }
     }
 
     /// Finishes the sums of one pixel.
     #[inline(always)]
     fn pixel(&self, sums: impl Iterator<Item = i64>, results: &mut [i16]) {
         let (min, max) = (i32::from(self.bounds.0), i32::from(self.bounds.1));
-        let store =
-            |result: &mut i16, value: i32| *result = value.saturating_add(self.zero_point).max(min).min(max) as i16;
-        let channels = results.iter_mut().zip(sums.zip(&self.bias).map(|(sum, bias)| sum.wrapping_add(*bias)));
+        let store = |result: &mut i16, value: i32| {
+            *result = value.saturating_add(self.zero_point).max(min).min(max) as i16
+        };
+        let channels = results.iter_mut().zip(
+            sums.zip(&self.bias)
+                .map(|(sum, bias)| sum.wrapping_add(*bias)),
+        );
         match self.rounding {
             Rounding::Twice => {
                 for ((result, sum), multiplier) in channels.zip(&self.multipliers) {
@@ -66,8 +87,8 @@ impl Rescale {
 
 /// A convolution with 8-bit weights and 16-bit results.
 ///
-/// A 16-bit image goes through the 8-bit kernel as two, its high bytes and its low bytes. That is exact while each half
-/// of a sum fits 32 bits, which 65,000 products always do.
+/// A 16-bit image goes through the 8-bit kernel as two, its high bytes and its low bytes. That is
+/// exact while each half of a sum fits 32 bits, which 65,000 products always do.
 #[derive(Debug)]
 pub struct Wide {
     cpu: Cpu,
@@ -77,45 +98,79 @@ pub struct Wide {
 }
 
 impl Wide {
-    /// `sums` has `shape` and a [`sums_layer`](super::sums_layer), whose input must be signed for [`run`](Self::run).
+    /// `sums` has `shape` and a [`sums_layer`](super::sums_layer), whose input must be signed for
+    /// [`run`](Self::run).
     pub fn new(cpu: Cpu, shape: ConvShape, sums: Conv, rescale: Rescale) -> Wide {
-        Wide { cpu, shape, sums, rescale }
+        Wide {
+            cpu,
+            shape,
+            sums,
+            rescale,
+        }
     }
 
     /// Bytes of scratch memory for a batch of `images` and a pool of `threads`.
     pub fn scratch_len(&self, images: usize, threads: usize) -> usize {
         let [inputs, outputs, halves] = [self.shape.input_len(), self.shape.output_len(), 1]
             .map(|len| len.saturating_mul(images).saturating_mul(2));
-        [bytes::<u8>(inputs), bytes::<i32>(outputs), bytes::<i32>(halves)]
-            .into_iter()
-            .fold(self.sums.scratch_len(threads), usize::saturating_add)
+        [
+            bytes::<u8>(inputs),
+            bytes::<i32>(outputs),
+            bytes::<i32>(halves),
+        ]
+        .into_iter()
+        .fold(self.sums.scratch_len(threads), usize::saturating_add)
     }
 
     /// Computes as many images as `output` holds.
-    pub fn run(&self, input: &[i16], zero_point: i16, output: &mut [i16], mut scratch: &mut [u8], pool: &ThreadPool) {
+    pub fn run(
+        &self,
+        input: &[i16],
+        zero_point: i16,
+        output: &mut [i16],
+        mut scratch: &mut [u8],
+        pool: &ThreadPool,
+    ) {
         if output.is_empty() {
             return;
         }
         // The low byte is unsigned, so it is stored less 128, as is its zero point.
         let split = |value: i16| ((value >> 8) as i8, (value as i8) ^ i8::MIN);
-        let (images, channels) = (output.len() / self.shape.output_len(), self.shape.output_channels);
+        let (images, channels) = (
+            output.len() / self.shape.output_len(),
+            self.shape.output_channels,
+        );
         let halves = take::<i8>(&mut scratch, 2 * images * self.shape.input_len());
-        let (sums, zero_points) = (take::<i32>(&mut scratch, 2 * output.len()), take::<i32>(&mut scratch, 2 * images));
+        let (sums, zero_points) = (
+            take::<i32>(&mut scratch, 2 * output.len()),
+            take::<i32>(&mut scratch, 2 * images),
+        );
         zero_points[..images].fill(split(zero_point).0.into());
         zero_points[images..].fill(split(zero_point).1.into());
         let (highs, lows) = halves.split_at_mut(images * self.shape.input_len());
         for ((high, low), &value) in highs.iter_mut().zip(lows).zip(input) {
             (*high, *low) = split(value);
         }
-        self.sums.sums(bytemuck::cast_slice(halves), zero_points, sums, scratch, pool);
+        self.sums.sums(
+            bytemuck::cast_slice(halves),
+            zero_points,
+            sums,
+            scratch,
+            pool,
+        );
         let (highs, lows) = sums.split_at(output.len());
         vectorize(
             self.cpu,
             #[inline(always)]
             || {
-                let sums = highs.chunks_exact(channels).zip(lows.chunks_exact(channels));
+                let sums = highs
+                    .chunks_exact(channels)
+                    .zip(lows.chunks_exact(channels));
                 for ((highs, lows), results) in sums.zip(output.chunks_exact_mut(channels)) {
-                    let joined = highs.iter().zip(lows).map(|(&high, &low)| 256 * i64::from(high) + i64::from(low));
+                    let joined = highs
+                        .iter()
+                        .zip(lows)
+                        .map(|(&high, &low)| 256 * i64::from(high) + i64::from(low));
                     self.rescale.pixel(joined, results);
                 }
             },
@@ -123,28 +178,57 @@ impl Wide {
     }
 
     /// Like [`run`](Self::run), for an input of bytes in the code of the layer.
-    pub fn run_on_bytes(&self, input: &[u8], output: &mut [i16], mut scratch: &mut [u8], pool: &ThreadPool) {
-        let (sums, channels) = (take::<i32>(&mut scratch, output.len()), self.shape.output_channels.max(1));
+    pub fn run_on_bytes(
+        &self,
+        input: &[u8],
+        output: &mut [i16],
+        mut scratch: &mut [u8],
+        pool: &ThreadPool,
+    ) {
+        let (sums, channels) = (
+            take::<i32>(&mut scratch, output.len()),
+            self.shape.output_channels.max(1),
+        );
         self.sums.sums(input, &[], sums, scratch, pool);
-        for (sums, results) in sums.chunks_exact(channels).zip(output.chunks_exact_mut(channels)) {
-            self.rescale.pixel(sums.iter().map(|&sum| sum.into()), results);
+        for (sums, results) in sums
+            .chunks_exact(channels)
+            .zip(output.chunks_exact_mut(channels))
+        {
+            self.rescale
+                .pixel(sums.iter().map(|&sum| sum.into()), results);
         }
     }
 }
 
-/// The product of `[rows, depth]` and `[columns, depth]` matrices of `i16` whose zero points are 0. `rescale` has a
-/// channel for each column.
-pub fn wide_product(cpu: Cpu, left: &[i16], right: &[i16], depth: usize, rescale: &Rescale, output: &mut [i16]) {
+/// The product of `[rows, depth]` and `[columns, depth]` matrices of `i16` whose zero points are 0.
+/// `rescale` has a channel for each column.
+pub fn wide_product(
+    cpu: Cpu,
+    left: &[i16],
+    right: &[i16],
+    depth: usize,
+    rescale: &Rescale,
+    output: &mut [i16],
+) {
     let columns = rescale.factors.len();
     let dot = |row: usize, column: usize| {
-        let pairs = left[row * depth..][..depth].iter().zip(&right[column * depth..][..depth]);
+        let pairs = left[row * depth..][..depth]
+            .iter()
+            .zip(&right[column * depth..][..depth]);
         vectorize(
             cpu,
             #[inline(always)]
-            || pairs.fold(0i64, |sum, (&a, &b)| sum.wrapping_add((i32::from(a) * i32::from(b)).into())),
+            || {
+                pairs.fold(0i64, |sum, (&a, &b)| {
+                    sum.wrapping_add((i32::from(a) * i32::from(b)).into())
+                })
+            },
         )
     };
-    for (row, results) in output.chunks_exact_mut(columns.max(1)).enumerate().take_while(|_| !interrupt::is_requested())
+    for (row, results) in output
+        .chunks_exact_mut(columns.max(1))
+        .enumerate()
+        .take_while(|_| !interrupt::is_requested())
     {
         rescale.pixel((0..columns).map(|column| dot(row, column)), results);
     }

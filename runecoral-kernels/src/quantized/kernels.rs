@@ -93,8 +93,18 @@ impl Kernel {
             factor_vectors: D::Simd::FACTOR_VECTORS,
             write_factor: D::Simd::write_factor,
         };
-        let row = if D::FORMAT.depthwise { None } else { Some(row::<D> as unsafe fn(&Row)) };
-        Kernel { format: D::FORMAT, vectors, sweeps, row, stage: stage::<D> }
+        let row = if D::FORMAT.depthwise {
+            None
+        } else {
+            Some(row::<D> as unsafe fn(&Row))
+        };
+        Kernel {
+            format: D::FORMAT,
+            vectors,
+            sweeps,
+            row,
+            stage: stage::<D>,
+        }
     }
 }
 
@@ -102,7 +112,15 @@ impl Kernels {
     /// `D` is the product of `dense`.
     const fn new<D: Dot>(dense: Kernel, depthwise: Kernel) -> Kernels {
         let (pairwise, peak) = (pairwise::run::<D::Simd>, peak::trial::<D>);
-        Kernels { dense, few_pixels: None, shallow: None, depthwise, winograd: None, pairwise, peak }
+        Kernels {
+            dense,
+            few_pixels: None,
+            shallow: None,
+            depthwise,
+            winograd: None,
+            pairwise,
+            peak,
+        }
     }
 
     /// The kernels for `cpu`, or none if it uses the plain ones.
@@ -135,16 +153,30 @@ impl Kernels {
                 kernel!(Plain<16, 0>: 8 x 1, 8 x 2, 8 x 3, 6 x 4),
                 kernel!(Plain<16, 1>: 8 x 1, 8 x 2, 8 x 3, 6 x 4),
             ),
-            Kernels::new::<Plain<8, 2>>(kernel!(Plain<8, 2>: 8 x 1, 6 x 2), kernel!(Plain<8, 3>: 8 x 1, 6 x 2)),
+            Kernels::new::<Plain<8, 2>>(
+                kernel!(Plain<8, 2>: 8 x 1, 6 x 2),
+                kernel!(Plain<8, 3>: 8 x 1, 6 x 2),
+            ),
             Kernels {
                 winograd: transforms!(Plain<4, 4>, 100: 4 x 1, 4 x 2, 4 x 3),
-                ..Kernels::new::<Plain<4, 4>>(kernel!(Plain<4, 4>: 4 x 1, 4 x 2), kernel!(Plain<4, 5>: 4 x 1, 4 x 2))
+                ..Kernels::new::<Plain<4, 4>>(
+                    kernel!(Plain<4, 4>: 4 x 1, 4 x 2),
+                    kernel!(Plain<4, 5>: 4 x 1, 4 x 2),
+                )
             },
         ];
-        let arrays = ARRAYS.iter().map(|kernels| (format!("arrays of {}", kernels.dense.vectors.lanes), kernels));
-        let real = Cpu::available().filter_map(|cpu| Some((cpu.isa().to_string(), Kernels::of(cpu)?)));
+        let arrays = ARRAYS.iter().map(|kernels| {
+            (
+                format!("arrays of {}", kernels.dense.vectors.lanes),
+                kernels,
+            )
+        });
+        let real =
+            Cpu::available().filter_map(|cpu| Some((cpu.isa().to_string(), Kernels::of(cpu)?)));
         #[cfg(target_arch = "x86_64")]
-        let real = real.chain(Cpu::new(Isa::Avx512Vnni).map(|_| ("avxvnni as avx512".into(), &x86::AVX_VNNI_AS_EVEX)));
+        let real = real.chain(
+            Cpu::new(Isa::Avx512Vnni).map(|_| ("avxvnni as avx512".into(), &x86::AVX_VNNI_AS_EVEX)),
+        );
         real.chain(arrays).collect()
     }
 }
@@ -159,7 +191,10 @@ mod x86 {
     pub static AVX2: Kernels = Kernels {
         few_pixels: Some(kernel!(Pairs<false, 1>: 2 x 1, 2 x 2, 2 x 3, 2 x 4)),
         winograd: transforms!(Pairs<false, 2>, 240: 8 x 1, 6 x 2),
-        ..Kernels::new::<Pairs<false, 2>>(kernel!(Pairs<false, 2>: 8 x 1, 6 x 2), kernel!(Pairs<true, 2>: 8 x 1, 6 x 2))
+        ..Kernels::new::<Pairs<false, 2>>(
+            kernel!(Pairs<false, 2>: 8 x 1, 6 x 2),
+            kernel!(Pairs<true, 2>: 8 x 1, 6 x 2),
+        )
     };
 
     pub static AVX_VNNI: Kernels = avx_vnni::<false>();
@@ -220,6 +255,9 @@ mod arm {
     pub static I8MM: Kernels = Kernels {
         few_pixels: Some(DENSE_QUADS),
         shallow: Some(DENSE_QUADS),
-        ..Kernels::new::<Matrices>(kernel!(Matrices: 8 x 1, 8 x 2, 8 x 3, 6 x 4), DEPTHWISE_QUADS)
+        ..Kernels::new::<Matrices>(
+            kernel!(Matrices: 8 x 1, 8 x 2, 8 x 3, 6 x 4),
+            DEPTHWISE_QUADS,
+        )
     };
 }

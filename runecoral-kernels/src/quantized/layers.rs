@@ -16,7 +16,8 @@ use crate::{
 
 /// Up to so many output pixels, a layer spends its time reading weights.
 const FEW_PIXELS: usize = 2;
-/// Up to so many filters for each input channel, repeating the input for a depthwise kernel beats a dense one.
+/// Up to so many filters for each input channel, repeating the input for a depthwise kernel beats a
+/// dense one.
 const FEW_REPEATS: usize = 4;
 
 #[derive(Debug)]
@@ -42,8 +43,20 @@ pub(super) struct Job<'a> {
 }
 
 impl<'a> Job<'a> {
-    pub fn new(input: &'a [u8], output: &'a mut [u8], scratch: &'a mut [u8], pool: &'a ThreadPool) -> Job<'a> {
-        Job { input, zero_points: &[], output, scratch, pool, afterwards: None }
+    pub fn new(
+        input: &'a [u8],
+        output: &'a mut [u8],
+        scratch: &'a mut [u8],
+        pool: &'a ThreadPool,
+    ) -> Job<'a> {
+        Job {
+            input,
+            zero_points: &[],
+            output,
+            scratch,
+            pool,
+            afterwards: None,
+        }
     }
 }
 
@@ -67,11 +80,19 @@ impl Conv {
     }
 
     /// Like [`new`](Self::new), tuned for batches of about `images`.
-    pub fn batched(cpu: Cpu, shape: ConvShape, groups: usize, images: usize, weights: &[u8], layer: &Layer) -> Conv {
+    pub fn batched(
+        cpu: Cpu,
+        shape: ConvShape,
+        groups: usize,
+        images: usize,
+        weights: &[u8],
+        layer: &Layer,
+    ) -> Conv {
         Conv::dense_on(Kernels::of(cpu), shape, groups, images, weights, layer)
     }
 
-    /// Packs depthwise `weights` of shape `[height, width, output channels]`, for any depth multiplier.
+    /// Packs depthwise `weights` of shape `[height, width, output channels]`, for any depth
+    /// multiplier.
     pub fn depthwise(cpu: Cpu, shape: ConvShape, weights: &[u8], layer: &Layer) -> Conv {
         Conv::depthwise_on(Kernels::of(cpu), shape, weights, layer)
     }
@@ -84,19 +105,39 @@ impl Conv {
         weights: &[u8],
         layer: &Layer,
     ) -> Conv {
-        let transformable = kernels.filter(|kernels| groups == 1 && Winograd::pays(kernels, &shape));
-        if let Some(conv) = transformable.and_then(|kernels| Conv::winograd_on(kernels, shape, weights, layer)) {
+        let transformable =
+            kernels.filter(|kernels| groups == 1 && Winograd::pays(kernels, &shape));
+        if let Some(conv) =
+            transformable.and_then(|kernels| Conv::winograd_on(kernels, shape, weights, layer))
+        {
             return conv;
         }
         let (groups, depth) = (groups.max(1), shape.input_channels / groups.max(1));
-        if groups > 1 && depth == 1 && shape.output_channels / groups <= FEW_REPEATS && kernels.is_some() {
+        if groups > 1
+            && depth == 1
+            && shape.output_channels / groups <= FEW_REPEATS
+            && kernels.is_some()
+        {
             let (taps, channels) = (shape.taps(), shape.output_channels);
-            let by_tap: Vec<_> = (0..taps * channels).map(|at| weights[at % channels * taps + at / channels]).collect();
+            let by_tap: Vec<_> = (0..taps * channels)
+                .map(|at| weights[at % channels * taps + at / channels])
+                .collect();
             return Conv::depthwise_on(kernels, shape, &by_tap, layer);
         }
-        let strides = Strides { output: shape.taps() * depth, tap: depth, input: 1 };
-        let tiled = kernels
-            .and_then(|kernels| Tiled::new(dense_kernel(kernels, &shape, images), shape, groups, strides, layer));
+        let strides = Strides {
+            output: shape.taps() * depth,
+            tap: depth,
+            input: 1,
+        };
+        let tiled = kernels.and_then(|kernels| {
+            Tiled::new(
+                dense_kernel(kernels, &shape, images),
+                shape,
+                groups,
+                strides,
+                layer,
+            )
+        });
         Conv::assemble(shape, groups, strides, tiled, weights, layer)
     }
 
@@ -107,7 +148,14 @@ impl Conv {
         layer: &Layer,
     ) -> Option<Conv> {
         let engine = Engine::Winograd(Box::new(Winograd::new(kernels, shape, weights, layer)?));
-        Some(Conv { shape, input: layer.input, element: 1, engine, repeats: 1, weight_sums: Vec::new() })
+        Some(Conv {
+            shape,
+            input: layer.input,
+            element: 1,
+            engine,
+            repeats: 1,
+            weight_sums: Vec::new(),
+        })
     }
 
     /// The most bytes that one weight of a dense layer may become.
@@ -122,16 +170,34 @@ impl Conv {
         layer: &Layer,
     ) -> Conv {
         let (inputs, outputs) = (shape.input_channels, shape.output_channels);
-        let strides = Strides { output: 1, tap: outputs, input: outputs };
+        let strides = Strides {
+            output: 1,
+            tap: outputs,
+            input: outputs,
+        };
         let tiled = kernels.and_then(|kernels| match inputs {
             1 => Tiled::new(dense_kernel(kernels, &shape, 1), shape, 1, strides, layer),
             _ if inputs == 0 || !outputs.is_multiple_of(inputs) => None,
-            _ => {
-                Tiled::new(&kernels.depthwise, ConvShape { input_channels: outputs, ..shape }, outputs, strides, layer)
-            }
+            _ => Tiled::new(
+                &kernels.depthwise,
+                ConvShape {
+                    input_channels: outputs,
+                    ..shape
+                },
+                outputs,
+                strides,
+                layer,
+            ),
         });
-        let repeats = if tiled.is_some() && inputs > 1 { outputs / inputs } else { 1 };
-        Conv { repeats, ..Conv::assemble(shape, inputs.max(1), strides, tiled, weights, layer) }
+        let repeats = if tiled.is_some() && inputs > 1 {
+            outputs / inputs
+        } else {
+            1
+        };
+        Conv {
+            repeats,
+            ..Conv::assemble(shape, inputs.max(1), strides, tiled, weights, layer)
+        }
     }
 
     fn assemble(
@@ -142,15 +208,32 @@ impl Conv {
         weights: &[u8],
         layer: &Layer,
     ) -> Conv {
-        let mut weight_sums = vec![0; if layer.finish == Finish::Sums { shape.output_channels } else { 0 }];
+        let mut weight_sums = vec![
+            0;
+            if layer.finish == Finish::Sums {
+                shape.output_channels
+            } else {
+                0
+            }
+        ];
         let engine = match tiled {
             Some(mut tiled) => {
                 tiled.keep(weights, &mut weight_sums);
                 Engine::Tiled(Box::new(tiled))
             }
-            None => Engine::Plain(Reference::new(shape, groups, strides, layer).into(), weights.to_vec()),
+            None => Engine::Plain(
+                Reference::new(shape, groups, strides, layer).into(),
+                weights.to_vec(),
+            ),
         };
-        Conv { shape, input: layer.input, element: layer.element(), engine, repeats: 1, weight_sums }
+        Conv {
+            shape,
+            input: layer.input,
+            element: layer.element(),
+            engine,
+            repeats: 1,
+            weight_sums,
+        }
     }
 
     /// Bytes of scratch memory for a pool of `threads`.
@@ -160,8 +243,11 @@ impl Conv {
             Engine::Tiled(tiled) => tiled.scratch_len(),
             Engine::Winograd(winograd) => winograd.scratch_len(),
         };
-        let repeated =
-            if self.repeats > 1 { bytes::<u8>(self.shape.input_len().saturating_mul(self.repeats)) } else { 0 };
+        let repeated = if self.repeats > 1 {
+            bytes::<u8>(self.shape.input_len().saturating_mul(self.repeats))
+        } else {
+            0
+        };
         each.saturating_mul(threads.max(1)).saturating_add(repeated)
     }
 
@@ -180,24 +266,53 @@ impl Conv {
 
     /// Vector multiply-adds for one image, or zero unless it runs by rows.
     pub(super) fn work(&self) -> f64 {
-        let Engine::Tiled(tiled) = &self.engine else { return 0.0 };
+        let Engine::Tiled(tiled) = &self.engine else {
+            return 0.0;
+        };
         tiled.work()
     }
 
     /// See [`Tiled::run_rows`].
-    pub(super) fn run_rows(&self, input: &[u8], top: usize, rows: Range<usize>, output: &mut [u8], scratch: &mut [u8]) {
-        let Engine::Tiled(tiled) = &self.engine else { unreachable!("the other kernels take only whole images") };
+    pub(super) fn run_rows(
+        &self,
+        input: &[u8],
+        top: usize,
+        rows: Range<usize>,
+        output: &mut [u8],
+        scratch: &mut [u8],
+    ) {
+        let Engine::Tiled(tiled) = &self.engine else {
+            unreachable!("the other kernels take only whole images")
+        };
         tiled.run_rows(input, top, rows, output, scratch);
     }
 
-    /// Like [`run`](Self::run) under [`Finish::Sums`], with each image's own input zero point, which is a value of the
-    /// input's type, or none for the layer's.
-    pub fn sums(&self, input: &[u8], zero_points: &[i32], sums: &mut [i32], scratch: &mut [u8], pool: &ThreadPool) {
-        self.run_job(Job { zero_points, ..Job::new(input, bytemuck::cast_slice_mut(sums), scratch, pool) });
-        let Engine::Tiled(_) = self.engine else { return };
-        for (image, zero_point) in sums.chunks_exact_mut(self.shape.output_len()).zip(zero_points) {
+    /// Like [`run`](Self::run) under [`Finish::Sums`], with each image's own input zero point,
+    /// which is a value of the input's type, or none for the layer's.
+    pub fn sums(
+        &self,
+        input: &[u8],
+        zero_points: &[i32],
+        sums: &mut [i32],
+        scratch: &mut [u8],
+        pool: &ThreadPool,
+    ) {
+        self.run_job(Job {
+            zero_points,
+            ..Job::new(input, bytemuck::cast_slice_mut(sums), scratch, pool)
+        });
+        let Engine::Tiled(_) = self.engine else {
+            return;
+        };
+        for (image, zero_point) in sums
+            .chunks_exact_mut(self.shape.output_len())
+            .zip(zero_points)
+        {
             let difference = self.input.zero_point.wrapping_sub(*zero_point);
-            for pixel in image.chunks_exact_mut(self.shape.output_channels).filter(|_| difference != 0) {
+            for pixel in image
+                .chunks_exact_mut(self.shape.output_channels)
+                .filter(|_| difference != 0)
+            {
                 for (sum, weights) in pixel.iter_mut().zip(&self.weight_sums) {
                     *sum = sum.wrapping_add(difference.wrapping_mul(*weights));
                 }
@@ -212,11 +327,29 @@ impl Conv {
             Engine::Winograd(winograd) => winograd.run(job),
             Engine::Tiled(tiled) => self.one_by_one(job, |mut job, zero_point| {
                 let repeated = take::<u8>(&mut job.scratch, job.input.len() * self.repeats);
-                repeated.chunks_exact_mut(self.repeats).zip(job.input).for_each(|(copies, &byte)| copies.fill(byte));
-                tiled.run(tiled.kept(), Job { input: repeated, zero_points: &[zero_point], ..job });
+                repeated
+                    .chunks_exact_mut(self.repeats)
+                    .zip(job.input)
+                    .for_each(|(copies, &byte)| copies.fill(byte));
+                tiled.run(
+                    tiled.kept(),
+                    Job {
+                        input: repeated,
+                        zero_points: &[zero_point],
+                        ..job
+                    },
+                );
             }),
             Engine::Plain(plain, weights) => self.one_by_one(job, |job, zero_point| {
-                plain.run(job.input, Code { zero_point, ..self.input }, weights, job.output);
+                plain.run(
+                    job.input,
+                    Code {
+                        zero_point,
+                        ..self.input
+                    },
+                    weights,
+                    job.output,
+                );
             }),
         }
     }
@@ -224,10 +357,21 @@ impl Conv {
     /// Gives `run` each image as a job of its own, with its zero point.
     #[inline(never)]
     fn one_by_one(&self, job: Job, run: impl Fn(Job, i32)) {
-        let (len, output_len) = (self.shape.input_len(), self.shape.output_len() * self.element);
+        let (len, output_len) = (
+            self.shape.input_len(),
+            self.shape.output_len() * self.element,
+        );
         for (index, output) in job.output.chunks_exact_mut(output_len.max(1)).enumerate() {
             let zero_point = *job.zero_points.get(index).unwrap_or(&self.input.zero_point);
-            run(Job::new(&job.input[index * len..][..len], output, job.scratch, job.pool), zero_point);
+            run(
+                Job::new(
+                    &job.input[index * len..][..len],
+                    output,
+                    job.scratch,
+                    job.pool,
+                ),
+                zero_point,
+            );
             job.afterwards.inspect(|afterwards| afterwards(output));
         }
     }
@@ -235,8 +379,12 @@ impl Conv {
 
 fn dense_kernel(kernels: &'static Kernels, shape: &ConvShape, images: usize) -> &'static Kernel {
     let (rows, columns) = (shape.window.rows, shape.window.columns);
-    let few = images.saturating_mul(rows.output).saturating_mul(columns.output) <= FEW_PIXELS;
-    let shallow = columns.kernel.saturating_mul(shape.input_channels) <= kernels.dense.format.depth / 2;
+    let few = images
+        .saturating_mul(rows.output)
+        .saturating_mul(columns.output)
+        <= FEW_PIXELS;
+    let shallow =
+        columns.kernel.saturating_mul(shape.input_channels) <= kernels.dense.format.depth / 2;
     kernels
         .few_pixels
         .as_ref()

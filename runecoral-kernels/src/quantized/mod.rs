@@ -1,8 +1,9 @@
 //! Convolutions, matrix products, sums and products of 8-bit tensors.
 //!
-//! Each kernel is packed once into an immutable value, which then runs any number of times, from any thread, without
-//! allocating. Tensors are channels-last bytes, read as `u8` or `i8` according to their [`Code`]. Scratch memory may
-//! hold anything. Slices whose lengths contradict the shapes are a bug in the caller, and panic.
+//! Each kernel is packed once into an immutable value, which then runs any number of times, from
+//! any thread, without allocating. Tensors are channels-last bytes, read as `u8` or `i8` according
+//! to their [`Code`]. Scratch memory may hold anything. Slices whose lengths contradict the shapes
+//! are a bug in the caller, and panic.
 
 mod arithmetic;
 mod chain;

@@ -1,4 +1,5 @@
-//! Packing weights, bias and factors into [`Block`]s. Nothing here allocates once a [`Packer`] exists.
+//! Packing weights, bias and factors into [`Block`]s. Nothing here allocates once a [`Packer`]
+//! exists.
 
 use std::{iter::successors, ops::Range};
 
@@ -17,7 +18,8 @@ use crate::{
 /// A weight of ±255 is the sum of three `i8`.
 const MAX_TERMS: usize = 3;
 const MAX_CHANNELS: usize = MAX_VECTORS * MAX_LANES;
-/// Columns that are dealt into the steps together, since each write misses the nearest cache. It divides any vector.
+/// Columns that are dealt into the steps together, since each write misses the nearest cache. It
+/// divides any vector.
 const BATCH: usize = 4;
 
 /// The steps of a pixel, and which of an output channel's weights they take.
@@ -25,7 +27,8 @@ const BATCH: usize = 4;
 pub struct Steps {
     /// Bytes from the pixel to each step's input.
     pub offsets: Vec<u32>,
-    /// The position among the steps' weights, the position in the source, and the number of weights. The rest are zero.
+    /// The position among the steps' weights, the position in the source, and the number of
+    /// weights. The rest are zero.
     pub runs: Vec<(usize, usize, usize)>,
     /// Distance in the source between the weights of a run.
     pub source_stride: usize,
@@ -43,7 +46,11 @@ pub struct Columns {
 }
 
 /// Cuts `channels` into blocks of at most `widest` vectors.
-pub fn block_ranges(channels: usize, lanes: usize, widest: usize) -> impl Iterator<Item = Range<usize>> {
+pub fn block_ranges(
+    channels: usize,
+    lanes: usize,
+    widest: usize,
+) -> impl Iterator<Item = Range<usize>> {
     let from = move |done: usize| {
         // A lone vector makes a poor tile, so it takes one from the block before.
         let lone = widest > 2 && (channels - done).div_ceil(lanes) == widest + 1;
@@ -91,8 +98,11 @@ impl Packer {
             Finish::Twice(factors, output) => (Ending::General, factors, Some(output)),
             Finish::Real(factors, output) => (Ending::Real, factors, Some(output)),
         };
-        let (bias, factors, clamp) =
-            (layer.bias.to_vec(), factors.to_vec(), output.map(Clamp::new).unwrap_or_default());
+        let (bias, factors, clamp) = (
+            layer.bias.to_vec(),
+            factors.to_vec(),
+            output.map(Clamp::new).unwrap_or_default(),
+        );
         Packer {
             format,
             vectors,
@@ -108,8 +118,9 @@ impl Packer {
         }
     }
 
-    /// The most steps that `steps` can become. A weight less its zero point can be too large for an `i8`, and then its
-    /// step is repeated for the remainder. Few are, so this costs less than correcting every sum.
+    /// The most steps that `steps` can become. A weight less its zero point can be too large for an
+    /// `i8`, and then its step is repeated for the remainder. Few are, so this costs less than
+    /// correcting every sum.
     fn max_steps(&self, steps: &Steps) -> usize {
         let fits = self.format.weight_size == 2 || self.weights.unsigned_zero() == 128;
         steps.offsets.len() * if fits { 1 } else { MAX_TERMS }
@@ -145,7 +156,9 @@ impl Packer {
     /// Bytes of working memory for [`pack`](Self::pack).
     pub fn scratch_len(&self, steps: &Steps) -> usize {
         let weights = steps.offsets.len() * self.format.depth;
-        bytes::<i16>(BATCH * weights) + bytes::<i8>(weights) + bytes::<[u32; MAX_TERMS - 1]>(steps.offsets.len())
+        bytes::<i16>(BATCH * weights)
+            + bytes::<i8>(weights)
+            + bytes::<[u32; MAX_TERMS - 1]>(steps.offsets.len())
     }
 
     /// Packs one block into the aligned `memory`, and returns its header. The sum of each channel's
@@ -179,47 +192,71 @@ impl Packer {
             _ => vectors * lanes * GENERAL_VECTORS,
         };
         let factors = take::<i32>(&mut rest, factors_len);
-        let mut panel =
-            Panel { weights: rest, step_len: self.step_len(vectors), columns: vectors * lanes, count, repeats };
+        let mut panel = Panel {
+            weights: rest,
+            step_len: self.step_len(vectors),
+            columns: vectors * lanes,
+            count,
+            repeats,
+        };
         if columns.len < vectors * lanes {
             panel.weights[..count * panel.step_len].fill(0);
         }
 
         let (mut multipliers, mut general, mut last) = ([STAND_IN; MAX_CHANNELS], 0, None);
         for column in 0..columns.len {
-            let (pixel, channel) = ((columns.first + column) / self.channels, (columns.first + column) % self.channels);
+            let (pixel, channel) = (
+                (columns.first + column) / self.channels,
+                (columns.first + column) % self.channels,
+            );
             if steps.fold_shift > 0 {
                 row.fill(zero);
             }
-            self.gather(&source[channel * self.channel_stride..], steps, &mut row[pixel * steps.fold_shift..]);
-            let (mut totals, mut own_bias) = (Totals::of(row, zero), self.bias.get(channel).copied().unwrap_or(0));
+            self.gather(
+                &source[channel * self.channel_stride..],
+                steps,
+                &mut row[pixel * steps.fold_shift..],
+            );
+            let (mut totals, mut own_bias) = (
+                Totals::of(row, zero),
+                self.bias.get(channel).copied().unwrap_or(0),
+            );
             if let Some(sum) = weight_sums.get_mut(channel) {
                 *sum = totals.signed as i32;
             }
             if self.ending == Ending::General {
-                let (multiplier, quick_reach) = last.filter(|_| self.factors.len() == 1).unwrap_or_else(|| {
-                    let multiplier = Multiplier::new(self.factor(channel));
-                    (multiplier, quick_reach(multiplier, self.vectors, &self.clamp))
-                });
+                let (multiplier, quick_reach) =
+                    last.filter(|_| self.factors.len() == 1).unwrap_or_else(|| {
+                        let multiplier = Multiplier::new(self.factor(channel));
+                        (
+                            multiplier,
+                            quick_reach(multiplier, self.vectors, &self.clamp),
+                        )
+                    });
                 last = Some((multiplier, quick_reach));
                 let range = self.range(totals, own_bias);
                 if range.1.max(-range.0) < quick_reach {
                     multipliers[column] = multiplier;
                 } else if let Some(constant) = self.constant(multiplier, range) {
-                    // Training leaves dead channels with tiny factors, which need not slow their neighbours.
+                    // Training leaves dead channels with tiny factors, which need not slow their
+                    // neighbours.
                     row.fill(zero);
                     (totals, own_bias) = (Totals::default(), 4 * constant);
                 } else {
                     (multipliers[column], general) = (multiplier, general | 1 << (column / lanes));
                 }
             }
-            bias[column] = own_bias.wrapping_sub(self.staged_zero().wrapping_mul(totals.signed as i32));
+            bias[column] =
+                own_bias.wrapping_sub(self.staged_zero().wrapping_mul(totals.signed as i32));
             let (centred, later) = batch[column % BATCH * column_len..].split_at_mut(column_len);
             if format.weight_size == 1 {
                 panel.narrow(column, row, zero, centred, format);
             } else {
                 let centred = bytemuck::cast_slice_mut::<_, i16>(centred);
-                centred.iter_mut().zip(&*row).for_each(|(to, &code)| *to = i16::from(code) - i16::from(zero));
+                centred
+                    .iter_mut()
+                    .zip(&*row)
+                    .for_each(|(to, &code)| *to = i16::from(code) - i16::from(zero));
             }
             if column % BATCH == BATCH - 1 || column == columns.len - 1 {
                 later.fill(0);
@@ -233,7 +270,10 @@ impl Packer {
         let offsets = take::<u32>(&mut &mut panel.weights[weights_len..], count);
         for (step, (&offset, repeats)) in steps.offsets.iter().zip(&*panel.repeats).enumerate() {
             offsets[step] = offset + columns.input as u32;
-            repeats.iter().filter(|&&repeat| repeat > 0).for_each(|&repeat| offsets[repeat as usize] = offsets[step]);
+            repeats
+                .iter()
+                .filter(|&&repeat| repeat > 0)
+                .for_each(|&repeat| offsets[repeat as usize] = offsets[step]);
         }
         let block = Block {
             output: columns.first as u32 * if ending == Ending::Sums { 4 } else { 1 },
@@ -257,8 +297,14 @@ impl Packer {
         for &(to, from, len) in &steps.runs {
             let (row, source) = (&mut row[to..][..len], &source[from..]);
             match steps.source_stride {
-                1 => row.iter_mut().zip(&source[..len]).for_each(|(code, &byte)| *code = byte ^ flip),
-                stride => row.iter_mut().enumerate().for_each(|(at, code)| *code = source[at * stride] ^ flip),
+                1 => row
+                    .iter_mut()
+                    .zip(&source[..len])
+                    .for_each(|(code, &byte)| *code = byte ^ flip),
+                stride => row
+                    .iter_mut()
+                    .enumerate()
+                    .for_each(|(at, code)| *code = source[at * stride] ^ flip),
             }
         }
     }
@@ -269,7 +315,12 @@ impl Packer {
 
     /// The input's zero point as the kernel sees it.
     fn staged_zero(&self) -> i32 {
-        i32::from(self.input.unsigned_zero()) - if self.format.input == Staged::I8 { 128 } else { 0 }
+        i32::from(self.input.unsigned_zero())
+            - if self.format.input == Staged::I8 {
+                128
+            } else {
+                0
+            }
     }
 
     /// The lowest and the highest sum that any input gives, before it wraps.
@@ -282,23 +333,49 @@ impl Packer {
     /// The rescaled value, clamped, if it is the same for all sums in `range`.
     fn constant(&self, multiplier: Multiplier, range: (i64, i64)) -> Option<i32> {
         let output = self.output.filter(|_| multiplier.exponent <= 0)?;
-        let result = |sum: i64| Some(output.code.centred(output.encode(multiplier.apply(sum.try_into().ok()?))));
+        let result = |sum: i64| {
+            Some(
+                output
+                    .code
+                    .centred(output.encode(multiplier.apply(sum.try_into().ok()?))),
+            )
+        };
         result(range.0).filter(|&lowest| Some(lowest) == result(range.1))
     }
 
-    fn write_factors(&self, columns: Columns, multipliers: &[Multiplier], general: u32, factors: &mut [i32]) -> Ending {
+    fn write_factors(
+        &self,
+        columns: Columns,
+        multipliers: &[Multiplier],
+        general: u32,
+        factors: &mut [i32],
+    ) -> Ending {
         let (vectors, lanes) = (&self.vectors, self.vectors.lanes);
         match self.ending {
             Ending::Real => {
-                for (column, factor) in bytemuck::cast_slice_mut::<_, f64>(factors).iter_mut().enumerate() {
+                for (column, factor) in bytemuck::cast_slice_mut::<_, f64>(factors)
+                    .iter_mut()
+                    .enumerate()
+                {
                     let real = self.factor((columns.first + column) % self.channels);
-                    *factor = if real.is_nan() { 0.0 } else { real.clamp(-1e10, 1e10) };
+                    *factor = if real.is_nan() {
+                        0.0
+                    } else {
+                        real.clamp(-1e10, 1e10)
+                    };
                 }
             }
             Ending::General => {
-                let room = lanes * if general == 0 { vectors.factor_vectors } else { GENERAL_VECTORS };
-                for (vector, (multipliers, factors)) in
-                    multipliers.chunks(lanes).zip(factors.chunks_mut(room)).enumerate()
+                let room = lanes
+                    * if general == 0 {
+                        vectors.factor_vectors
+                    } else {
+                        GENERAL_VECTORS
+                    };
+                for (vector, (multipliers, factors)) in multipliers
+                    .chunks(lanes)
+                    .zip(factors.chunks_mut(room))
+                    .enumerate()
                 {
                     for (lane, &multiplier) in multipliers.iter().enumerate() {
                         if general >> vector & 1 == 0 {
@@ -306,11 +383,17 @@ impl Packer {
                             continue;
                         }
                         let places = factors[lane..].iter_mut().step_by(lanes);
-                        places.zip(general_factor(multiplier)).for_each(|(to, word)| *to = word);
+                        places
+                            .zip(general_factor(multiplier))
+                            .for_each(|(to, word)| *to = word);
                     }
                 }
                 if general == 0 {
-                    return if self.clamp.rectifies() { Ending::Rectified } else { Ending::Signed };
+                    return if self.clamp.rectifies() {
+                        Ending::Rectified
+                    } else {
+                        Ending::Signed
+                    };
                 }
             }
             _ => {}
@@ -319,8 +402,12 @@ impl Packer {
     }
 }
 
-/// A quarter, in a form that every instruction set rescales quickly, for unused and constant channels.
-const STAND_IN: Multiplier = Multiplier { mantissa: (1 << 30) + 1, exponent: -1 };
+/// A quarter, in a form that every instruction set rescales quickly, for unused and constant
+/// channels.
+const STAND_IN: Multiplier = Multiplier {
+    mantissa: (1 << 30) + 1,
+    exponent: -1,
+};
 
 impl Totals {
     fn of(codes: &[u8], zero: u8) -> Totals {
@@ -352,12 +439,18 @@ struct Panel<'a> {
 }
 
 impl Panel<'_> {
-    /// Deals the weights of one [`BATCH`] of columns into the original steps, `adjacent` bytes at a time.
+    /// Deals the weights of one [`BATCH`] of columns into the original steps, `adjacent` bytes at a
+    /// time.
     fn write(&mut self, index: usize, batch: &[u8], adjacent: usize) {
         fn deal<const N: usize>(weights: &mut [u8], index: usize, columns: usize, batch: &[u8]) {
             let (pieces, len) = (batch.as_chunks::<N>().0, batch.len() / N / BATCH);
             let [a, b, c, d] = std::array::from_fn(|column| &pieces[column * len..][..len]);
-            let places = weights.as_chunks_mut::<N>().0.as_chunks_mut::<BATCH>().0.chunks_exact_mut(columns / BATCH);
+            let places = weights
+                .as_chunks_mut::<N>()
+                .0
+                .as_chunks_mut::<BATCH>()
+                .0
+                .chunks_exact_mut(columns / BATCH);
             for (at, places) in (0..len).zip(places) {
                 places[index] = [a[at], b[at], c[at], d[at]];
             }
@@ -371,17 +464,34 @@ impl Panel<'_> {
         deal(self.weights, index, self.columns, batch);
     }
 
-    /// Converts one column of codes to `i8` in `narrow`, and writes what does not fit into repeated steps.
+    /// Converts one column of codes to `i8` in `narrow`, and writes what does not fit into repeated
+    /// steps.
     fn narrow(&mut self, column: usize, row: &[u8], zero: u8, narrow: &mut [u8], format: Format) {
-        let Format { depth, adjacent, .. } = format;
-        let fitting = |code: u8| code.max(zero.saturating_sub(128)).min(zero.saturating_add(127));
-        let excess = |codes: &[u8]| codes.iter().fold(0, |any, &code| any | (code ^ fitting(code))) != 0;
-        narrow.iter_mut().zip(row).for_each(|(byte, &code)| *byte = fitting(code).wrapping_sub(zero));
+        let Format {
+            depth, adjacent, ..
+        } = format;
+        let fitting = |code: u8| {
+            code.max(zero.saturating_sub(128))
+                .min(zero.saturating_add(127))
+        };
+        let excess = |codes: &[u8]| {
+            codes
+                .iter()
+                .fold(0, |any, &code| any | (code ^ fitting(code)))
+                != 0
+        };
+        narrow
+            .iter_mut()
+            .zip(row)
+            .for_each(|(byte, &code)| *byte = fitting(code).wrapping_sub(zero));
         if zero == 128 || !excess(row) {
             return;
         }
         let clamped = |weight: i16| weight.clamp(-128, 127);
-        let suspects = row.chunks(64).enumerate().filter(|(_, codes)| excess(codes));
+        let suspects = row
+            .chunks(64)
+            .enumerate()
+            .filter(|(_, codes)| excess(codes));
         for (at, &code) in suspects.flat_map(|(chunk, codes)| (64 * chunk..).zip(codes)) {
             let (mut remainder, mut term) = (i16::from(code) - i16::from(fitting(code)), 0);
             while remainder != 0 {
@@ -391,7 +501,8 @@ impl Panel<'_> {
                     self.weights[self.count * self.step_len..][..self.step_len].fill(0);
                     self.count += 1;
                 }
-                let within = (element / adjacent * self.columns + column) * adjacent + element % adjacent;
+                let within =
+                    (element / adjacent * self.columns + column) * adjacent + element % adjacent;
                 self.weights[*repeat as usize * self.step_len + within] = clamped(remainder) as u8;
                 (remainder, term) = (remainder - clamped(remainder), term + 1);
             }

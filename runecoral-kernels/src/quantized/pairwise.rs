@@ -19,10 +19,19 @@ pub struct Formula {
 
 #[derive(Debug, Clone)]
 pub enum Method {
-    /// `(left * factors[0] + right * factors[1] + offset) >> shift`, on values that still have their zero points.
-    Linear { factors: [i32; 2], offset: i32, shift: i32 },
+    /// `(left * factors[0] + right * factors[1] + offset) >> shift`, on values that still have
+    /// their zero points.
+    Linear {
+        factors: [i32; 2],
+        offset: i32,
+        shift: i32,
+    },
     /// Each operand is rescaled, the right is multiplied by `sign`, and their sum is rescaled.
-    Sum { operands: [General; 2], sign: i32, result: General },
+    Sum {
+        operands: [General; 2],
+        sign: i32,
+        result: General,
+    },
     /// The product, by [`Simd::rescale`] with these vectors of factors.
     QuickProduct(Vec<i32>),
     /// The product, rescaled.
@@ -49,13 +58,25 @@ pub unsafe fn run<S: Simd>(formula: &Formula, left: &[u8], right: &[u8], output:
             len: chunk,
         }
     } else {
-        Operands { left: left.as_ptr(), right: right.as_ptr(), output: output.as_mut_ptr(), len }
+        Operands {
+            left: left.as_ptr(),
+            right: right.as_ptr(),
+            output: output.as_mut_ptr(),
+            len,
+        }
     };
-    // SAFETY: the caller's contract, and the operands are valid for their length, which is at least a chunk.
+    // SAFETY: the caller's contract, and the operands are valid for their length, which is at least
+    // a chunk.
     unsafe {
         S::enter(
             #[inline(always)]
-            || if formula.signed { operands.apply::<S, true>(formula) } else { operands.apply::<S, false>(formula) },
+            || {
+                if formula.signed {
+                    operands.apply::<S, true>(formula)
+                } else {
+                    operands.apply::<S, false>(formula)
+                }
+            },
         );
     }
     if len < chunk {
@@ -63,7 +84,8 @@ pub unsafe fn run<S: Simd>(formula: &Formula, left: &[u8], right: &[u8], output:
     }
 }
 
-/// Pointers that are valid for `len` bytes, at least a vector of them. Its methods need the instructions of `S`.
+/// Pointers that are valid for `len` bytes, at least a vector of them. Its methods need the
+/// instructions of `S`.
 #[derive(Clone, Copy)]
 struct Operands {
     left: *const u8,
@@ -75,28 +97,50 @@ struct Operands {
 impl Operands {
     #[inline(always)]
     unsafe fn apply<S: Simd, const SIGNED: bool>(self, formula: &Formula) {
-        // SAFETY: the type's contract, and each method has the vectors of factors that its rescaling reads.
+        // SAFETY: the type's contract, and each method has the vectors of factors that its
+        // rescaling reads.
         unsafe {
-            let (less_left, less_right) = (S::splat(-formula.zero_points[0]), S::splat(-formula.zero_points[1]));
+            let (less_left, less_right) = (
+                S::splat(-formula.zero_points[0]),
+                S::splat(-formula.zero_points[1]),
+            );
             match &formula.method {
-                &Method::Linear { factors: [first, second], offset, shift } => self.each::<S, SIGNED>(
+                &Method::Linear {
+                    factors: [first, second],
+                    offset,
+                    shift,
+                } => self.each::<S, SIGNED>(
                     formula.clamp,
                     #[inline(always)]
                     |left, right| {
-                        let sum = S::add(S::mul(left, S::splat(first)), S::mul(right, S::splat(second)));
+                        let sum = S::add(
+                            S::mul(left, S::splat(first)),
+                            S::mul(right, S::splat(second)),
+                        );
                         S::shift_right(S::add(sum, S::splat(offset)), S::splat(shift))
                     },
                 ),
-                Method::Sum { operands, sign, result } => {
-                    let (first, second, result) =
-                        (spread::<S>(&operands[0]), spread::<S>(&operands[1]), spread::<S>(result));
+                Method::Sum {
+                    operands,
+                    sign,
+                    result,
+                } => {
+                    let (first, second, result) = (
+                        spread::<S>(&operands[0]),
+                        spread::<S>(&operands[1]),
+                        spread::<S>(result),
+                    );
                     self.each::<S, SIGNED>(
                         formula.clamp,
                         #[inline(always)]
                         |left, right| {
                             let left = rescale_any::<S>(S::add(left, less_left), first.as_ptr());
-                            let right = rescale_any::<S>(S::add(right, less_right), second.as_ptr());
-                            rescale_any::<S>(S::add(left, S::mul(right, S::splat(*sign))), result.as_ptr())
+                            let right =
+                                rescale_any::<S>(S::add(right, less_right), second.as_ptr());
+                            rescale_any::<S>(
+                                S::add(left, S::mul(right, S::splat(*sign))),
+                                result.as_ptr(),
+                            )
                         },
                     );
                 }
@@ -137,10 +181,15 @@ impl Operands {
             let at = done.min(self.len - chunk);
             // SAFETY: the type's contract.
             unsafe {
-                let (mut values, right) =
-                    (S::widen::<SIGNED>(self.left.add(at)), S::widen::<SIGNED>(self.right.add(at)));
+                let (mut values, right) = (
+                    S::widen::<SIGNED>(self.left.add(at)),
+                    S::widen::<SIGNED>(self.right.add(at)),
+                );
                 unroll!(index in 4 => values[index] = combine(values[index], right[index]));
-                self.output.add(at).cast::<S::Vector>().write_unaligned(S::narrow::<false>(values, &clamp));
+                self.output
+                    .add(at)
+                    .cast::<S::Vector>()
+                    .write_unaligned(S::narrow::<false>(values, &clamp));
             }
             done += chunk;
         }
@@ -153,5 +202,13 @@ impl Operands {
 #[inline(always)]
 unsafe fn spread<S: Simd>(&[a, b, c, d, e]: &General) -> [S::Vector; GENERAL_VECTORS] {
     // SAFETY: the caller's contract.
-    unsafe { [S::splat(a), S::splat(b), S::splat(c), S::splat(d), S::splat(e)] }
+    unsafe {
+        [
+            S::splat(a),
+            S::splat(b),
+            S::splat(c),
+            S::splat(d),
+            S::splat(e),
+        ]
+    }
 }

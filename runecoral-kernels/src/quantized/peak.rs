@@ -8,11 +8,12 @@ use super::{
 };
 use crate::Cpu;
 
-/// Measures the multiply-adds per second of one thread whose operands are all in the nearest cache. Takes some
-/// milliseconds.
+/// Measures the multiply-adds per second of one thread whose operands are all in the nearest cache.
+/// Takes some milliseconds.
 pub fn peak_rate(cpu: Cpu) -> f64 {
     // SAFETY: the table's instructions were detected.
-    let trial = || Kernels::of(cpu).map_or_else(scalar_trial, |kernels| unsafe { (kernels.peak)() });
+    let trial =
+        || Kernels::of(cpu).map_or_else(scalar_trial, |kernels| unsafe { (kernels.peak)() });
     (0..20).map(|_| trial()).fold(0.0, f64::max)
 }
 
@@ -35,11 +36,23 @@ pub(super) unsafe fn trial<D: Dot>() -> f64 {
         D::enter(
             #[inline(always)]
             || {
-                // Enough independent sums to hide the latency, and few enough for any register file.
+                // Enough independent sums to hide the latency, and few enough for any register
+                // file.
                 let mut sums = black_box([[D::Simd::splat(0); 2]; 6]);
                 for round in 0..ROUNDS {
                     let at = base.add(round % 8 * 64);
-                    D::step(&mut sums, [at, at.add(8), at.add(16), at.add(24), at.add(32), at.add(40)], at.add(64));
+                    D::step(
+                        &mut sums,
+                        [
+                            at,
+                            at.add(8),
+                            at.add(16),
+                            at.add(24),
+                            at.add(32),
+                            at.add(40),
+                        ],
+                        at.add(64),
+                    );
                 }
                 black_box(sums);
             },

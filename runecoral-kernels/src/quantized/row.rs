@@ -1,4 +1,5 @@
-//! A matrix times one vector. Such layers are so short that each call on the way counts, so all blocks share one.
+//! A matrix times one vector. Such layers are so short that each call on the way counts, so all
+//! blocks share one.
 
 use super::{
     rescale::Clamp,
@@ -23,9 +24,18 @@ pub struct Row<'a> {
 ///
 /// # Safety
 ///
-/// As for [`sweep`](super::tile::sweep), with `staged` valid for the input and [`SLACK`](super::stage::SLACK).
+/// As for [`sweep`](super::tile::sweep), with `staged` valid for the input and
+/// [`SLACK`](super::stage::SLACK).
 pub unsafe fn row<D: Dot>(row: &Row) {
-    let Row { packed, blocks, input, staged, flip, output, clamp } = *row;
+    let Row {
+        packed,
+        blocks,
+        input,
+        staged,
+        flip,
+        output,
+        clamp,
+    } = *row;
     // SAFETY: the caller's contract. Whole chunks are read from the input only where it has them.
     unsafe {
         D::enter(
@@ -43,10 +53,23 @@ pub unsafe fn row<D: Dot>(row: &Row) {
                         D::stage([tail.as_ptr(); 4], flip, to);
                     }
                 }
-                let (input, pixels) = (staged.map_or(input.as_ptr(), |to| to), &[Pixel { input: 0, output: 0 }]);
+                let (input, pixels) = (
+                    staged.map_or(input.as_ptr(), |to| to),
+                    &[Pixel {
+                        input: 0,
+                        output: 0,
+                    }],
+                );
                 for &start in blocks {
                     let block = packed.as_ptr().add(start).cast::<Block>();
-                    let sweep = Sweep { block, pixels, input, output, clamp, next: 0 };
+                    let sweep = Sweep {
+                        block,
+                        pixels,
+                        input,
+                        output,
+                        clamp,
+                        next: 0,
+                    };
                     match (*block).vectors {
                         1 => tile::<D, 1, 1>(&sweep, pixels, 0),
                         2 => tile::<D, 1, 2>(&sweep, pixels, 0),

@@ -15,7 +15,11 @@ impl Code {
     /// The value of `byte`, less the zero point.
     #[inline]
     pub(super) fn centred(self, byte: u8) -> i32 {
-        let value = if self.signed { i32::from(byte as i8) } else { i32::from(byte) };
+        let value = if self.signed {
+            i32::from(byte as i8)
+        } else {
+            i32::from(byte)
+        };
         value.wrapping_sub(self.zero_point)
     }
 
@@ -115,8 +119,22 @@ pub struct ConvShape {
 impl ConvShape {
     /// One row of a matrix product, as the convolution of a single pixel.
     pub fn of_row(depth: usize, columns: usize) -> ConvShape {
-        let axis = Axis { input: 1, output: 1, kernel: 1, stride: 1, dilation: 1, padding: 0 };
-        ConvShape { window: Window { rows: axis, columns: axis }, input_channels: depth, output_channels: columns }
+        let axis = Axis {
+            input: 1,
+            output: 1,
+            kernel: 1,
+            stride: 1,
+            dilation: 1,
+            padding: 0,
+        };
+        ConvShape {
+            window: Window {
+                rows: axis,
+                columns: axis,
+            },
+            input_channels: depth,
+            output_channels: columns,
+        }
     }
 
     pub(super) fn taps(&self) -> usize {

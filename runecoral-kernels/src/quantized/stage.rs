@@ -1,4 +1,5 @@
-//! Copying a band of the input into the form that a [`Dot`] reads: padded, converted and, if depthwise, interleaved.
+//! Copying a band of the input into the form that a [`Dot`] reads: padded, converted and, if
+//! depthwise, interleaved.
 
 use super::simd::{Dot, MAX_LANES, Simd, Staged};
 
@@ -28,22 +29,33 @@ pub struct Staging<'a> {
     pub zero: u8,
 }
 
-/// Stages rows into `to`. Each part is written in whole vectors, and the next part overwrites the excess.
+/// Stages rows into `to`. Each part is written in whole vectors, and the next part overwrites the
+/// excess.
 ///
 /// # Safety
 ///
-/// The CPU has the instructions of `D`. The image has its rows, which are no shorter than the middle part. The parts
-/// fit the pitch, and `to` is valid for the staged rows and [`SLACK`] more bytes.
+/// The CPU has the instructions of `D`. The image has its rows, which are no shorter than the
+/// middle part. The parts fit the pitch, and `to` is valid for the staged rows and [`SLACK`] more
+/// bytes.
 pub unsafe fn stage<D: Dot>(staging: &Staging, to: *mut u8) {
-    let Staging { image, height, row_len, parts: [before, copied, after], flip, zero, .. } = *staging;
+    let Staging {
+        image,
+        height,
+        row_len,
+        parts: [before, copied, after],
+        flip,
+        zero,
+        ..
+    } = *staging;
     let (size, chunk) = (D::FORMAT.staged_size(), 4 * D::Simd::LANES);
     let zeros = [zero; 4 * MAX_LANES];
     let padding = match D::FORMAT.input {
         Staged::U16 => bytemuck::cast([u16::from(zero ^ flip); 2]),
         Staged::U8 | Staged::I8 => i32::from_ne_bytes([zero ^ flip; 4]),
     };
-    // SAFETY: the caller's contract covers the writes, which overshoot by less than a staged chunk. Whole chunks are
-    // read from the image only where it has them, which leaves less than one for `tails`, and from `zeros` in place.
+    // SAFETY: the caller's contract covers the writes, which overshoot by less than a staged chunk.
+    // Whole chunks are read from the image only where it has them, which leaves less than one
+    // for `tails`, and from `zeros` in place.
     unsafe {
         D::enter(
             #[inline(always)]
@@ -51,8 +63,8 @@ pub unsafe fn stage<D: Dot>(staging: &Staging, to: *mut u8) {
                 for index in 0..staging.count {
                     let (mut rows, mut strides, mut furthest) = ([zeros.as_ptr(); 4], [0; 4], 0);
                     for member in 0..D::FORMAT.interleaved() {
-                        let row =
-                            (index * staging.advance + member * staging.spacing).wrapping_add_signed(staging.first);
+                        let row = (index * staging.advance + member * staging.spacing)
+                            .wrapping_add_signed(staging.first);
                         if row < height {
                             furthest = row * row_len;
                             (rows[member], strides[member]) = (image.as_ptr().add(furthest), chunk);
@@ -63,7 +75,11 @@ pub unsafe fn stage<D: Dot>(staging: &Staging, to: *mut u8) {
                     let (to, mut done) = (to.add(before * size), 0);
                     // A band that lies wholly in the padding may come with no image at all.
                     let is_padding = strides == [0; 4];
-                    let whole = if is_padding { copied } else { copied.min((image.len() - furthest) / chunk * chunk) };
+                    let whole = if is_padding {
+                        copied
+                    } else {
+                        copied.min((image.len() - furthest) / chunk * chunk)
+                    };
                     while done < whole {
                         D::stage(rows, flip, to.add(done * size));
                         for member in 0..D::FORMAT.interleaved() {
@@ -74,7 +90,9 @@ pub unsafe fn stage<D: Dot>(staging: &Staging, to: *mut u8) {
                     if done < copied {
                         let mut tails = [zeros; 4];
                         for member in 0..D::FORMAT.interleaved() {
-                            tails[member].as_mut_ptr().copy_from_nonoverlapping(rows[member], copied - done);
+                            tails[member]
+                                .as_mut_ptr()
+                                .copy_from_nonoverlapping(rows[member], copied - done);
                             rows[member] = tails[member].as_ptr();
                         }
                         D::stage(rows, flip, to.add(done * size));
@@ -88,13 +106,18 @@ pub unsafe fn stage<D: Dot>(staging: &Staging, to: *mut u8) {
 
 /// # Safety
 ///
-/// The CPU has the instructions of `S`, and `to` is valid for `len` bytes rounded up to whole vectors.
+/// The CPU has the instructions of `S`, and `to` is valid for `len` bytes rounded up to whole
+/// vectors.
 #[inline(always)]
 unsafe fn fill<S: Simd>(to: *mut u8, len: usize, pattern: i32) {
     let mut done = 0;
     while done < len {
         // SAFETY: the caller's contract.
-        unsafe { to.add(done).cast::<S::Vector>().write_unaligned(S::splat(pattern)) };
+        unsafe {
+            to.add(done)
+                .cast::<S::Vector>()
+                .write_unaligned(S::splat(pattern))
+        };
         done += size_of::<S::Vector>();
     }
 }

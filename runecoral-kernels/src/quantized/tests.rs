@@ -8,7 +8,8 @@ use proptest::{prelude::*, sample::select, test_runner::TestRng};
 use super::{kernels::Kernels, tiled::Line, *};
 use crate::{Axis, Cpu, Multiplier, ThreadPool, Window};
 
-static POOLS: LazyLock<[ThreadPool; 3]> = LazyLock::new(|| [1, 2, 3].map(|threads| ThreadPool::new(threads).unwrap()));
+static POOLS: LazyLock<[ThreadPool; 3]> =
+    LazyLock::new(|| [1, 2, 3].map(|threads| ThreadPool::new(threads).unwrap()));
 
 /// Runs a kernel with dirty scratch memory, and checks that it writes nothing around its output.
 fn guarded(len: usize, scratch_len: usize, run: impl FnOnce(&mut [u8], &mut [u8])) -> Vec<u8> {
@@ -17,34 +18,66 @@ fn guarded(len: usize, scratch_len: usize, run: impl FnOnce(&mut [u8], &mut [u8]
     memory.fill(0xA5);
     let (output, scratch) = memory.split_at_mut(len.next_multiple_of(64) + 128);
     run(&mut output[64..][..len], &mut scratch[..scratch_len]);
-    let mut around = output[..64].iter().chain(&output[64 + len..]).chain(&scratch[scratch_len..]);
+    let mut around = output[..64]
+        .iter()
+        .chain(&output[64 + len..])
+        .chain(&scratch[scratch_len..]);
     assert!(around.all(|&byte| byte == 0xA5), "wrote out of bounds");
     output[64..][..len].to_vec()
 }
 
-/// Every table that can run here. Emulators are slow, so `RUNECORAL_ISA` picks one: for `scalar`, one of arrays.
+/// Every table that can run here. Emulators are slow, so `RUNECORAL_ISA` picks one: for `scalar`,
+/// one of arrays.
 fn tables() -> Vec<(String, &'static Kernels)> {
     let mut all = Kernels::runnable();
-    let Ok(isa) = std::env::var("RUNECORAL_ISA") else { return all };
-    let chosen = all.iter().position(|(name, _)| *name == isa).unwrap_or(all.len() - 1);
+    let Ok(isa) = std::env::var("RUNECORAL_ISA") else {
+        return all;
+    };
+    let chosen = all
+        .iter()
+        .position(|(name, _)| *name == isa)
+        .unwrap_or(all.len() - 1);
     vec![all.swap_remove(chosen)]
 }
 
 fn assert_same(actual: &[u8], expected: &[u8], name: &str) {
-    let wrong = actual.iter().zip(expected).position(|(actual, expected)| actual != expected);
-    assert_eq!(wrong.map(|at| (at, actual[at], expected[at])), None, "{name}: position, actual and expected");
+    let wrong = actual
+        .iter()
+        .zip(expected)
+        .position(|(actual, expected)| actual != expected);
+    assert_eq!(
+        wrong.map(|at| (at, actual[at], expected[at])),
+        None,
+        "{name}: position, actual and expected"
+    );
 }
 
 fn code() -> impl Strategy<Value = Code> {
-    let zero = prop_oneof![8 => select(&[0, 128, 255][..]), 8 => 0..256, 1 => select(&[-3, 300][..])];
-    (any::<bool>(), zero).prop_map(|(signed, zero)| Code { signed, zero_point: zero - 128 * i32::from(signed) })
+    let zero =
+        prop_oneof![8 => select(&[0, 128, 255][..]), 8 => 0..256, 1 => select(&[-3, 300][..])];
+    (any::<bool>(), zero).prop_map(|(signed, zero)| Code {
+        signed,
+        zero_point: zero - 128 * i32::from(signed),
+    })
 }
 
 fn output() -> impl Strategy<Value = Output> {
     (code(), 0..4, -200..300, -200..300).prop_map(|(code, kind, a, b)| match kind {
-        0 => Output { code, min: a, max: b },
-        1 => Output { code, min: code.zero_point, max: code.zero_point + b.abs() },
-        _ => Output { code, min: i32::MIN, max: i32::MAX },
+        0 => Output {
+            code,
+            min: a,
+            max: b,
+        },
+        1 => Output {
+            code,
+            min: code.zero_point,
+            max: code.zero_point + b.abs(),
+        },
+        _ => Output {
+            code,
+            min: i32::MIN,
+            max: i32::MAX,
+        },
     })
 }
 
@@ -62,63 +95,128 @@ struct Values {
 }
 
 fn values() -> impl Strategy<Value = Values> {
-    (code(), code(), output(), 0..6u8, prop::bool::weighted(0.3), any::<[u8; 32]>().no_shrink()).prop_map(
-        |(input, weights, output, finish, extreme, seed)| Values { input, weights, output, finish, extreme, seed },
+    (
+        code(),
+        code(),
+        output(),
+        0..6u8,
+        prop::bool::weighted(0.3),
+        any::<[u8; 32]>().no_shrink(),
     )
+        .prop_map(|(input, weights, output, finish, extreme, seed)| Values {
+            input,
+            weights,
+            output,
+            finish,
+            extreme,
+            seed,
+        })
 }
 
 impl Values {
     /// Calls `test` with a layer of `channels` sums of `depth` products, its weights, and an input.
-    fn with(&self, channels: usize, depth: usize, input_len: usize, test: impl FnOnce(&Layer, &[u8], &[u8])) {
+    fn with(
+        &self,
+        channels: usize,
+        depth: usize,
+        input_len: usize,
+        test: impl FnOnce(&Layer, &[u8], &[u8]),
+    ) {
         let mut rng = TestRng::from_seed(prop::test_runner::RngAlgorithm::ChaCha, &self.seed);
         let mut bytes = |len: usize, code: Code| -> Vec<u8> {
             let mut bytes = vec![0; len];
             rng.fill_bytes(&mut bytes);
             let limit = |byte: u8| if byte < 128 { 0 } else { 255 } ^ code.flip();
-            bytes.into_iter().map(|byte| if self.extreme { limit(byte) } else { byte }).collect()
+            bytes
+                .into_iter()
+                .map(|byte| if self.extreme { limit(byte) } else { byte })
+                .collect()
         };
-        let (input, weights) = (bytes(input_len, self.input), bytes(channels * depth, self.weights));
+        let (input, weights) = (
+            bytes(input_len, self.input),
+            bytes(channels * depth, self.weights),
+        );
         let usual = 1.0 / (200.0 * (depth as f64 + 1.0).sqrt());
-        let factor = |rng: &mut TestRng| match rng.random_range(0..if self.extreme { 12 } else { 1 }) {
-            1 => 2f64.powi(rng.random_range(-20..2)),
-            2 => 2f64.powf(rng.random_range(-36.0..33.0)),
-            3 => [0.0, f64::NAN, f64::INFINITY][rng.random_range(0..3)],
-            _ => usual * rng.random_range(0.1..2.0),
-        };
-        let factors: Vec<f64> =
-            (0..if self.finish.is_multiple_of(2) { 1 } else { channels }).map(|_| factor(&mut rng)).collect();
+        let factor =
+            |rng: &mut TestRng| match rng.random_range(0..if self.extreme { 12 } else { 1 }) {
+                1 => 2f64.powi(rng.random_range(-20..2)),
+                2 => 2f64.powf(rng.random_range(-36.0..33.0)),
+                3 => [0.0, f64::NAN, f64::INFINITY][rng.random_range(0..3)],
+                _ => usual * rng.random_range(0.1..2.0),
+            };
+        let factors: Vec<f64> = (0..if self.finish.is_multiple_of(2) {
+            1
+        } else {
+            channels
+        })
+            .map(|_| factor(&mut rng))
+            .collect();
         let shift = if self.extreme { 0 } else { 17 };
-        let bias: Vec<i32> = (0..channels).map(|_| rng.random::<i32>() >> rng.random_range(shift..32)).collect();
+        let bias: Vec<i32> = (0..channels)
+            .map(|_| rng.random::<i32>() >> rng.random_range(shift..32))
+            .collect();
         let finish = match self.finish {
             0 => Finish::Sums,
             1 => Finish::Real(&factors, self.output),
             _ => Finish::Twice(&factors, self.output),
         };
         let bias = if self.seed[0] < 32 { &[][..] } else { &bias };
-        test(&Layer { input: self.input, weights: self.weights, bias, finish }, &weights, &input);
+        test(
+            &Layer {
+                input: self.input,
+                weights: self.weights,
+                bias,
+                finish,
+            },
+            &weights,
+            &input,
+        );
     }
 }
 
 fn axis(outputs: impl Strategy<Value = usize>) -> impl Strategy<Value = Axis> {
-    let (kernel, stride, dilation) =
-        (select(&[1, 1, 2, 3, 3, 3, 4, 5, 7][..]), select(&[1, 1, 2, 3][..]), select(&[1, 1, 1, 2, 3][..]));
+    let (kernel, stride, dilation) = (
+        select(&[1, 1, 2, 3, 3, 3, 4, 5, 7][..]),
+        select(&[1, 1, 2, 3][..]),
+        select(&[1, 1, 1, 2, 3][..]),
+    );
     (outputs, kernel, stride, dilation, 0..4usize, -2..4isize).prop_map(
         |(output, kernel, stride, dilation, padding, after)| {
             let extent = (output - 1) * stride + (kernel - 1) * dilation + 1;
-            let input = extent.saturating_sub(padding).saturating_add_signed(-after).max(1);
-            Axis { input, output, kernel, stride, dilation, padding }
+            let input = extent
+                .saturating_sub(padding)
+                .saturating_add_signed(-after)
+                .max(1);
+            Axis {
+                input,
+                output,
+                kernel,
+                stride,
+                dilation,
+                padding,
+            }
         },
     )
 }
 
 /// An axis padded so that `input` positions give `input / stride` outputs.
 fn same(input: usize, kernel: usize, stride: usize) -> Axis {
-    Axis { input, output: input.div_ceil(stride), kernel, stride, dilation: 1, padding: (kernel - 1) / 2 }
+    Axis {
+        input,
+        output: input.div_ceil(stride),
+        kernel,
+        stride,
+        dilation: 1,
+        padding: (kernel - 1) / 2,
+    }
 }
 
 fn window() -> impl Strategy<Value = Window> {
-    let valid =
-        |output: usize, kernel: usize| Axis { input: output + kernel - 1, padding: 0, ..same(output, kernel, 1) };
+    let valid = |output: usize, kernel: usize| Axis {
+        input: output + kernel - 1,
+        padding: 0,
+        ..same(output, kernel, 1)
+    };
     prop_oneof![
         4 => (axis(1..8usize), axis(1..10usize)),
         1 => (1..8usize, 1..8usize, 1..3usize).prop_map(|(rows, columns, stride)| (same(rows, 1, stride), same(columns, 1, stride))),
@@ -129,53 +227,89 @@ fn window() -> impl Strategy<Value = Window> {
 
 /// Either side of every vector's and block's edge.
 fn channels() -> impl Strategy<Value = usize> {
-    prop_oneof![1..10usize, (1..11usize, 0..3usize).prop_map(|(eights, past)| 8 * eights + past - 1)]
+    prop_oneof![
+        1..10usize,
+        (1..11usize, 0..3usize).prop_map(|(eights, past)| 8 * eights + past - 1)
+    ]
 }
 
 /// Checks a dense convolution of `groups`, or a depthwise one.
 fn check_conv(shape: ConvShape, groups: Option<usize>, images: usize, values: &Values) {
     let depth = shape.taps() * groups.map_or(1, |groups| shape.input_channels / groups);
-    values.with(shape.output_channels, depth, images * shape.input_len(), |layer, weights, input| {
-        let lowest = if layer.input.signed { -128 } else { 0 };
-        let zero_points: Vec<i32> =
-            values.seed.iter().cycle().take(images).map(|&byte| lowest + i32::from(byte)).collect();
-        let pack = |kernels| match groups {
-            Some(groups) => Conv::dense_on(kernels, shape, groups, images, weights, layer),
-            None => Conv::depthwise_on(kernels, shape, weights, layer),
-        };
-        let run = |conv: &Conv, pool: &ThreadPool| {
-            guarded(
-                images * shape.output_len() * layer.element(),
-                conv.scratch_len(pool.threads()),
-                |output, scratch| match layer.finish {
-                    Finish::Sums => conv.sums(input, &zero_points, bytemuck::cast_slice_mut(output), scratch, pool),
-                    _ => conv.run(input, output, scratch, pool),
-                },
-            )
-        };
-        let expected = run(&pack(None), &POOLS[0]);
-        for (name, kernels) in tables() {
-            let conv = pack(Some(kernels));
-            // Small layers ignore the pool.
-            for pool in POOLS.iter().skip(if expected.len() * depth < 200_000 { 2 } else { 0 }) {
-                assert_same(&run(&conv, pool), &expected, &format!("{name} on {} threads", pool.threads()));
+    values.with(
+        shape.output_channels,
+        depth,
+        images * shape.input_len(),
+        |layer, weights, input| {
+            let lowest = if layer.input.signed { -128 } else { 0 };
+            let zero_points: Vec<i32> = values
+                .seed
+                .iter()
+                .cycle()
+                .take(images)
+                .map(|&byte| lowest + i32::from(byte))
+                .collect();
+            let pack = |kernels| match groups {
+                Some(groups) => Conv::dense_on(kernels, shape, groups, images, weights, layer),
+                None => Conv::depthwise_on(kernels, shape, weights, layer),
+            };
+            let run = |conv: &Conv, pool: &ThreadPool| {
+                guarded(
+                    images * shape.output_len() * layer.element(),
+                    conv.scratch_len(pool.threads()),
+                    |output, scratch| match layer.finish {
+                        Finish::Sums => conv.sums(
+                            input,
+                            &zero_points,
+                            bytemuck::cast_slice_mut(output),
+                            scratch,
+                            pool,
+                        ),
+                        _ => conv.run(input, output, scratch, pool),
+                    },
+                )
+            };
+            let expected = run(&pack(None), &POOLS[0]);
+            for (name, kernels) in tables() {
+                let conv = pack(Some(kernels));
+                // Small layers ignore the pool.
+                for pool in POOLS.iter().skip(if expected.len() * depth < 200_000 {
+                    2
+                } else {
+                    0
+                }) {
+                    assert_same(
+                        &run(&conv, pool),
+                        &expected,
+                        &format!("{name} on {} threads", pool.threads()),
+                    );
+                }
             }
-        }
-    });
+        },
+    );
 }
 
 /// Checks Winograd's method whether it would pay or not. Returns whether it took the layer.
 fn check_winograd(shape: ConvShape, layer: &Layer, weights: &[u8], input: &[u8]) -> bool {
     let len = input.len() / shape.input_len() * shape.output_len();
     let run = |conv: &Conv, pool: &ThreadPool| {
-        guarded(len, conv.scratch_len(pool.threads()), |output, scratch| conv.run(input, output, scratch, pool))
+        guarded(len, conv.scratch_len(pool.threads()), |output, scratch| {
+            conv.run(input, output, scratch, pool)
+        })
     };
-    let expected = run(&Conv::dense_on(None, shape, 1, 1, weights, layer), &POOLS[0]);
-    let able = Kernels::runnable().into_iter().filter(|(_, kernels)| kernels.winograd.is_some());
-    able.zip(POOLS.iter().cycle().skip(input.len() % 3)).all(|((name, kernels), pool)| {
-        let conv = Conv::winograd_on(kernels, shape, weights, layer);
-        conv.inspect(|conv| assert_same(&run(conv, pool), &expected, &name)).is_some()
-    })
+    let expected = run(
+        &Conv::dense_on(None, shape, 1, 1, weights, layer),
+        &POOLS[0],
+    );
+    let able = Kernels::runnable()
+        .into_iter()
+        .filter(|(_, kernels)| kernels.winograd.is_some());
+    able.zip(POOLS.iter().cycle().skip(input.len() % 3))
+        .all(|((name, kernels), pool)| {
+            let conv = Conv::winograd_on(kernels, shape, weights, layer);
+            conv.inspect(|conv| assert_same(&run(conv, pool), &expected, &name))
+                .is_some()
+        })
 }
 
 fn check_arithmetic(
@@ -189,14 +323,29 @@ fn check_arithmetic(
 ) {
     let run = |kernels, pool| {
         let arithmetic = Arithmetic::on(kernels, operation, codes, scales, output);
-        let results = guarded(len, 0, |output, _| arithmetic.run(left, right, output, pool));
+        let results = guarded(len, 0, |output, _| {
+            arithmetic.run(left, right, output, pool)
+        });
         let tuned = arithmetic.tuned(Cpu::best());
-        assert_same(&guarded(len, 0, |output, _| tuned.run(left, right, output, pool)), &results, "tuned");
+        assert_same(
+            &guarded(len, 0, |output, _| tuned.run(left, right, output, pool)),
+            &results,
+            "tuned",
+        );
         results
     };
-    let whole = |operand: &[u8]| operand.iter().copied().cycle().take(len).collect::<Vec<_>>();
+    let whole = |operand: &[u8]| {
+        operand
+            .iter()
+            .copied()
+            .cycle()
+            .take(len)
+            .collect::<Vec<_>>()
+    };
     let plain = Arithmetic::new(Cpu::SCALAR, operation, codes, scales, output);
-    let expected = guarded(len, 0, |output, _| plain.run(&whole(left), &whole(right), output, &POOLS[0]));
+    let expected = guarded(len, 0, |output, _| {
+        plain.run(&whole(left), &whole(right), output, &POOLS[0])
+    });
     for ((name, kernels), pool) in tables().into_iter().zip(POOLS.iter().rev().cycle()) {
         assert_same(&run(Some(kernels), pool), &expected, &name);
     }
@@ -367,29 +516,83 @@ fn large_layers() {
         (61, 3, 2, 72, 72, true),
         (27, 5, 1, 48, 48, true),
     ];
-    for (index, (size, kernel, stride, input_channels, output_channels, depthwise)) in layers.into_iter().enumerate() {
-        let code = Code { signed: index % 2 == 0, zero_point: 100 };
-        let output = Output { code, min: i32::MIN, max: i32::MAX };
-        let values = Values { input: code, weights: code, output, finish: 3, extreme: false, seed: [index as u8; 32] };
-        let window = Window { rows: same(size, kernel, stride), columns: same(size, kernel, stride) };
-        check_conv(ConvShape { window, input_channels, output_channels }, (!depthwise).then_some(1), 1, &values);
+    for (index, (size, kernel, stride, input_channels, output_channels, depthwise)) in
+        layers.into_iter().enumerate()
+    {
+        let code = Code {
+            signed: index % 2 == 0,
+            zero_point: 100,
+        };
+        let output = Output {
+            code,
+            min: i32::MIN,
+            max: i32::MAX,
+        };
+        let values = Values {
+            input: code,
+            weights: code,
+            output,
+            finish: 3,
+            extreme: false,
+            seed: [index as u8; 32],
+        };
+        let window = Window {
+            rows: same(size, kernel, stride),
+            columns: same(size, kernel, stride),
+        };
+        check_conv(
+            ConvShape {
+                window,
+                input_channels,
+                output_channels,
+            },
+            (!depthwise).then_some(1),
+            1,
+            &values,
+        );
     }
 }
 
 #[test]
 fn winograd_takes_weights_up_to_the_edge_of_its_bits() {
-    let window = Window { rows: same(4, 3, 1), columns: same(4, 3, 1) };
-    let plain = Code { signed: false, zero_point: 0 };
+    let window = Window {
+        rows: same(4, 3, 1),
+        columns: same(4, 3, 1),
+    };
+    let plain = Code {
+        signed: false,
+        zero_point: 0,
+    };
     // Weights of one sign, whose magnitudes add up to `total`, on the largest inputs.
     let is_taken = |total: usize, largest: usize, sign: i32| {
-        let shape = ConvShape { window, input_channels: 80, output_channels: 1 };
+        let shape = ConvShape {
+            window,
+            input_channels: 80,
+            output_channels: 1,
+        };
         let flip = if sign < 0 { 255 } else { 0 };
-        let weights: Vec<u8> =
-            (0..720).map(|at| total.saturating_sub(at * largest).min(largest) as u8 ^ flip).collect();
+        let weights: Vec<u8> = (0..720)
+            .map(|at| total.saturating_sub(at * largest).min(largest) as u8 ^ flip)
+            .collect();
         // The bias leaves the sum of a pixel in the middle visible to its last bit.
         let bias = [100 - sign * 255 * total as i32];
-        let finish = Finish::Twice(&[1.0], Output { code: plain, min: 0, max: 255 });
-        let layer = Layer { input: plain, weights: Code { zero_point: flip.into(), ..plain }, bias: &bias, finish };
+        let finish = Finish::Twice(
+            &[1.0],
+            Output {
+                code: plain,
+                min: 0,
+                max: 255,
+            },
+        );
+        let layer = Layer {
+            input: plain,
+            weights: Code {
+                zero_point: flip.into(),
+                ..plain
+            },
+            bias: &bias,
+            finish,
+        };
         check_winograd(shape, &layer, &weights, &[255; 16 * 80])
     };
     for sign in [1, -1] {
@@ -401,33 +604,92 @@ fn winograd_takes_weights_up_to_the_edge_of_its_bits() {
 
 #[test]
 fn empty_and_mostly_padded_layers() {
-    let code = Code { signed: true, zero_point: 1 };
+    let code = Code {
+        signed: true,
+        zero_point: 1,
+    };
     let values = Values {
         input: code,
         weights: code,
-        output: Output { code, min: -128, max: 127 },
+        output: Output {
+            code,
+            min: -128,
+            max: 127,
+        },
         finish: 3,
         extreme: false,
         seed: [99; 32],
     };
     let usual = same(3, 3, 1);
-    let sparse = Axis { dilation: 1 << 20, padding: 1 << 20, ..usual };
-    for rows in [Axis { input: 0, ..usual }, Axis { output: 0, ..usual }, Axis { kernel: 0, ..usual }, sparse, usual] {
+    let sparse = Axis {
+        dilation: 1 << 20,
+        padding: 1 << 20,
+        ..usual
+    };
+    for rows in [
+        Axis { input: 0, ..usual },
+        Axis { output: 0, ..usual },
+        Axis { kernel: 0, ..usual },
+        sparse,
+        usual,
+    ] {
         for (input_channels, output_channels) in [(0, 0), (2, 0), (2, 2)] {
-            let shape = ConvShape { window: Window { rows, columns: usual }, input_channels, output_channels };
-            [None, Some(1)].into_iter().for_each(|groups| check_conv(shape, groups, 1, &values));
+            let shape = ConvShape {
+                window: Window {
+                    rows,
+                    columns: usual,
+                },
+                input_channels,
+                output_channels,
+            };
+            [None, Some(1)]
+                .into_iter()
+                .for_each(|groups| check_conv(shape, groups, 1, &values));
         }
     }
 }
 
 #[test]
 fn the_plain_kernel_by_example() {
-    let window = Window { rows: same(1, 1, 1), columns: same(3, 3, 1) };
-    let (input, weights) = (Code { signed: false, zero_point: 10 }, Code { signed: true, zero_point: 1 });
-    let output = Output { code: Code { signed: true, zero_point: -5 }, min: -128, max: 0 };
-    let layer = Layer { input, weights, bias: &[-4], finish: Finish::Twice(&[0.25], output) };
-    let conv =
-        Conv::new(Cpu::SCALAR, ConvShape { window, input_channels: 1, output_channels: 1 }, 1, &[2, 0xFF, 4], &layer);
+    let window = Window {
+        rows: same(1, 1, 1),
+        columns: same(3, 3, 1),
+    };
+    let (input, weights) = (
+        Code {
+            signed: false,
+            zero_point: 10,
+        },
+        Code {
+            signed: true,
+            zero_point: 1,
+        },
+    );
+    let output = Output {
+        code: Code {
+            signed: true,
+            zero_point: -5,
+        },
+        min: -128,
+        max: 0,
+    };
+    let layer = Layer {
+        input,
+        weights,
+        bias: &[-4],
+        finish: Finish::Twice(&[0.25], output),
+    };
+    let conv = Conv::new(
+        Cpu::SCALAR,
+        ConvShape {
+            window,
+            input_channels: 1,
+            output_channels: 1,
+        },
+        1,
+        &[2, 0xFF, 4],
+        &layer,
+    );
     let mut results = [0; 3];
     conv.run(&[11, 20, 13], &mut results, &mut [], &POOLS[0]);
     // The sums are 24, -14 and 0.
@@ -436,5 +698,9 @@ fn the_plain_kernel_by_example() {
 
 #[test]
 fn the_peak_rate_is_a_rate() {
-    assert!(Cpu::available().map(peak_rate).all(|rate| rate.is_finite() && rate > 0.0));
+    assert!(
+        Cpu::available()
+            .map(peak_rate)
+            .all(|rate| rate.is_finite() && rate > 0.0)
+    );
 }

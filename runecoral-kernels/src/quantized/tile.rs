@@ -1,7 +1,8 @@
 //! The inner loop of every layer with weights: a tile of pixels by channels, summed in registers.
 //!
-//! A layer is a list of steps. Each step multiplies the staged input at a fixed offset from a pixel by the next packed
-//! weights, so the kernel's size, stride, dilation and groups are all in the offsets and none is in this file.
+//! A layer is a list of steps. Each step multiplies the staged input at a fixed offset from a pixel
+//! by the next packed weights, so the kernel's size, stride, dilation and groups are all in the
+//! offsets and none is in this file.
 
 use std::{mem::MaybeUninit, slice};
 
@@ -34,7 +35,8 @@ pub enum Ending {
     Rectified,
     /// [`Simd::rescale`].
     Signed,
-    /// [`rescale_any`] for some vectors and [`Simd::rescale`] for the rest, each with room for either's factors.
+    /// [`rescale_any`] for some vectors and [`Simd::rescale`] for the rest, each with room for
+    /// either's factors.
     General,
     /// [`Simd::rescale_real`].
     Real,
@@ -42,7 +44,8 @@ pub enum Ending {
     Sums,
 }
 
-/// The packed form of up to [`MAX_VECTORS`] vectors of output channels: their bias, then factors, weights and offsets.
+/// The packed form of up to [`MAX_VECTORS`] vectors of output channels: their bias, then factors,
+/// weights and offsets.
 #[derive(Debug, Clone, Copy, NoUninit)]
 #[repr(C)]
 pub struct Block {
@@ -54,7 +57,8 @@ pub struct Block {
     pub ending: Ending,
     /// Under [`Ending::General`], a bit for each vector that needs [`rescale_any`].
     pub general: u32,
-    /// Under [`Ending::Real`], factors from one vector's to the next. It is zero if all channels have the same.
+    /// Under [`Ending::Real`], factors from one vector's to the next. It is zero if all channels
+    /// have the same.
     pub real_step: u32,
     /// Bytes from the start of this header to each part.
     pub factors: u32,
@@ -88,25 +92,40 @@ pub struct Sweep<'a> {
 ///
 /// # Safety
 ///
-/// The CPU has the instructions of `D` and the block is packed in its format. The input is readable for a step at
-/// every sum of a pixel's and a step's offset, and only this thread uses the block's channels of the pixels' outputs.
+/// The CPU has the instructions of `D` and the block is packed in its format. The input is readable
+/// for a step at every sum of a pixel's and a step's offset, and only this thread uses the block's
+/// channels of the pixels' outputs.
 pub unsafe fn sweep<D: Dot, const ROWS: usize, const VECTORS: usize>(sweep: &Sweep) {
     // SAFETY: the caller's contract.
     unsafe {
         D::enter(
             #[inline(always)]
             || {
-                // What comes before a dense block's weights, or all of a depthwise one, is short enough to ask for at once.
-                let head =
-                    if D::FORMAT.depthwise { sweep.next } else { sweep.next.min((*sweep.block).weights as usize) };
+                // What comes before a dense block's weights, or all of a depthwise one, is short
+                // enough to ask for at once.
+                let head = if D::FORMAT.depthwise {
+                    sweep.next
+                } else {
+                    sweep.next.min((*sweep.block).weights as usize)
+                };
                 for line in 0..head.min(LONGEST_HEAD) / 64 {
-                    D::Simd::prefetch(sweep.block.cast::<u8>().wrapping_add(sweep.next + 64 * line));
+                    D::Simd::prefetch(
+                        sweep
+                            .block
+                            .cast::<u8>()
+                            .wrapping_add(sweep.next + 64 * line),
+                    );
                 }
                 let (mut rest, mut tiles) = (sweep.pixels, 0);
                 while let Some((pixels, after)) = rest.split_first_chunk() {
-                    // Weights come from far away. After the first tile, each fetches one vector of every next step.
+                    // Weights come from far away. After the first tile, each fetches one vector of
+                    // every next step.
                     let is_fetching = (1..=VECTORS).contains(&tiles);
-                    let ahead = if is_fetching { sweep.next + (tiles - 1) * size_of::<Sums<D>>() } else { 0 };
+                    let ahead = if is_fetching {
+                        sweep.next + (tiles - 1) * size_of::<Sums<D>>()
+                    } else {
+                        0
+                    };
                     tile::<D, ROWS, VECTORS>(sweep, pixels, ahead);
                     (rest, tiles) = (after, tiles + 1);
                     // A nearly full last tile is quickest if it computes some pixels again.
@@ -141,14 +160,18 @@ pub unsafe fn tile<D: Dot, const ROWS: usize, const VECTORS: usize>(
         unroll!(row in ROWS => inputs[row] = sweep.input.add(pixels[row].input as usize));
         let mut weights = start.add(block.weights as usize);
         D::rearrange(&mut sums);
-        for &offset in slice::from_raw_parts(start.add(block.offsets as usize).cast::<u32>(), block.steps as usize) {
+        for &offset in slice::from_raw_parts(
+            start.add(block.offsets as usize).cast::<u32>(),
+            block.steps as usize,
+        ) {
             let mut shifted = inputs;
             unroll!(row in ROWS => shifted[row] = inputs[row].add(offset as usize));
             D::step(&mut sums, shifted, weights);
             if ROWS > 1 && !D::FORMAT.depthwise {
                 D::Simd::prefetch(weights.wrapping_add(ahead));
             }
-            weights = weights.add(VECTORS * D::Simd::LANES * D::FORMAT.depth * D::FORMAT.weight_size);
+            weights =
+                weights.add(VECTORS * D::Simd::LANES * D::FORMAT.depth * D::FORMAT.weight_size);
         }
         D::rearrange(&mut sums);
         conclude::<D::Simd, ROWS, VECTORS>(sweep, pixels, sums);
@@ -200,7 +223,10 @@ unsafe fn finish<S: Simd, const RECTIFIED: bool, const ROWS: usize, const VECTOR
 ) {
     // SAFETY: the caller's contract.
     unsafe {
-        let factors = sweep.block.byte_add((*sweep.block).factors as usize).cast::<S::Vector>();
+        let factors = sweep
+            .block
+            .byte_add((*sweep.block).factors as usize)
+            .cast::<S::Vector>();
         unroll!(vector in VECTORS => unroll!(row in ROWS => {
             sums[row][vector] = S::rescale::<RECTIFIED>(sums[row][vector], factors.add(vector * S::FACTOR_VECTORS));
         }));
@@ -219,7 +245,8 @@ unsafe fn narrow<S: Simd, const RECTIFIED: bool, const ROWS: usize, const VECTOR
     pixels: &[Pixel; ROWS],
     sums: [[S::Vector; VECTORS]; ROWS],
 ) {
-    // SAFETY: the caller's contract. Where a store could write more than the block's channels, they go through `spare`.
+    // SAFETY: the caller's contract. Where a store could write more than the block's channels, they
+    // go through `spare`.
     unsafe {
         let (block, clamp) = (&*sweep.block, *sweep.clamp);
         // Four vectors narrow into one, so narrow tiles take several rows at a time.
@@ -233,7 +260,10 @@ unsafe fn narrow<S: Simd, const RECTIFIED: bool, const ROWS: usize, const VECTOR
             });
             bytes[group] = S::narrow::<RECTIFIED>(values, &clamp);
         });
-        let (output, len) = (sweep.output.add(block.output as usize), block.channels as usize);
+        let (output, len) = (
+            sweep.output.add(block.output as usize),
+            block.channels as usize,
+        );
         if S::MASKED_STORES || len == VECTORS * S::LANES {
             unroll!(row in ROWS => {
                 let to = output.add(pixels[row].output as usize);
@@ -256,11 +286,16 @@ unsafe fn narrow<S: Simd, const RECTIFIED: bool, const ROWS: usize, const VECTOR
 unsafe fn copy_rows(from: *const u8, pitch: usize, len: usize, output: *mut u8, pixels: &[Pixel]) {
     for (row, pixel) in pixels.iter().enumerate() {
         // SAFETY: the caller's contract.
-        unsafe { output.add(pixel.output as usize).copy_from_nonoverlapping(from.add(row * pitch), len) };
+        unsafe {
+            output
+                .add(pixel.output as usize)
+                .copy_from_nonoverlapping(from.add(row * pitch), len)
+        };
     }
 }
 
-/// Finishes a tile that is in memory, for the endings that are too rare or too long to inline into every tile.
+/// Finishes a tile that is in memory, for the endings that are too rare or too long to inline into
+/// every tile.
 ///
 /// # Safety
 ///
@@ -273,12 +308,24 @@ unsafe fn finish_any<S: Simd>(sweep: &Sweep, pixels: &[Pixel], sums: &mut [S::Ve
             #[inline(always)]
             || {
                 let (block, clamp) = (*sweep.block, *sweep.clamp);
-                let factors = sweep.block.byte_add(block.factors as usize).cast::<S::Vector>();
-                let (vectors, channels, sums) = (block.vectors as usize, block.channels as usize, sums.as_mut_ptr());
+                let factors = sweep
+                    .block
+                    .byte_add(block.factors as usize)
+                    .cast::<S::Vector>();
+                let (vectors, channels, sums) = (
+                    block.vectors as usize,
+                    block.channels as usize,
+                    sums.as_mut_ptr(),
+                );
                 let output = sweep.output.add(block.output as usize);
                 for vector in 0..vectors {
-                    let reals = factors.cast::<f64>().wrapping_add(vector * block.real_step as usize);
-                    let (first, factors) = (vector * S::LANES, factors.wrapping_add(vector * GENERAL_VECTORS));
+                    let reals = factors
+                        .cast::<f64>()
+                        .wrapping_add(vector * block.real_step as usize);
+                    let (first, factors) = (
+                        vector * S::LANES,
+                        factors.wrapping_add(vector * GENERAL_VECTORS),
+                    );
                     macro_rules! each {
                         (|$sum:ident, $pixel:pat_param| $body:expr) => {
                             for (row, $pixel) in pixels.iter().enumerate() {
@@ -293,15 +340,27 @@ unsafe fn finish_any<S: Simd>(sweep: &Sweep, pixels: &[Pixel], sums: &mut [S::Ve
                             store::<S>(*sum, 4 * (channels - first).min(S::LANES), to)
                         }),
                         Ending::Real => each!(|sum, _| *sum = S::rescale_real(*sum, reals)),
-                        _ if block.general >> vector & 1 != 0 => each!(|sum, _| *sum = rescale_any::<S>(*sum, factors)),
-                        _ if clamp.rectifies() => each!(|sum, _| *sum = S::rescale::<true>(*sum, factors)),
+                        _ if block.general >> vector & 1 != 0 => {
+                            each!(|sum, _| *sum = rescale_any::<S>(*sum, factors))
+                        }
+                        _ if clamp.rectifies() => {
+                            each!(|sum, _| *sum = S::rescale::<true>(*sum, factors))
+                        }
                         _ => each!(|sum, _| *sum = S::rescale::<false>(*sum, factors)),
                     }
                 }
-                for (row, pixel) in pixels.iter().enumerate().filter(|_| block.ending != Ending::Sums) {
+                for (row, pixel) in pixels
+                    .iter()
+                    .enumerate()
+                    .filter(|_| block.ending != Ending::Sums)
+                {
                     let mut values = [S::splat(0); MAX_VECTORS];
                     unroll!(vector in MAX_VECTORS => values[vector] = *sums.add(row * vectors + vector.min(vectors - 1)));
-                    store::<S>(S::narrow::<false>(values, &clamp), channels, output.add(pixel.output as usize));
+                    store::<S>(
+                        S::narrow::<false>(values, &clamp),
+                        channels,
+                        output.add(pixel.output as usize),
+                    );
                 }
             },
         );

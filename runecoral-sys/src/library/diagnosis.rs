@@ -1,5 +1,5 @@
-//! Works out why a library did not open. The loader's own message is not enough: for a file of another architecture,
-//! glibc says that there is no such file.
+//! Works out why a library did not open. The loader's own message is not enough: for a file of
+//! another architecture, glibc says that there is no such file.
 
 use std::env;
 use std::error::Error as _;
@@ -39,9 +39,14 @@ pub enum Cause {
 
 impl LibraryError {
     pub(super) fn diagnose(library: &Library, tried: &Path, error: &libloading::Error) -> Self {
-        let message = error.source().map_or_else(|| error.to_string(), ToString::to_string);
+        let message = error
+            .source()
+            .map_or_else(|| error.to_string(), ToString::to_string);
         let file = locate(tried);
-        let foreign = file.as_deref().and_then(architecture_of).filter(|&found| found != env::consts::ARCH);
+        let foreign = file
+            .as_deref()
+            .and_then(architecture_of)
+            .filter(|&found| found != env::consts::ARCH);
         let cause = match (missing_file(&message), foreign) {
             (Some(missing), _) if Path::new(missing).file_name() != tried.file_name() => {
                 Cause::MissingDependency(missing.to_owned())
@@ -50,24 +55,47 @@ impl LibraryError {
             _ if file.is_none() => Cause::NotFound,
             _ => Cause::Refused(message),
         };
-        Self { library: library.clone(), path: file.unwrap_or_else(|| tried.into()), cause }
+        Self {
+            library: library.clone(),
+            path: file.unwrap_or_else(|| tried.into()),
+            cause,
+        }
     }
 }
 
 impl Display for LibraryError {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let (library, path) = (&self.library, self.path.display());
-        match (&self.cause, library.variable().filter(|_| library.chosen_file().is_some())) {
-            (Cause::NotFound, Some(variable)) => write!(f, "{library} is not at {path}, where {variable} puts it"),
+        match (
+            &self.cause,
+            library
+                .variable()
+                .filter(|_| library.chosen_file().is_some()),
+        ) {
+            (Cause::NotFound, Some(variable)) => {
+                write!(f, "{library} is not at {path}, where {variable} puts it")
+            }
             (Cause::NotFound, None) => write!(f, "{library} is not installed: there is no {path}"),
             (Cause::WrongArchitecture(found), _) => {
-                write!(f, "{library} at {path} is built for {found}, and this program for {}", env::consts::ARCH)
+                write!(
+                    f,
+                    "{library} at {path} is built for {found}, and this program for {}",
+                    env::consts::ARCH
+                )
             }
             (Cause::MissingDependency(name), _) => {
-                write!(f, "{library} at {path} needs {name}, which is not installed")
+                write!(
+                    f,
+                    "{library} at {path} needs {name}, which is not installed"
+                )
             }
-            (Cause::MissingSymbol(name), _) => write!(f, "{path} is not {library}, or is too old: it has no {name}"),
-            (Cause::Refused(message), _) => write!(f, "{library} at {path} does not load: {message}"),
+            (Cause::MissingSymbol(name), _) => write!(
+                f,
+                "{path} is not {library}, or is too old: it has no {name}"
+            ),
+            (Cause::Refused(message), _) => {
+                write!(f, "{library} at {path} does not load: {message}")
+            }
         }
     }
 }
@@ -77,29 +105,44 @@ impl std::error::Error for LibraryError {}
 /// The file that the loader says it could not find, in the words of glibc, musl or macOS.
 fn missing_file(message: &str) -> Option<&str> {
     let after = |prefix| message.split_once(prefix)?.1.split([':', '\n']).next();
-    let glibc = message.split_once(": cannot open shared object file").map(|(name, _)| name);
+    let glibc = message
+        .split_once(": cannot open shared object file")
+        .map(|(name, _)| name);
     let musl = after("Error loading shared library ").filter(|_| message.contains("(needed by "));
     glibc.or(musl).or_else(|| after("Library not loaded: "))
 }
 
-/// The file that `tried` stands for. A bare name is looked up where loaders look, other architectures' folders included.
+/// The file that `tried` stands for. A bare name is looked up where loaders look, other
+/// architectures' folders included.
 fn locate(tried: &Path) -> Option<PathBuf> {
     if tried.components().count() > 1 {
         return tried.exists().then(|| tried.into());
     }
     let search_path = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
-    let multiarch = fs::read_dir("/usr/lib").into_iter().flatten().flatten().map(|entry| entry.path());
-    let mut multiarch: Vec<_> = multiarch.filter(|folder| folder.to_string_lossy().contains("-linux-")).collect();
+    let multiarch = fs::read_dir("/usr/lib")
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path());
+    let mut multiarch: Vec<_> = multiarch
+        .filter(|folder| folder.to_string_lossy().contains("-linux-"))
+        .collect();
     multiarch.sort_by_key(|folder| !folder.to_string_lossy().contains(env::consts::ARCH));
-    let folders = env::split_paths(&search_path).chain(multiarch).chain(["/usr/lib64".into(), "/usr/lib".into()]);
-    folders.map(|folder| folder.join(tried)).find(|file| file.is_file())
+    let folders = env::split_paths(&search_path)
+        .chain(multiarch)
+        .chain(["/usr/lib64".into(), "/usr/lib".into()]);
+    folders
+        .map(|folder| folder.join(tried))
+        .find(|file| file.is_file())
 }
 
 /// The processor that a little-endian ELF file is for, named as in [`env::consts::ARCH`].
 fn architecture_of(file: &Path) -> Option<&'static str> {
     let mut header = [0; 20];
     File::open(file).ok()?.read_exact(&mut header).ok()?;
-    let [0x7f, b'E', b'L', b'F', _, 1, .., low, high] = header else { return None };
+    let [0x7f, b'E', b'L', b'F', _, 1, .., low, high] = header else {
+        return None;
+    };
     match u16::from_le_bytes([low, high]) {
         3 => Some("x86"),
         40 => Some("arm"),
@@ -118,10 +161,15 @@ mod tests {
     fn finds_the_missing_file_in_each_loaders_message() {
         let messages = [
             "libusb-1.0.so.0: cannot open shared object file: No such file or directory",
-            "Error loading shared library libusb-1.0.so.0: No such file or directory (needed by /lib/libedgetpu.so.1)",
-            "dlopen(libedgetpu.1.dylib, 0x0006): Library not loaded: libusb-1.0.so.0\n  Referenced from: elsewhere",
+            "Error loading shared library libusb-1.0.so.0: No such file or directory (needed by \
+             /lib/libedgetpu.so.1)",
+            "dlopen(libedgetpu.1.dylib, 0x0006): Library not loaded: libusb-1.0.so.0\n  \
+             Referenced from: elsewhere",
         ];
         assert_eq!(messages.map(missing_file), [Some("libusb-1.0.so.0"); 3]);
-        assert_eq!(missing_file("/lib/libedgetpu.so.1: invalid ELF header"), None);
+        assert_eq!(
+            missing_file("/lib/libedgetpu.so.1: invalid ELF header"),
+            None
+        );
     }
 }

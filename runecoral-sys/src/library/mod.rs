@@ -1,8 +1,9 @@
 //! Finds and opens the libraries that the C runtime calls.
 //!
-//! If a library's environment variable is set, only the file that it names is tried. Otherwise the system's loader
-//! looks first, and then we look beside the executable and in the folders of hand-installed libraries. An open library
-//! stays open, since libedgetpu cannot be unloaded; a failure is not remembered.
+//! If a library's environment variable is set, only the file that it names is tried. Otherwise the
+//! system's loader looks first, and then we look beside the executable and in the folders of
+//! hand-installed libraries. An open library stays open, since libedgetpu cannot be unloaded; a
+//! failure is not remembered.
 
 mod diagnosis;
 
@@ -27,7 +28,8 @@ struct Opened {
     path: PathBuf,
 }
 
-/// A library that is opened at run time. Opening one runs its code, so it must be what it claims to be.
+/// A library that is opened at run time. Opening one runs its code, so it must be what it claims to
+/// be.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Library {
     /// Google's Edge TPU runtime.
@@ -58,7 +60,11 @@ impl Library {
 
     pub(crate) fn symbol(&self, name: &CStr) -> Result<*mut c_void, LibraryError> {
         let Opened { handle, path } = self.open()?;
-        address_of(handle, name).map_err(|cause| LibraryError { library: self.clone(), path, cause })
+        address_of(handle, name).map_err(|cause| LibraryError {
+            library: self.clone(),
+            path,
+            cause,
+        })
     }
 
     fn open(&self) -> Result<Opened, LibraryError> {
@@ -71,7 +77,8 @@ impl Library {
         Ok(opened)
     }
 
-    /// Opens the first candidate that works. Failing that, a file that is there but broken is the one to report.
+    /// Opens the first candidate that works. Failing that, a file that is there but broken is the
+    /// one to report.
     fn search(&self) -> Result<Opened, LibraryError> {
         let mut failures = Vec::new();
         for candidate in self.candidates() {
@@ -80,7 +87,10 @@ impl Library {
                 Err(failure) => failures.push(failure),
             }
         }
-        let most_telling = failures.iter().position(|failure| failure.cause != Cause::NotFound).unwrap_or(0);
+        let most_telling = failures
+            .iter()
+            .position(|failure| failure.cause != Cause::NotFound)
+            .unwrap_or(0);
         Err(failures.swap_remove(most_telling))
     }
 
@@ -88,19 +98,30 @@ impl Library {
     fn candidates(&self) -> Vec<PathBuf> {
         if let Some(file) = self.chosen_file() {
             // The loader would search for a bare name instead of taking the file of that name.
-            return vec![if file.is_file() { std::path::absolute(&file).unwrap_or(file) } else { file }];
+            return vec![if file.is_file() {
+                std::path::absolute(&file).unwrap_or(file)
+            } else {
+                file
+            }];
         }
         let name = self.file_name();
         let executable = env::current_exe().unwrap_or_default();
-        let folders = executable.parent().into_iter().chain(LOCAL_FOLDERS.map(Path::new));
-        std::iter::once(name.clone()).chain(folders.map(|folder| folder.join(&name))).collect()
+        let folders = executable
+            .parent()
+            .into_iter()
+            .chain(LOCAL_FOLDERS.map(Path::new));
+        std::iter::once(name.clone())
+            .chain(folders.map(|folder| folder.join(&name)))
+            .collect()
     }
 
     /// The file that this library's environment variable names.
     fn chosen_file(&self) -> Option<PathBuf> {
         match self {
             Self::Plugin(path) => Some(path.clone()),
-            _ => env::var_os(self.variable()?).filter(|file| !file.is_empty()).map(PathBuf::from),
+            _ => env::var_os(self.variable()?)
+                .filter(|file| !file.is_empty())
+                .map(PathBuf::from),
         }
     }
 
@@ -126,10 +147,18 @@ impl Library {
     }
 
     fn open_file(&self, file: &Path) -> Result<Opened, LibraryError> {
-        let handle = open_eagerly(file).map_err(|error| LibraryError::diagnose(self, file, &error))?;
+        let handle =
+            open_eagerly(file).map_err(|error| LibraryError::diagnose(self, file, &error))?;
         let telltale = address_of(&handle, self.telltale());
-        let telltale = telltale.map_err(|cause| LibraryError { library: self.clone(), path: file.into(), cause })?;
-        Ok(Opened { handle: Box::leak(Box::new(handle)), path: image_path(telltale).unwrap_or_else(|| file.into()) })
+        let telltale = telltale.map_err(|cause| LibraryError {
+            library: self.clone(),
+            path: file.into(),
+            cause,
+        })?;
+        Ok(Opened {
+            handle: Box::leak(Box::new(handle)),
+            path: image_path(telltale).unwrap_or_else(|| file.into()),
+        })
     }
 }
 
@@ -149,24 +178,30 @@ impl Display for Library {
 fn open_eagerly(file: &Path) -> Result<libloading::Library, libloading::Error> {
     use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 
-    // SAFETY: the file is one that the system or the user offers as this library, whose initialisers are harmless.
+    // SAFETY: the file is one that the system or the user offers as this library, whose
+    // initialisers are harmless.
     unsafe { Library::open(Some(file), RTLD_NOW | RTLD_LOCAL) }.map(Into::into)
 }
 
 #[cfg(not(unix))]
 fn open_eagerly(file: &Path) -> Result<libloading::Library, libloading::Error> {
-    // SAFETY: the file is one that the system or the user offers as this library, whose initialisers are harmless.
+    // SAFETY: the file is one that the system or the user offers as this library, whose
+    // initialisers are harmless.
     unsafe { libloading::Library::new(file) }
 }
 
 fn address_of(handle: &libloading::Library, name: &CStr) -> Result<*mut c_void, Cause> {
     // SAFETY: any symbol's address is a valid raw pointer.
     let address = unsafe { handle.get::<*mut c_void>(name) }.map(|symbol| *symbol);
-    address.ok().filter(|address| !address.is_null()).ok_or_else(|| Cause::MissingSymbol(name.to_string_lossy().into()))
+    address
+        .ok()
+        .filter(|address| !address.is_null())
+        .ok_or_else(|| Cause::MissingSymbol(name.to_string_lossy().into()))
 }
 
 fn image_path(address: *const c_void) -> Option<PathBuf> {
-    // SAFETY: the address is only compared. The answer is null or a C string that lives as long as its open library.
+    // SAFETY: the address is only compared. The answer is null or a C string that lives as long as
+    // its open library.
     unsafe {
         let path = raw::runecoral_image_path(address);
         (!path.is_null()).then(|| CStr::from_ptr(path).to_string_lossy().into_owned().into())

@@ -16,7 +16,14 @@ pub(super) struct Channel {
 
 impl Channel {
     pub fn new(socket: UnixStream) -> Self {
-        Self { socket: TimedSocket { socket, deadline: None }, outgoing: Vec::new(), incoming: Vec::new() }
+        Self {
+            socket: TimedSocket {
+                socket,
+                deadline: None,
+            },
+            outgoing: Vec::new(),
+            incoming: Vec::new(),
+        }
     }
 
     /// Makes sending and receiving fail with `TimedOut` or `WouldBlock` once `time` has passed.
@@ -29,7 +36,8 @@ impl Channel {
         self.outgoing.clear();
         self.outgoing.extend([0; LENGTH_SIZE]);
         write(&mut self.outgoing);
-        let length = u32::try_from(self.outgoing.len() - LENGTH_SIZE).map_err(|_| ErrorKind::InvalidInput)?;
+        let length = u32::try_from(self.outgoing.len() - LENGTH_SIZE)
+            .map_err(|_| ErrorKind::InvalidInput)?;
         self.outgoing[..LENGTH_SIZE].copy_from_slice(&length.to_le_bytes());
         self.socket.write_all(&self.outgoing)
     }
@@ -55,7 +63,8 @@ impl Channel {
     }
 }
 
-/// A socket's own timeouts start anew with each read, which a trickle of bytes could stretch for ever.
+/// A socket's own timeouts start anew with each read, which a trickle of bytes could stretch for
+/// ever.
 #[derive(Debug)]
 struct TimedSocket {
     socket: UnixStream,
@@ -64,7 +73,10 @@ struct TimedSocket {
 
 impl TimedSocket {
     fn time_left(&self) -> io::Result<Option<Duration>> {
-        match self.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now())) {
+        match self
+            .deadline
+            .map(|deadline| deadline.saturating_duration_since(Instant::now()))
+        {
             Some(Duration::ZERO) => Err(ErrorKind::TimedOut.into()),
             left => Ok(left),
         }

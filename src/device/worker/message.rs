@@ -1,14 +1,19 @@
 //! The messages between a context and its worker. Parsing is a pure function of the bytes.
 //!
-//! A message is a tag byte and its fields. Numbers are 32 bits and little-endian; lists and bytes have their length in
-//! front, except for tensors, which take up the rest of the message.
+//! A message is a tag byte and its fields. Numbers are 32 bits and little-endian; lists and bytes
+//! have their length in front, except for tensors, which take up the rest of the message.
 
 use runecoral_sys::edgetpu::Operand;
 
 use crate::device::{Bus, ClockSpeed, DeviceInfo, Program, Role};
 
-const CLOCKS: [Option<ClockSpeed>; 5] =
-    [None, Some(ClockSpeed::Low), Some(ClockSpeed::Medium), Some(ClockSpeed::High), Some(ClockSpeed::Max)];
+const CLOCKS: [Option<ClockSpeed>; 5] = [
+    None,
+    Some(ClockSpeed::Low),
+    Some(ClockSpeed::Medium),
+    Some(ClockSpeed::High),
+    Some(ClockSpeed::Max),
+];
 const BUSES: [Bus; 2] = [Bus::Pci, Bus::Usb];
 const ROLES: [Role; 3] = [Role::Input, Role::State, Role::Output];
 
@@ -58,10 +63,21 @@ impl<'a> Request<'a> {
         let request = match fields.byte()? {
             0 => Self::Hello,
             1 => Self::List,
-            2 => Self::Open { path: fields.text()?, clock: fields.choice(&CLOCKS)? },
-            3 => Self::Load(Program { code: fields.bytes()?.into(), operands: fields.list(Fields::operand)? }),
-            4 => Self::Invoke { kernel: fields.number()?, tensors: fields.rest() },
-            5 => Self::Unload { kernel: fields.number()? },
+            2 => Self::Open {
+                path: fields.text()?,
+                clock: fields.choice(&CLOCKS)?,
+            },
+            3 => Self::Load(Program {
+                code: fields.bytes()?.into(),
+                operands: fields.list(Fields::operand)?,
+            }),
+            4 => Self::Invoke {
+                kernel: fields.number()?,
+                tensors: fields.rest(),
+            },
+            5 => Self::Unload {
+                kernel: fields.number()?,
+            },
             _ => return None,
         };
         fields.0.is_empty().then_some(request)
@@ -73,7 +89,10 @@ impl<'a> Request<'a> {
             Self::Hello => out.byte(0),
             Self::List => out.byte(1),
             Self::Open { path, clock } => out.byte(2).bytes(path.as_bytes()).choice(&CLOCKS, clock),
-            Self::Load(program) => out.byte(3).bytes(&program.code).list(&program.operands, Writer::operand),
+            Self::Load(program) => out
+                .byte(3)
+                .bytes(&program.code)
+                .list(&program.operands, Writer::operand),
             Self::Invoke { kernel, tensors } => out.byte(4).number(*kernel).rest(tensors),
             Self::Unload { kernel } => out.byte(5).number(*kernel),
         };
@@ -84,9 +103,15 @@ impl<'a> Reply<'a> {
     pub fn parse(bytes: &'a [u8]) -> Option<Self> {
         let mut fields = Fields(bytes);
         let reply = match fields.byte()? {
-            0 => Self::Hello { release: fields.text()?, target: fields.text()? },
+            0 => Self::Hello {
+                release: fields.text()?,
+                target: fields.text()?,
+            },
             1 => Self::Devices(fields.list(Fields::device)?),
-            2 => Self::Loaded { kernel: fields.number()?, sizes: fields.list(Fields::number)? },
+            2 => Self::Loaded {
+                kernel: fields.number()?,
+                sizes: fields.list(Fields::number)?,
+            },
             3 => Self::Tensors(fields.rest()),
             4 => Self::Done,
             5 => Self::Failed(fields.text()?),
@@ -98,9 +123,15 @@ impl<'a> Reply<'a> {
     pub fn write(&self, out: &mut Vec<u8>) {
         let mut out = Writer(out);
         match self {
-            Self::Hello { release, target } => out.byte(0).bytes(release.as_bytes()).bytes(target.as_bytes()),
+            Self::Hello { release, target } => out
+                .byte(0)
+                .bytes(release.as_bytes())
+                .bytes(target.as_bytes()),
             Self::Devices(devices) => out.byte(1).list(devices, Writer::device),
-            Self::Loaded { kernel, sizes } => out.byte(2).number(*kernel).list(sizes, |out, size| out.number(*size)),
+            Self::Loaded { kernel, sizes } => out
+                .byte(2)
+                .number(*kernel)
+                .list(sizes, |out, size| out.number(*size)),
             Self::Tensors(tensors) => out.byte(3).rest(tensors),
             Self::Done => out.byte(4),
             Self::Failed(reason) => out.byte(5).bytes(reason.as_bytes()),
@@ -143,7 +174,10 @@ impl<'a> Fields<'a> {
     }
 
     fn device(&mut self) -> Option<DeviceInfo> {
-        Some(DeviceInfo { bus: self.choice(&BUSES)?, path: self.text()?.to_owned() })
+        Some(DeviceInfo {
+            bus: self.choice(&BUSES)?,
+            path: self.text()?.to_owned(),
+        })
     }
 
     fn operand(&mut self) -> Option<(Role, Operand)> {
@@ -167,7 +201,12 @@ impl Writer<'_> {
     }
 
     fn choice<T: PartialEq>(&mut self, choices: &[T], chosen: &T) -> &mut Self {
-        self.byte(choices.iter().position(|choice| choice == chosen).map_or(u8::MAX, |index| index as u8))
+        self.byte(
+            choices
+                .iter()
+                .position(|choice| choice == chosen)
+                .map_or(u8::MAX, |index| index as u8),
+        )
     }
 
     fn number(&mut self, number: u32) -> &mut Self {
@@ -183,18 +222,25 @@ impl Writer<'_> {
         self
     }
 
-    fn list<T>(&mut self, items: &[T], item: impl for<'w> Fn(&'w mut Self, &T) -> &'w mut Self) -> &mut Self {
+    fn list<T>(
+        &mut self,
+        items: &[T],
+        item: impl for<'w> Fn(&'w mut Self, &T) -> &'w mut Self,
+    ) -> &mut Self {
         items.iter().fold(self.number(items.len() as u32), item)
     }
 
     fn device(&mut self, device: &DeviceInfo) -> &mut Self {
-        self.choice(&BUSES, &device.bus).bytes(device.path.as_bytes())
+        self.choice(&BUSES, &device.bus)
+            .bytes(device.path.as_bytes())
     }
 
     fn operand(&mut self, (role, operand): &(Role, Operand)) -> &mut Self {
         self.choice(&ROLES, role)
             .number(operand.element_type)
-            .list(&operand.shape, |out, length| out.number(length.cast_unsigned()))
+            .list(&operand.shape, |out, length| {
+                out.number(length.cast_unsigned())
+            })
             .number(operand.scale.to_bits())
             .number(operand.zero_point.cast_unsigned())
     }
@@ -225,9 +271,17 @@ mod tests {
     use super::*;
 
     fn load_request() -> Request<'static> {
-        let operand = Operand { element_type: 9, shape: vec![1, 28], scale: 0.5, zero_point: -128 };
+        let operand = Operand {
+            element_type: 9,
+            shape: vec![1, 28],
+            scale: 0.5,
+            zero_point: -128,
+        };
         let operands = ROLES.map(|role| (role, operand.clone())).into();
-        Request::Load(Program { code: [1, 2, 3].into(), operands })
+        Request::Load(Program {
+            code: [1, 2, 3].into(),
+            operands,
+        })
     }
 
     #[test]
@@ -235,18 +289,36 @@ mod tests {
         let requests = [
             Request::Hello,
             Request::List,
-            Request::Open { path: "/dev/apex_0", clock: Some(ClockSpeed::High) },
+            Request::Open {
+                path: "/dev/apex_0",
+                clock: Some(ClockSpeed::High),
+            },
             load_request(),
-            Request::Invoke { kernel: 7, tensors: &[1, 2] },
+            Request::Invoke {
+                kernel: 7,
+                tensors: &[1, 2],
+            },
             Request::Unload { kernel: 7 },
         ];
         for request in requests {
-            assert_eq!(Request::parse(&written(|out| request.write(out))), Some(request));
+            assert_eq!(
+                Request::parse(&written(|out| request.write(out))),
+                Some(request)
+            );
         }
         let replies = [
-            Reply::Hello { release: "a", target: "b" },
-            Reply::Devices(vec![DeviceInfo { bus: Bus::Usb, path: "/sys/bus/usb/devices/2-1".to_owned() }]),
-            Reply::Loaded { kernel: 7, sizes: vec![28, 10] },
+            Reply::Hello {
+                release: "a",
+                target: "b",
+            },
+            Reply::Devices(vec![DeviceInfo {
+                bus: Bus::Usb,
+                path: "/sys/bus/usb/devices/2-1".to_owned(),
+            }]),
+            Reply::Loaded {
+                kernel: 7,
+                sizes: vec![28, 10],
+            },
             Reply::Tensors(&[3]),
             Reply::Done,
             Reply::Failed("why"),

@@ -1,6 +1,8 @@
-//! Runs libedgetpu in a child process, because it aborts or blocks its own when a USB device misbehaves.
+//! Runs libedgetpu in a child process, because it aborts or blocks its own when a USB device
+//! misbehaves.
 //!
-//! A worker holds one device. Its standard input is a socket, on which it answers one request at a time.
+//! A worker holds one device. Its standard input is a socket, on which it answers one request at a
+//! time.
 
 mod channel;
 mod client;
@@ -17,4 +19,9 @@ pub use server::run_worker_if_requested;
 const WORKER_ARGUMENT: &str = "--runecoral-worker";
 
 /// The messages are private to a release, so a worker must have the same one.
-const RELEASE: &str = concat!("runecoral ", env!("CARGO_PKG_VERSION"), ", C runtime ", env!("RUNECORAL_C_RUNTIME"));
+const RELEASE: &str = concat!(
+    "runecoral ",
+    env!("CARGO_PKG_VERSION"),
+    ", C runtime ",
+    env!("RUNECORAL_C_RUNTIME")
+);

@@ -27,15 +27,26 @@ pub(crate) fn is_own_worker() -> bool {
 
 /// Lets this executable be its own worker process for [isolation](crate::ContextBuilder::isolate).
 ///
-/// Call it first thing in `main`. In a process that was started as a worker it serves its parent and then exits; in
-/// any other it returns at once. Without this call, isolation needs the `runecoral` command on the `PATH`.
+/// Call it first thing in `main`. In a process that was started as a worker it serves its parent
+/// and then exits; in any other it returns at once. Without this call, isolation needs the
+/// `runecoral` command on the `PATH`.
 pub fn run_worker_if_requested() {
-    if env::args_os().nth(1).is_none_or(|argument| argument != WORKER_ARGUMENT) {
+    if env::args_os()
+        .nth(1)
+        .is_none_or(|argument| argument != WORKER_ARGUMENT)
+    {
         IS_ABLE.store(true, Ordering::Relaxed);
         return;
     }
-    // An unplugged device aborts the worker by design, which is no reason to fill the disk with core dumps.
-    let _ = setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
+    // An unplugged device aborts the worker by design, which is no reason to fill the disk with
+    // core dumps.
+    let _ = setrlimit(
+        Resource::Core,
+        Rlimit {
+            current: Some(0),
+            maximum: Some(0),
+        },
+    );
     let parent = parent_id();
     thread::spawn(move || die_with(parent));
 
@@ -43,7 +54,8 @@ pub fn run_worker_if_requested() {
     process::exit(if closed_in_order { 0 } else { 1 })
 }
 
-/// A worker that is stuck in libedgetpu never sees its socket close. Exit handlers could block too, hence the signal.
+/// A worker that is stuck in libedgetpu never sees its socket close. Exit handlers could block too,
+/// hence the signal.
 ///
 /// Linux's own parent-death signal would fire when the thread that started the worker ends.
 fn die_with(parent: u32) {
@@ -59,7 +71,8 @@ fn serve() -> io::Result<()> {
     let mut server = Server::default();
     let mut reply = Vec::new();
     loop {
-        let request = Request::parse(channel.receive(usize::MAX)?).ok_or(io::ErrorKind::InvalidData)?;
+        let request =
+            Request::parse(channel.receive(usize::MAX)?).ok_or(io::ErrorKind::InvalidData)?;
         reply.clear();
         if let Err(error) = server.answer(request, &mut reply) {
             reply.clear();
@@ -79,7 +92,10 @@ struct Server {
 impl Server {
     fn answer(&mut self, request: Request<'_>, out: &mut Vec<u8>) -> Result<(), DeviceError> {
         let reply = match request {
-            Request::Hello => Reply::Hello { release: RELEASE, target: env!("RUNECORAL_TARGET") },
+            Request::Hello => Reply::Hello {
+                release: RELEASE,
+                target: env!("RUNECORAL_TARGET"),
+            },
             Request::List => Reply::Devices(device::list()?),
             Request::Open { path, clock } => {
                 self.device = Some(Arc::new(device::open(path, clock)?));
@@ -97,20 +113,39 @@ impl Server {
     }
 
     fn load(&mut self, program: &Program) -> Result<Reply<'static>, DeviceError> {
-        let mut loaded = program.load(self.device.as_ref().ok_or_else(|| misuse("no device is open"))?)?;
+        let mut loaded = program.load(
+            self.device
+                .as_ref()
+                .ok_or_else(|| misuse("no device is open"))?,
+        )?;
         // The C runtime allows no operand of more than 2 GiB.
-        let sizes = (0..program.operands.len()).map(|operand| loaded.buffer(operand).len() as u32).collect();
+        let sizes = (0..program.operands.len())
+            .map(|operand| loaded.buffer(operand).len() as u32)
+            .collect();
         let kernel = self.next_kernel;
         self.next_kernel = kernel.wrapping_add(1);
-        self.kernels.insert(kernel, (loaded, program.roles().collect()));
+        self.kernels
+            .insert(kernel, (loaded, program.roles().collect()));
         Ok(Reply::Loaded { kernel, sizes })
     }
 
-    fn invoke(&mut self, kernel: u32, mut tensors: &[u8], out: &mut Vec<u8>) -> Result<(), DeviceError> {
-        let (kernel, roles) = self.kernels.get_mut(&kernel).ok_or_else(|| misuse("no such kernel is loaded"))?;
+    fn invoke(
+        &mut self,
+        kernel: u32,
+        mut tensors: &[u8],
+        out: &mut Vec<u8>,
+    ) -> Result<(), DeviceError> {
+        let (kernel, roles) = self
+            .kernels
+            .get_mut(&kernel)
+            .ok_or_else(|| misuse("no such kernel is loaded"))?;
         for operand in (0..roles.len()).filter(|&operand| roles[operand].is_sent()) {
             let buffer = kernel.buffer(operand);
-            buffer.copy_from_slice(tensors.split_off(..buffer.len()).ok_or_else(|| misuse("an input is cut short"))?);
+            buffer.copy_from_slice(
+                tensors
+                    .split_off(..buffer.len())
+                    .ok_or_else(|| misuse("an input is cut short"))?,
+            );
         }
         kernel.invoke().map_err(DeviceError::refused)?;
         Reply::Tensors(&[]).write(out);
@@ -122,5 +157,7 @@ impl Server {
 }
 
 fn misuse(what: &str) -> DeviceError {
-    DeviceError::Refused(format!("the worker process cannot do as it was asked: {what}"))
+    DeviceError::Refused(format!(
+        "the worker process cannot do as it was asked: {what}"
+    ))
 }

@@ -22,10 +22,20 @@ pub(super) fn map(options: &Options) -> Vec<u8> {
     }
     let mut file = Vec::new();
     // Readers search the keys by bisection.
-    let entries = options.0.iter().sorted_by_key(|(name, _)| name).collect_vec();
-    let keys = entries.iter().map(|(name, _)| text(&mut file, name.as_bytes())).collect_vec();
+    let entries = options
+        .0
+        .iter()
+        .sorted_by_key(|(name, _)| name)
+        .collect_vec();
+    let keys = entries
+        .iter()
+        .map(|(name, _)| text(&mut file, name.as_bytes()))
+        .collect_vec();
     let keys = vector(&mut file, keys);
-    let (values, kinds): (Vec<_>, Vec<_>) = entries.iter().map(|(_, option)| value(&mut file, option)).unzip();
+    let (values, kinds): (Vec<_>, Vec<_>) = entries
+        .iter()
+        .map(|(_, option)| value(&mut file, option))
+        .unzip();
     words(&mut file, [keys, Word::Bits(WIDTH as u64)]);
     let root = vector(&mut file, values);
     file.extend(kinds.into_iter().map(packed_type));
@@ -39,16 +49,32 @@ fn packed_type(kind: u8) -> u8 {
 }
 
 fn value(file: &mut Vec<u8>, value: &OptionValue) -> (Word, u8) {
-    let (integer, real) = (|&number: &i64| Word::Bits(number as u64), |number: f64| Word::Bits(number.to_bits()));
+    let (integer, real) = (
+        |&number: &i64| Word::Bits(number as u64),
+        |number: f64| Word::Bits(number.to_bits()),
+    );
     match value {
         OptionValue::Bool(flag) => (Word::Bits((*flag).into()), BOOL),
         OptionValue::Int(number) => (integer(number), INT),
         OptionValue::Float(number) => (real(*number), FLOAT),
-        OptionValue::Ints(numbers) => (vector(file, numbers.iter().map(integer).collect()), VECTOR_INT),
-        OptionValue::Floats(numbers) => (vector(file, numbers.iter().map(|&n| real(n.into())).collect()), VECTOR_FLOAT),
+        OptionValue::Ints(numbers) => (
+            vector(file, numbers.iter().map(integer).collect()),
+            VECTOR_INT,
+        ),
+        OptionValue::Floats(numbers) => (
+            vector(file, numbers.iter().map(|&n| real(n.into())).collect()),
+            VECTOR_FLOAT,
+        ),
         OptionValue::Bytes(bytes) => {
             words(file, [Word::Bits(bytes.len() as u64)]);
-            (text(file, bytes), if str::from_utf8(bytes).is_ok() { STRING } else { BLOB })
+            (
+                text(file, bytes),
+                if str::from_utf8(bytes).is_ok() {
+                    STRING
+                } else {
+                    BLOB
+                },
+            )
         }
     }
 }

@@ -40,7 +40,12 @@ pub struct ModelBuilder {
 impl ModelBuilder {
     /// A model whose main graph, number 0, is `main`.
     pub fn new(main: GraphBuilder) -> ModelBuilder {
-        ModelBuilder { graphs: vec![main], signatures: Vec::new(), metadata: Vec::new(), has_trailing_buffers: false }
+        ModelBuilder {
+            graphs: vec![main],
+            signatures: Vec::new(),
+            metadata: Vec::new(),
+            has_trailing_buffers: false,
+        }
     }
 
     /// Adds a graph for control flow or a signature. They are numbered from 1, in order.
@@ -49,7 +54,8 @@ impl ModelBuilder {
         self
     }
 
-    /// Names graph number `graph` as an entry point. Its inputs and outputs go by their tensors' names.
+    /// Names graph number `graph` as an entry point. Its inputs and outputs go by their tensors'
+    /// names.
     pub fn with_signature(mut self, name: &str, graph: usize) -> ModelBuilder {
         self.signatures.push((name.to_owned(), graph));
         self
@@ -63,11 +69,14 @@ impl ModelBuilder {
 
     /// Stores constants and metadata after the flatbuffer, as a file of 2 GiB or more has to.
     pub fn with_trailing_buffers(self) -> ModelBuilder {
-        ModelBuilder { has_trailing_buffers: true, ..self }
+        ModelBuilder {
+            has_trailing_buffers: true,
+            ..self
+        }
     }
 
-    /// The file. A mistake in a graph's structure is an [`Error::InvalidModel`] that names it. Operators check their
-    /// types and shapes only when the model is loaded.
+    /// The file. A mistake in a graph's structure is an [`Error::InvalidModel`] that names it.
+    /// Operators check their types and shapes only when the model is loaded.
     pub fn to_bytes(&self) -> Result<Vec<u8>, Error> {
         let bytes = self.unchecked_bytes().map_err(Error::InvalidModel)?;
         match Model::from_bytes(&bytes) {

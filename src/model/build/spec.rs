@@ -15,10 +15,18 @@ pub struct TensorSpec {
 }
 
 impl TensorSpec {
-    /// A tensor without quantization. For an operator's output the shape is only a default, which loading corrects.
+    /// A tensor without quantization. For an operator's output the shape is only a default, which
+    /// loading corrects.
     pub fn new(name: &str, element_type: ElementType, shape: &[usize]) -> TensorSpec {
         let (name, shape) = (name.to_owned(), shape.to_vec());
-        TensorSpec { name, element_type, shape, free_axes: Vec::new(), channels: Vec::new(), quantized_axis: 0 }
+        TensorSpec {
+            name,
+            element_type,
+            shape,
+            free_axes: Vec::new(),
+            channels: Vec::new(),
+            quantized_axis: 0,
+        }
     }
 
     /// Gives all elements one quantization.
@@ -28,12 +36,19 @@ impl TensorSpec {
 
     /// Gives each position along `axis` a quantization of its own.
     pub fn with_channel_quantization(self, axis: usize, channels: &[Quantization]) -> TensorSpec {
-        TensorSpec { channels: channels.to_vec(), quantized_axis: axis, ..self }
+        TensorSpec {
+            channels: channels.to_vec(),
+            quantized_axis: axis,
+            ..self
+        }
     }
 
     /// Marks `axes` as open to resizing.
     pub fn with_free_axes(self, axes: &[usize]) -> TensorSpec {
-        TensorSpec { free_axes: axes.to_vec(), ..self }
+        TensorSpec {
+            free_axes: axes.to_vec(),
+            ..self
+        }
     }
 }
 

@@ -1,6 +1,8 @@
 //! From drafted graphs to the tables of a flatbuffer.
 
-use flatbuffers::{FlatBufferBuilder, Push, UnionWIPOffset, WIPOffset, field_index_to_field_offset};
+use flatbuffers::{
+    FlatBufferBuilder, Push, UnionWIPOffset, WIPOffset, field_index_to_field_offset,
+};
 use itertools::Itertools;
 
 use super::{
@@ -10,8 +12,8 @@ use super::{
 use crate::model::{
     FromOption, OptionValue, Options,
     schema::{
-        self, Builtin, FieldKind, buffer, metadata, model, operator, operator_code, quantization, signature, subgraph,
-        tensor, tensor_map,
+        self, Builtin, FieldKind, buffer, metadata, model, operator, operator_code, quantization,
+        signature, subgraph, tensor, tensor_map,
     },
 };
 
@@ -45,7 +47,8 @@ pub(super) fn file(draft: &ModelBuilder) -> Result<Vec<u8>, String> {
     if !draft.has_trailing_buffers {
         return Writer::default().model(draft, None);
     }
-    // The tables have the same length whatever offsets they hold, so a trial finds where the buffers start.
+    // The tables have the same length whatever offsets they hold, so a trial finds where the
+    // buffers start.
     let start = Writer::default().model(draft, Some(0))?.len();
     let mut writer = Writer::default();
     let mut file = writer.model(draft, Some(start))?;
@@ -57,21 +60,49 @@ pub(super) fn file(draft: &ModelBuilder) -> Result<Vec<u8>, String> {
 }
 
 impl<'a> Writer<'a> {
-    fn model(&mut self, draft: &'a ModelBuilder, mut trailing: Option<usize>) -> Result<Vec<u8>, String> {
-        let graphs: Vec<_> = draft.graphs.iter().map(|graph| self.graph(graph)).try_collect()?;
-        let signatures = draft.signatures.iter().map(|(name, index)| self.signature(name, *index, &draft.graphs));
+    fn model(
+        &mut self,
+        draft: &'a ModelBuilder,
+        mut trailing: Option<usize>,
+    ) -> Result<Vec<u8>, String> {
+        let graphs: Vec<_> = draft
+            .graphs
+            .iter()
+            .map(|graph| self.graph(graph))
+            .try_collect()?;
+        let signatures = draft
+            .signatures
+            .iter()
+            .map(|(name, index)| self.signature(name, *index, &draft.graphs));
         let signatures: Vec<_> = signatures.try_collect()?;
         let metadata = draft.metadata.iter().map(|(name, bytes)| {
-            let fields = [(metadata::NAME, self.text(name.as_bytes())), (metadata::BUFFER, self.buffer_index(bytes))];
+            let fields = [
+                (metadata::NAME, self.text(name.as_bytes())),
+                (metadata::BUFFER, self.buffer_index(bytes)),
+            ];
             self.table(&fields)
         });
         let metadata = metadata.collect_vec();
-        if trailing.is_none() && self.buffers.iter().map(|bytes| bytes.len()).sum::<usize>() > MOST_INLINE_BYTES {
-            return Err("its constants are too large for a flatbuffer; use with_trailing_buffers".into());
+        if trailing.is_none()
+            && self.buffers.iter().map(|bytes| bytes.len()).sum::<usize>() > MOST_INLINE_BYTES
+        {
+            return Err(
+                "its constants are too large for a flatbuffer; use with_trailing_buffers".into(),
+            );
         }
         let mut buffers = vec![self.table(&[])];
-        buffers.extend(self.buffers.clone().into_iter().map(|bytes| self.buffer(bytes, &mut trailing)));
-        let codes = self.codes.clone().into_iter().map(|(code, name)| self.operator_code(code, name)).collect_vec();
+        buffers.extend(
+            self.buffers
+                .clone()
+                .into_iter()
+                .map(|bytes| self.buffer(bytes, &mut trailing)),
+        );
+        let codes = self
+            .codes
+            .clone()
+            .into_iter()
+            .map(|(code, name)| self.operator_code(code, name))
+            .collect_vec();
         let fields = [
             (model::VERSION, Word(schema::VERSION)),
             (model::OPERATOR_CODES, self.vector(&codes)),
@@ -84,11 +115,18 @@ impl<'a> Writer<'a> {
         let root = self.table(&fields);
         self.tables.finish(root, Some(schema::IDENTIFIER));
 
-        // Buffers were aligned from the end, so a gap after the header aligns them from the start too.
+        // Buffers were aligned from the end, so a gap after the header aligns them from the start
+        // too.
         let (header, rest) = self.tables.finished_data().split_at(8);
         let gap = (header.len() + rest.len()).wrapping_neg() % ALIGNMENT;
         let root = u32::from_le(bytemuck::pod_read_unaligned(&header[..4])) + gap as u32;
-        Ok([&root.to_le_bytes(), &header[4..], &[0; ALIGNMENT][..gap], rest].concat())
+        Ok([
+            &root.to_le_bytes(),
+            &header[4..],
+            &[0; ALIGNMENT][..gap],
+            rest,
+        ]
+        .concat())
     }
 
     fn buffer_index(&mut self, bytes: &'a [u8]) -> Value {
@@ -102,7 +140,10 @@ impl<'a> Writer<'a> {
     fn buffer(&mut self, bytes: &[u8], trailing: &mut Option<usize>) -> Offset {
         if let Some(next) = trailing {
             let start = std::mem::replace(next, (*next + bytes.len()).next_multiple_of(ALIGNMENT));
-            return self.table(&[(buffer::OFFSET, Long(start as u64)), (buffer::SIZE, Long(bytes.len() as u64))]);
+            return self.table(&[
+                (buffer::OFFSET, Long(start as u64)),
+                (buffer::SIZE, Long(bytes.len() as u64)),
+            ]);
         }
         let data = self.aligned_bytes(bytes);
         self.table(&[(buffer::DATA, data)])
@@ -112,7 +153,10 @@ impl<'a> Writer<'a> {
         // LiteRT has no version 1 of this one. Elsewhere version 1 admits every feature.
         let version = if name == "BROADCAST_TO" { 2 } else { 1 };
         let mut fields = vec![
-            (operator_code::SHORT_CODE, Byte(code.min(i8::MAX.into()) as u8)),
+            (
+                operator_code::SHORT_CODE,
+                Byte(code.min(i8::MAX.into()) as u8),
+            ),
             (operator_code::CODE, Word(code as u32)),
             (operator_code::VERSION, Word(version)),
         ];
@@ -122,12 +166,22 @@ impl<'a> Writer<'a> {
         self.table(&fields)
     }
 
-    fn signature(&mut self, name: &str, index: usize, graphs: &[GraphBuilder]) -> Result<Offset, String> {
-        let graph = graphs.get(index).ok_or_else(|| format!("the signature {name:?} has no graph {index}"))?;
+    fn signature(
+        &mut self,
+        name: &str,
+        index: usize,
+        graphs: &[GraphBuilder],
+    ) -> Result<Offset, String> {
+        let graph = graphs
+            .get(index)
+            .ok_or_else(|| format!("the signature {name:?} has no graph {index}"))?;
         let [inputs, outputs] = [&graph.inputs, &graph.outputs].map(|ids| {
             let entries = ids.iter().map(|&id| {
                 let name = self.text(graph.tensors[id as usize].spec.name.as_bytes());
-                self.table(&[(tensor_map::NAME, name), (tensor_map::TENSOR, Word(id as u32))])
+                self.table(&[
+                    (tensor_map::NAME, name),
+                    (tensor_map::TENSOR, Word(id as u32)),
+                ])
             });
             let entries = entries.collect_vec();
             self.vector(&entries)
@@ -142,8 +196,16 @@ impl<'a> Writer<'a> {
     }
 
     fn graph(&mut self, graph: &'a GraphBuilder) -> Result<Offset, String> {
-        let tensors: Vec<_> = graph.tensors.iter().map(|tensor| self.tensor(tensor)).try_collect()?;
-        let nodes: Vec<_> = graph.nodes.iter().map(|node| self.node(node)).try_collect()?;
+        let tensors: Vec<_> = graph
+            .tensors
+            .iter()
+            .map(|tensor| self.tensor(tensor))
+            .try_collect()?;
+        let nodes: Vec<_> = graph
+            .nodes
+            .iter()
+            .map(|node| self.node(node))
+            .try_collect()?;
         let fields = [
             (subgraph::TENSORS, self.vector(&tensors)),
             (subgraph::INPUTS, self.vector(&graph.inputs)),
@@ -153,8 +215,17 @@ impl<'a> Writer<'a> {
         Ok(self.table(&fields))
     }
 
-    fn tensor(&mut self, DraftTensor { spec, data, is_variable, .. }: &'a DraftTensor) -> Result<Offset, String> {
-        let code = schema::type_code(spec.element_type).ok_or_else(|| format!("{:?} has no type", spec.name))?;
+    fn tensor(
+        &mut self,
+        DraftTensor {
+            spec,
+            data,
+            is_variable,
+            ..
+        }: &'a DraftTensor,
+    ) -> Result<Offset, String> {
+        let code = schema::type_code(spec.element_type)
+            .ok_or_else(|| format!("{:?} has no type", spec.name))?;
         let mut shape = spec.shape.iter().map(|&size| size as i32).collect_vec();
         let mut fields = vec![
             (tensor::SHAPE, self.vector(&shape)),
@@ -168,12 +239,18 @@ impl<'a> Writer<'a> {
             fields.push((tensor::SHAPE_SIGNATURE, self.vector(&shape)));
         }
         if !spec.channels.is_empty() {
-            let (scales, zero_points): (Vec<_>, Vec<_>) =
-                spec.channels.iter().map(|channel| (channel.scale, i64::from(channel.zero_point))).unzip();
+            let (scales, zero_points): (Vec<_>, Vec<_>) = spec
+                .channels
+                .iter()
+                .map(|channel| (channel.scale, i64::from(channel.zero_point)))
+                .unzip();
             let parameters = [
                 (quantization::SCALE, self.vector(&scales)),
                 (quantization::ZERO_POINT, self.vector(&zero_points)),
-                (quantization::AXIS, Word(spec.quantized_axis.try_into().unwrap_or(u32::MAX))),
+                (
+                    quantization::AXIS,
+                    Word(spec.quantized_axis.try_into().unwrap_or(u32::MAX)),
+                ),
             ];
             fields.push((tensor::QUANTIZATION, Child(self.table(&parameters))));
         }
@@ -181,8 +258,10 @@ impl<'a> Writer<'a> {
     }
 
     fn node(&mut self, node: &'a DraftNode) -> Result<Offset, String> {
-        let mut fields =
-            vec![(operator::INPUTS, self.vector(&node.inputs)), (operator::OUTPUTS, self.vector(&node.outputs))];
+        let mut fields = vec![
+            (operator::INPUTS, self.vector(&node.inputs)),
+            (operator::OUTPUTS, self.vector(&node.outputs)),
+        ];
         let mut code = (schema::CUSTOM_CODE, node.operator.as_str());
         match (&node.options, Builtin::named(&node.operator)) {
             (DraftOptions::Builtin(options), Some((number, builtin))) => {
@@ -200,23 +279,45 @@ impl<'a> Writer<'a> {
             }
             _ => {}
         }
-        let index = self.codes.iter().position(|known| *known == code).unwrap_or_else(|| {
-            self.codes.push(code);
-            self.codes.len() - 1
-        });
+        let index = self
+            .codes
+            .iter()
+            .position(|known| *known == code)
+            .unwrap_or_else(|| {
+                self.codes.push(code);
+                self.codes.len() - 1
+            });
         fields.push((operator::CODE_INDEX, Word(index as u32)));
         Ok(self.table(&fields))
     }
 
     fn options(&mut self, builtin: &Builtin, options: &Options) -> Result<Offset, String> {
         let known = builtin.fields.iter().map(|field| field.name);
-        if let Some((name, _)) = options.0.iter().find(|(name, _)| !known.clone().contains(&**name)) {
-            return Err(format!("{} has no option {name}; it has [{}]", builtin.name, known.format(", ")));
+        if let Some((name, _)) = options
+            .0
+            .iter()
+            .find(|(name, _)| !known.clone().contains(&**name))
+        {
+            return Err(format!(
+                "{} has no option {name}; it has [{}]",
+                builtin.name,
+                known.format(", ")
+            ));
         }
         let fields = (0..).zip(builtin.fields).map(|(slot, field)| {
-            let value = options.value(field.name).cloned().unwrap_or_else(|| field.default_value());
-            let written = self.option(field.kind, &value).map(|written| (slot, written));
-            written.ok_or_else(|| format!("the option {} of {} cannot be {value:?}", field.name, builtin.name))
+            let value = options
+                .value(field.name)
+                .cloned()
+                .unwrap_or_else(|| field.default_value());
+            let written = self
+                .option(field.kind, &value)
+                .map(|written| (slot, written));
+            written.ok_or_else(|| {
+                format!(
+                    "the option {} of {} cannot be {value:?}",
+                    field.name, builtin.name
+                )
+            })
         });
         let fields: Vec<_> = fields.try_collect()?;
         Ok(self.table(&fields))
@@ -231,7 +332,9 @@ impl<'a> Writer<'a> {
             FieldKind::Float => Word(f32::from_option(value)?.to_bits()),
             FieldKind::Text | FieldKind::Bytes => self.text(&Vec::<u8>::from_option(value)?),
             FieldKind::Ints => {
-                let numbers = Vec::<i64>::from_option(value)?.into_iter().map(|number| i32::try_from(number).ok());
+                let numbers = Vec::<i64>::from_option(value)?
+                    .into_iter()
+                    .map(|number| i32::try_from(number).ok());
                 self.vector(&numbers.collect::<Option<Vec<_>>>()?)
             }
             FieldKind::Longs => self.vector(&Vec::<i64>::from_option(value)?),

@@ -15,7 +15,10 @@ use crate::{
 };
 
 fn constant_sizes(node: &mut Node, shape: &[usize], sizes: &[usize]) -> OpResult<Kernel> {
-    let size = node.output_like(node.output(0)?.of_types(&[Int32, Int64])?, shape)?.element_type().size();
+    let size = node
+        .output_like(node.output(0)?.of_types(&[Int32, Int64])?, shape)?
+        .element_type()
+        .size();
     let mut bytes = vec![0; sizes.len() * size];
     write_integers(sizes.iter().map(|&size| size as i64), size, &mut bytes);
     Ok(Kernel::constant(bytes))
@@ -40,7 +43,9 @@ pub(super) fn broadcast_args(node: &mut Node) -> OpResult<Kernel> {
 pub(super) fn zeros_like(node: &mut Node) -> OpResult<Kernel> {
     let input = node.input(0)?;
     let zero = zero_of(node.output_like(input, input.shape())?)?;
-    Ok(Kernel::new(move |run| run.outputs.bytes(0).map(|output| fill(&zero, output))))
+    Ok(Kernel::new(move |run| {
+        run.outputs.bytes(0).map(|output| fill(&zero, output))
+    }))
 }
 
 pub(super) fn range(node: &mut Node) -> OpResult<Kernel> {
@@ -49,12 +54,22 @@ pub(super) fn range(node: &mut Node) -> OpResult<Kernel> {
     (0..3).try_for_each(|index| check_scalar(node, index, start))?;
     let unreachable = || invalid!("steps of {delta} do not lead from {start} to {limit}");
     if start.element_type() == Float32 {
-        let (first, last, step) = (start.values::<f32>()?[0], limit.values::<f32>()?[0], delta.values::<f32>()?[0]);
-        let count = Some((last - first) / step).filter(|&count| count >= 0.0 && step != 0.0).ok_or_else(unreachable)?;
+        let (first, last, step) = (
+            start.values::<f32>()?[0],
+            limit.values::<f32>()?[0],
+            delta.values::<f32>()?[0],
+        );
+        let count = Some((last - first) / step)
+            .filter(|&count| count >= 0.0 && step != 0.0)
+            .ok_or_else(unreachable)?;
         node.output_like(start, &[count.ceil() as usize])?;
         return Ok(Kernel::new(move |run| {
             let values = successors(Some(first), |value| Some(value + step));
-            run.outputs.get(0)?.iter_mut().zip(values).for_each(|(result, value)| *result = value);
+            run.outputs
+                .get(0)?
+                .iter_mut()
+                .zip(values)
+                .for_each(|(result, value)| *result = value);
             Ok(())
         }));
     }
@@ -63,9 +78,16 @@ pub(super) fn range(node: &mut Node) -> OpResult<Kernel> {
         return Err(unreachable());
     }
     let count = first.abs_diff(last).div_ceil(step.unsigned_abs());
-    let size = node.output_like(start, &[count.try_into().unwrap_or(usize::MAX)])?.element_type().size();
+    let size = node
+        .output_like(start, &[count.try_into().unwrap_or(usize::MAX)])?
+        .element_type()
+        .size();
     Ok(Kernel::new(move |run| {
-        write_integers(successors(Some(first), |value| value.checked_add(step)), size, run.outputs.bytes(0)?);
+        write_integers(
+            successors(Some(first), |value| value.checked_add(step)),
+            size,
+            run.outputs.bytes(0)?,
+        );
         Ok(())
     }))
 }

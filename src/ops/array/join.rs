@@ -16,7 +16,9 @@ use crate::{
 
 fn all_inputs<'a>(node: &Node<'a>) -> OpResult<Vec<Operand<'a>>> {
     let element_type = node.input(0)?.element_type();
-    (0..node.input_count()).map(|index| node.input(index)?.of_type(element_type)).collect()
+    (0..node.input_count())
+        .map(|index| node.input(index)?.of_type(element_type))
+        .collect()
 }
 
 pub(super) fn concatenation(node: &mut Node) -> OpResult<Kernel> {
@@ -25,13 +27,24 @@ pub(super) fn concatenation(node: &mut Node) -> OpResult<Kernel> {
     }
     let parts = all_inputs(node)?;
     // Scalars join into a vector.
-    let shape_of = |part: &Operand| if part.rank() == 0 { vec![1] } else { part.shape().to_vec() };
+    let shape_of = |part: &Operand| {
+        if part.rank() == 0 {
+            vec![1]
+        } else {
+            part.shape().to_vec()
+        }
+    };
     let mut shape = shape_of(&parts[0]);
     let axis = axis(node.option("axis")?, shape.len())?;
     for part in &parts[1..] {
         let own = shape_of(part);
-        let fits = own.len() == shape.len() && (0..own.len()).all(|other| other == axis || own[other] == shape[other]);
-        ensure!(fits, "{} and {part} may differ only along axis {axis}", parts[0]);
+        let fits = own.len() == shape.len()
+            && (0..own.len()).all(|other| other == axis || own[other] == shape[other]);
+        ensure!(
+            fits,
+            "{} and {part} may differ only along axis {axis}",
+            parts[0]
+        );
         shape[axis] = shape[axis].saturating_add(own[axis]);
     }
     joining(node, &parts, &shape, axis)
@@ -51,13 +64,22 @@ pub(super) fn pack(node: &mut Node) -> OpResult<Kernel> {
 fn joining(node: &mut Node, parts: &[Operand], shape: &[usize], axis: usize) -> OpResult<Kernel> {
     element_size(parts[0])?;
     let output = node.output_like(parts[0], shape)?;
-    let tables = parts.iter().map(|&part| rescaling(part, output)).collect_vec();
+    let tables = parts
+        .iter()
+        .map(|&part| rescaling(part, output))
+        .collect_vec();
     if let [None] = tables[..] {
         return Ok(Kernel::identity());
     }
     let (rows, cpu) = (shape[..axis].iter().product::<usize>(), node.cpu());
-    let rescaled = parts.iter().zip(&tables).filter(|(_, table)| table.is_some());
-    let scratch = rescaled.map(|(part, _)| part.element_count()).max().unwrap_or(0);
+    let rescaled = parts
+        .iter()
+        .zip(&tables)
+        .filter(|(_, table)| table.is_some());
+    let scratch = rescaled
+        .map(|(part, _)| part.element_count())
+        .max()
+        .unwrap_or(0);
     let kernel = Kernel::new(move |run| {
         let output = run.outputs.bytes(0)?;
         let (stride, mut start) = (output.len() / rows, 0);
@@ -80,48 +102,91 @@ fn joining(node: &mut Node, parts: &[Operand], shape: &[usize], axis: usize) -> 
 fn rescaling(part: Operand, output: Operand) -> Option<Box<[u8; 256]>> {
     let (from, to) = (part.quantization()?, output.quantization()?);
     let element_type = part.element_type();
-    if from == to || to.scale <= 0.0 || !matches!(element_type, ElementType::UInt8 | ElementType::Int8) {
+    if from == to
+        || to.scale <= 0.0
+        || !matches!(element_type, ElementType::UInt8 | ElementType::Int8)
+    {
         return None;
     }
     let (range, gain) = (element_type.range()?, from.scale * (1.0 / to.scale));
     Some(Box::new(std::array::from_fn(|byte| {
-        let code = if element_type == ElementType::Int8 { f32::from(byte as i8) } else { byte as f32 };
+        let code = if element_type == ElementType::Int8 {
+            f32::from(byte as i8)
+        } else {
+            byte as f32
+        };
         let centred = (code * gain + -(from.zero_point as f32) * gain).round() as i32;
-        centred.saturating_add(to.zero_point).clamp(*range.start(), *range.end()) as u8
+        centred
+            .saturating_add(to.zero_point)
+            .clamp(*range.start(), *range.end()) as u8
     })))
 }
 
 pub(super) fn split(node: &mut Node) -> OpResult<Kernel> {
     let [axis, input] = node.inputs()?;
-    let (axis, count) = (axis_from(axis, axis.integer()?, input.rank())?, node.output_count());
+    let (axis, count) = (
+        axis_from(axis, axis.integer()?, input.rank())?,
+        node.output_count(),
+    );
     let size = input.shape()[axis];
-    ensure!(count > 0 && size.is_multiple_of(count), "axis {axis} of {input} does not split into {count} equal parts");
-    cutting(node, 1, axis, std::iter::repeat_n(Some(size / count), count))
+    ensure!(
+        count > 0 && size.is_multiple_of(count),
+        "axis {axis} of {input} does not split into {count} equal parts"
+    );
+    cutting(
+        node,
+        1,
+        axis,
+        std::iter::repeat_n(Some(size / count), count),
+    )
 }
 
 pub(super) fn split_v(node: &mut Node) -> OpResult<Kernel> {
     let [input, sizes, axis] = node.inputs()?;
-    let (axis, count) = (axis_from(axis, axis.integer()?, input.rank())?, node.output_count());
-    ensure!(sizes.element_count() == count, "{sizes} should hold {count} sizes, one for each output");
+    let (axis, count) = (
+        axis_from(axis, axis.integer()?, input.rank())?,
+        node.output_count(),
+    );
+    ensure!(
+        sizes.element_count() == count,
+        "{sizes} should hold {count} sizes, one for each output"
+    );
     let listed = sizes.integers()?.collect_vec();
     let total = input.shape()[axis] as i64;
-    let rest = listed.iter().filter(|&&size| size != -1).fold(total, |rest, &size| rest.saturating_sub(size));
+    let rest = listed
+        .iter()
+        .filter(|&&size| size != -1)
+        .fold(total, |rest, &size| rest.saturating_sub(size));
     let open = listed.iter().filter(|&&size| size == -1).count();
     ensure!(
         listed.iter().all(|&size| size >= -1) && matches!((open, rest), (0, 0) | (1, 0..)),
         "{sizes} holds {listed:?}, which does not add up to axis {axis} of {input}"
     );
-    cutting(node, 0, axis, listed.into_iter().map(|size| Some(if size == -1 { rest } else { size } as usize)))
+    cutting(
+        node,
+        0,
+        axis,
+        listed
+            .into_iter()
+            .map(|size| Some(if size == -1 { rest } else { size } as usize)),
+    )
 }
 
 pub(super) fn unpack(node: &mut Node) -> OpResult<Kernel> {
     let input = node.input(0)?;
-    let (axis, count) = (axis(node.option("axis")?, input.rank())?, node.output_count());
-    ensure!(input.shape()[axis] == count, "axis {axis} of {input} should have size {count}, the number of outputs");
+    let (axis, count) = (
+        axis(node.option("axis")?, input.rank())?,
+        node.output_count(),
+    );
+    ensure!(
+        input.shape()[axis] == count,
+        "axis {axis} of {input} should have size {count}, the number of outputs"
+    );
     cutting(node, 0, axis, std::iter::repeat_n(None, count))
 }
 
-/// Cuts the input `source` into parts that have these sizes along `axis`. A part with none loses the axis.
+/// Cuts the input `source` into parts that have these sizes along `axis`. A part with none loses
+/// the axis.
 fn cutting(
     node: &mut Node,
     source: usize,

@@ -15,21 +15,35 @@ use crate::ops::{
 
 pub(super) fn scatter_nd(node: &mut Node) -> OpResult<Kernel> {
     let [places, updates, sizes] = node.inputs()?;
-    let (adder, size) = (Reducer::new(updates, Reduction::Sum)?, element_size(updates)?);
+    let (adder, size) = (
+        Reducer::new(updates, Reduction::Sum)?,
+        element_size(updates)?,
+    );
     let shape = sizes.sizes()?;
     let (&depth, entries) = (indices(places)?.shape().split_last())
         .filter(|&(&depth, _)| depth <= shape.len())
-        .ok_or_else(|| invalid!("the last size of {places} should be at most the length of {sizes}"))?;
+        .ok_or_else(|| {
+            invalid!("the last size of {places} should be at most the length of {sizes}")
+        })?;
     let wanted = [entries, &shape[depth..]].concat();
-    ensure!(updates.shape() == wanted, "{updates} should have the shape {wanted:?}, to fit {places} and {sizes}");
+    ensure!(
+        updates.shape() == wanted,
+        "{updates} should have the shape {wanted:?}, to fit {places} and {sizes}"
+    );
     node.output_like(updates, &shape)?;
-    let width = shape[depth..].iter().product::<usize>().saturating_mul(size);
+    let width = shape[depth..]
+        .iter()
+        .product::<usize>()
+        .saturating_mul(size);
     Ok(Kernel::new(move |run| {
         let (places, output) = (run.inputs.operand(0)?, run.outputs.bytes(0)?);
         let mut coordinates = places.integers()?;
         adder.start(output);
         for update in run.inputs.bytes(1)?.chunks_exact(width) {
-            adder.combine(update, &mut output[locate(&mut coordinates, &shape[..depth], places)? * width..][..width]);
+            adder.combine(
+                update,
+                &mut output[locate(&mut coordinates, &shape[..depth], places)? * width..][..width],
+            );
         }
         Ok(())
     }))
@@ -45,8 +59,14 @@ pub(super) fn sparse_to_dense(node: &mut Node) -> OpResult<Kernel> {
         [count, rank] => (count, rank),
         _ => return Err(invalid!("{places} should have at most 2 dimensions")),
     };
-    ensure!(sizes.element_count() == rank, "{sizes} should hold {rank} sizes, to fit {places}");
-    ensure!(values.rank() == 0 || values.shape() == [count], "{values} should be a scalar or hold {count} values");
+    ensure!(
+        sizes.element_count() == rank,
+        "{sizes} should hold {rank} sizes, to fit {places}"
+    );
+    ensure!(
+        values.rank() == 0 || values.shape() == [count],
+        "{values} should be a scalar or hold {count} values"
+    );
     let shape = sizes.sizes()?;
     node.output_like(values, &shape)?;
     Ok(Kernel::new(move |run| {
@@ -54,7 +74,10 @@ pub(super) fn sparse_to_dense(node: &mut Node) -> OpResult<Kernel> {
         let mut coordinates = places.integers()?;
         fill(run.inputs.bytes(3)?, output);
         for value in run.inputs.bytes(2)?.chunks_exact(size).cycle().take(count) {
-            copy_bytes(value, &mut output[locate(&mut coordinates, &shape, places)? * size..][..size]);
+            copy_bytes(
+                value,
+                &mut output[locate(&mut coordinates, &shape, places)? * size..][..size],
+            );
         }
         Ok(())
     }))
@@ -66,16 +89,30 @@ pub(super) fn one_hot(node: &mut Node) -> OpResult<Kernel> {
     check_scalar(node, 2, on).and(check_scalar(node, 3, on))?;
     let axis = axis(node.option("axis")?, indices(classes)?.rank() + 1)?;
     ensure!(depth.element_count() == 1, "{depth} should hold one number");
-    let shape = [&classes.shape()[..axis], &depth.sizes()?, &classes.shape()[axis..]].concat();
+    let shape = [
+        &classes.shape()[..axis],
+        &depth.sizes()?,
+        &classes.shape()[axis..],
+    ]
+    .concat();
     node.output_like(on, &shape)?;
     let [_, depth, inner] = around(&shape, axis);
     Ok(Kernel::new(move |run| {
-        let (mut classes, on, output) =
-            (run.inputs.operand(0)?.integers()?, run.inputs.bytes(2)?, run.outputs.bytes(0)?);
+        let (mut classes, on, output) = (
+            run.inputs.operand(0)?.integers()?,
+            run.inputs.bytes(2)?,
+            run.outputs.bytes(0)?,
+        );
         fill(run.inputs.bytes(3)?, output);
         for block in output.chunks_exact_mut(depth * inner * size) {
-            for (place, class) in (0..inner).zip(&mut classes).filter(|(_, class)| (0..depth as i64).contains(class)) {
-                copy_bytes(on, &mut block[(class as usize * inner + place) * size..][..size]);
+            for (place, class) in (0..inner)
+                .zip(&mut classes)
+                .filter(|(_, class)| (0..depth as i64).contains(class))
+            {
+                copy_bytes(
+                    on,
+                    &mut block[(class as usize * inner + place) * size..][..size],
+                );
             }
         }
         Ok(())
@@ -84,8 +121,13 @@ pub(super) fn one_hot(node: &mut Node) -> OpResult<Kernel> {
 
 pub(super) fn matrix_diag(node: &mut Node) -> OpResult<Kernel> {
     let diagonal = node.input(0)?;
-    let (size, side) =
-        (element_size(diagonal)?, diagonal.shape().last().ok_or_else(|| invalid!("{diagonal} is a scalar"))?);
+    let (size, side) = (
+        element_size(diagonal)?,
+        diagonal
+            .shape()
+            .last()
+            .ok_or_else(|| invalid!("{diagonal} is a scalar"))?,
+    );
     let shape = [diagonal.shape(), &[*side]].concat();
     node.output_like(diagonal, &shape)?;
     let transfer = onto_diagonal(diagonal, &shape)?;
@@ -108,8 +150,17 @@ pub(super) fn matrix_set_diag(node: &mut Node) -> OpResult<Kernel> {
 }
 
 fn onto_diagonal(diagonal: Operand, matrices: &[usize]) -> OpResult<Transfer> {
-    let &[ref batch @ .., rows, columns] = matrices else { return Err(invalid!("{matrices:?} is not a matrix")) };
+    let &[ref batch @ .., rows, columns] = matrices else {
+        return Err(invalid!("{matrices:?} is not a matrix"));
+    };
     let shape = [batch.iter().product(), rows.min(columns)];
-    ensure!(diagonal.element_count() == shape[0] * shape[1], "{diagonal} does not fit the diagonal of {matrices:?}");
-    Transfer::scattering(Layout::new(&shape, &[(rows * columns) as isize, (columns + 1) as isize], 0)?)
+    ensure!(
+        diagonal.element_count() == shape[0] * shape[1],
+        "{diagonal} does not fit the diagonal of {matrices:?}"
+    );
+    Transfer::scattering(Layout::new(
+        &shape,
+        &[(rows * columns) as isize, (columns + 1) as isize],
+        0,
+    )?)
 }

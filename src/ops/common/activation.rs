@@ -18,7 +18,9 @@ pub(crate) enum Activation {
 impl FromOption for Activation {
     fn from_option(value: &OptionValue) -> Option<Activation> {
         use Activation::*;
-        [None, Relu, ReluN1To1, Relu6, Tanh, SignBit].get(usize::from_option(value)?).copied()
+        [None, Relu, ReluN1To1, Relu6, Tanh, SignBit]
+            .get(usize::from_option(value)?)
+            .copied()
     }
 }
 
@@ -43,20 +45,36 @@ impl Activation {
     /// How the float kernels apply it.
     pub fn for_floats(self) -> OpResult<float::Activation> {
         let (min, max) = self.bounds()?;
-        Ok(if self == Activation::None { float::Activation::Identity } else { float::Activation::Clamp { min, max } })
+        Ok(if self == Activation::None {
+            float::Activation::Identity
+        } else {
+            float::Activation::Clamp { min, max }
+        })
     }
 
-    /// The least and greatest code of a quantized `output`, within its type. The first is never above the second.
+    /// The least and greatest code of a quantized `output`, within its type. The first is never
+    /// above the second.
     pub fn code_bounds(self, output: Operand) -> OpResult<(i32, i32)> {
         let ((low, high), quantization) = (self.bounds()?, output.quantized()?);
-        let range = output.element_type().range().ok_or_else(|| unsupported!("the type of {output}"))?;
-        let code = |bound| quantization.quantize::<i32>(bound).clamp(*range.start(), *range.end());
+        let range = output
+            .element_type()
+            .range()
+            .ok_or_else(|| unsupported!("the type of {output}"))?;
+        let code = |bound| {
+            quantization
+                .quantize::<i32>(bound)
+                .clamp(*range.start(), *range.end())
+        };
         Ok((code(low), code(high)))
     }
 
     /// How the 8-bit kernels store `output`.
     pub fn bytes_output(self, output: Operand) -> OpResult<Output> {
         let (min, max) = self.code_bounds(output)?;
-        Ok(Output { code: output.code()?, min, max })
+        Ok(Output {
+            code: output.code()?,
+            min,
+            max,
+        })
     }
 }

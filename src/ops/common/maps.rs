@@ -33,14 +33,22 @@ pub(crate) fn one_to_one<'a>(node: &mut Node<'a>) -> OpResult<[Operand<'a>; 2]> 
     Ok([node.input(0)?, node.output(0)?])
 }
 
-/// Gives the only output the shape that the first `N` inputs broadcast to, and returns their layouts in it.
+/// Gives the only output the shape that the first `N` inputs broadcast to, and returns their
+/// layouts in it.
 pub(crate) fn broadcast<const N: usize>(node: &mut Node) -> OpResult<[Layout; N]> {
     ensure!(node.output_count() == 1, "it should have one output");
     let inputs = node.inputs::<N>()?;
-    let shape = inputs.iter().try_fold(Vec::new(), |shape, input| broadcast_shape(&shape, input.shape()))?;
+    let shape = inputs.iter().try_fold(Vec::new(), |shape, input| {
+        broadcast_shape(&shape, input.shape())
+    })?;
     node.set_output_shape(0, &shape)?;
-    let layouts = inputs.iter().map(|input| Layout::contiguous(input.shape())?.broadcast_to(&shape));
-    layouts.collect::<OpResult<Vec<_>>>()?.try_into().map_err(|_| invalid!("it should have {N} inputs"))
+    let layouts = inputs
+        .iter()
+        .map(|input| Layout::contiguous(input.shape())?.broadcast_to(&shape));
+    layouts
+        .collect::<OpResult<Vec<_>>>()?
+        .try_into()
+        .map_err(|_| invalid!("it should have {N} inputs"))
 }
 
 pub(crate) fn unary<T: Value, U: Value>(
@@ -49,9 +57,16 @@ pub(crate) fn unary<T: Value, U: Value>(
     function: impl Fn(T) -> U + Copy + Send + 'static,
 ) -> OpResult<Kernel> {
     let [input, output] = one_to_one(node)?;
-    let layout =
-        Layout::contiguous(&[holding::<T>(input).and(holding::<U>(output)).map(|_| input.element_count())?])?;
-    Ok(Kernel::new(move |run| loops.map(layout.view(run.inputs.get(0)?)?, run.outputs.get(0)?, function)))
+    let layout = Layout::contiguous(&[holding::<T>(input)
+        .and(holding::<U>(output))
+        .map(|_| input.element_count())?])?;
+    Ok(Kernel::new(move |run| {
+        loops.map(
+            layout.view(run.inputs.get(0)?)?,
+            run.outputs.get(0)?,
+            function,
+        )
+    }))
 }
 
 pub(crate) fn binary<A: Value, B: Value, U: Value>(
@@ -59,16 +74,24 @@ pub(crate) fn binary<A: Value, B: Value, U: Value>(
     loops: impl Elementwise,
     function: impl Fn(A, B) -> U + Copy + Send + 'static,
 ) -> OpResult<Kernel> {
-    holding::<A>(node.input(0)?).and(holding::<B>(node.input(1)?)).and(holding::<U>(node.output(0)?))?;
+    holding::<A>(node.input(0)?)
+        .and(holding::<B>(node.input(1)?))
+        .and(holding::<U>(node.output(0)?))?;
     let [left, right] = broadcast(node)?;
     Ok(Kernel::new(move |run| {
-        let (left, right) = (left.view(run.inputs.get(0)?)?, right.view(run.inputs.get(1)?)?);
+        let (left, right) = (
+            left.view(run.inputs.get(0)?)?,
+            right.view(run.inputs.get(1)?)?,
+        );
         loops.zip(left, right, run.outputs.get(0)?, function)
     }))
 }
 
 /// A function of floats, which the 16-bit ones go through in `f32`.
-pub(crate) fn float_unary(node: &mut Node, function: impl Fn(f32) -> f32 + Send + Copy + 'static) -> OpResult<Kernel> {
+pub(crate) fn float_unary(
+    node: &mut Node,
+    function: impl Fn(f32) -> f32 + Send + Copy + 'static,
+) -> OpResult<Kernel> {
     match node.input(0)?.element_type() {
         ElementType::Float32 => unary(node, node.elementwise(), function),
         _ => half_unary(node, Box::new(function)),
@@ -115,7 +138,10 @@ pub(crate) struct Encoder {
 
 impl Encoder {
     pub fn new(output: Operand, activation: super::Activation) -> OpResult<Encoder> {
-        Ok(Encoder { zero_point: output.quantized()?.zero_point, bounds: activation.code_bounds(output)? })
+        Ok(Encoder {
+            zero_point: output.quantized()?.zero_point,
+            bounds: activation.code_bounds(output)?,
+        })
     }
 
     /// Clamps only to the type.
@@ -128,7 +154,12 @@ impl Encoder {
     where
         i32: AsPrimitive<T>,
     {
-        clamp(centred.saturating_add(self.zero_point), self.bounds.0, self.bounds.1).as_()
+        clamp(
+            centred.saturating_add(self.zero_point),
+            self.bounds.0,
+            self.bounds.1,
+        )
+        .as_()
     }
 }
 
@@ -164,7 +195,10 @@ pub(crate) fn code_binary<T: Value + Into<i32>>(
 where
     i32: AsPrimitive<T>,
 {
-    let [left, right] = [node.input(0)?.quantized()?.zero_point, node.input(1)?.quantized()?.zero_point];
+    let [left, right] = [
+        node.input(0)?.quantized()?.zero_point,
+        node.input(1)?.quantized()?.zero_point,
+    ];
     binary(
         node,
         loops,

@@ -14,7 +14,8 @@ use crate::{
     },
 };
 
-/// Rows of a transposed block that are filled together, so that each line of the source is read once.
+/// Rows of a transposed block that are filled together, so that each line of the source is read
+/// once.
 const TILE: usize = 16;
 
 /// A copy between two layouts of one shape.
@@ -33,9 +34,16 @@ impl Transfer {
         let axes = quickest_order(merged_axes(&from, &to));
         let shape = axes.iter().map(|axis| axis.size).collect_vec();
         let side = |side: usize, layout: &Layout| {
-            Layout::new(&shape, &axes.iter().map(|axis| axis.strides[side]).collect_vec(), layout.part(0, 0))
+            Layout::new(
+                &shape,
+                &axes.iter().map(|axis| axis.strides[side]).collect_vec(),
+                layout.part(0, 0),
+            )
         };
-        Ok(Transfer { from: side(0, &from)?, to: side(1, &to)? })
+        Ok(Transfer {
+            from: side(0, &from)?,
+            to: side(1, &to)?,
+        })
     }
 
     /// Collects the elements of `from` side by side.
@@ -62,7 +70,9 @@ impl Transfer {
     fn run_sized<const N: usize>(&self, from: &[u8], to: &mut [u8]) -> OpResult {
         let (from, to) = (from.as_chunks::<N>().0, to.as_chunks_mut::<N>().0);
         self.from.view(from).and(self.to.view(to))?;
-        walk([&self.from, &self.to], &mut |block| copy_block(block, from, to));
+        walk([&self.from, &self.to], &mut |block| {
+            copy_block(block, from, to)
+        });
         Ok(())
     }
 }
@@ -75,23 +85,38 @@ struct Axis {
 }
 
 fn merged_axes(from: &Layout, to: &Layout) -> Vec<Axis> {
-    let axes = izip!(from.shape(), from.strides(), to.strides()).map(|(&size, &a, &b)| Axis { size, strides: [a, b] });
-    let merge =
-        |outer: Axis, inner: Axis| match outer.strides == inner.strides.map(|s| s.wrapping_mul(inner.size as isize)) {
-            true => Ok(Axis { size: outer.size * inner.size, ..inner }),
-            false => Err((outer, inner)),
-        };
+    let axes = izip!(from.shape(), from.strides(), to.strides()).map(|(&size, &a, &b)| Axis {
+        size,
+        strides: [a, b],
+    });
+    let merge = |outer: Axis, inner: Axis| match outer.strides
+        == inner.strides.map(|s| s.wrapping_mul(inner.size as isize))
+    {
+        true => Ok(Axis {
+            size: outer.size * inner.size,
+            ..inner
+        }),
+        false => Err((outer, inner)),
+    };
     axes.filter(|axis| axis.size > 1).coalesce(merge).collect()
 }
 
 /// Chooses the two innermost axes so that both sides use whole cache lines and the loops are long.
 fn quickest_order(mut axes: Vec<Axis>) -> Vec<Axis> {
-    let Some(mut inner) = axes.pop() else { return axes };
+    let Some(mut inner) = axes.pop() else {
+        return axes;
+    };
     let is_run = inner.strides == [1, 1];
-    let along_source = axes.iter().rposition(|axis| axis.strides[0] == 1).filter(|_| !is_run);
+    let along_source = axes
+        .iter()
+        .rposition(|axis| axis.strides[0] == 1)
+        .filter(|_| !is_run);
     let is_small = |rows: &Axis| rows.size < 8 && rows.size * inner.size < 256;
     let long = || axes.iter().rposition(|axis| !is_small(axis));
-    let chosen = along_source.filter(|&at| !is_small(&axes[at])).or_else(long).or(axes.len().checked_sub(1));
+    let chosen = along_source
+        .filter(|&at| !is_small(&axes[at]))
+        .or_else(long)
+        .or(axes.len().checked_sub(1));
     if let Some(mut rows) = chosen.map(|at| axes.remove(at)) {
         if !is_run && inner.size < 8 && rows.size > inner.size {
             std::mem::swap(&mut rows, &mut inner);
@@ -106,15 +131,28 @@ fn copy_block<const N: usize>(block: &Block<2>, from: &[[u8; N]], to: &mut [[u8;
     let len = block.len;
     if let ([pitch @ (2..), 1], [1, to_pitch @ (2..)]) = (block.steps, block.row_steps) {
         let (from, to) = (&from[block.starts[0]..], &mut to[block.starts[1]..]);
-        if transpose([len, block.rows], (from, pitch as usize), (to, to_pitch as usize)) {
+        if transpose(
+            [len, block.rows],
+            (from, pitch as usize),
+            (to, to_pitch as usize),
+        ) {
             return;
         }
     }
-    if let ([1, 1], [Ok(from_step), Ok(to_step)]) = (block.steps, block.row_steps.map(usize::try_from))
+    if let ([1, 1], [Ok(from_step), Ok(to_step)]) =
+        (block.steps, block.row_steps.map(usize::try_from))
         && from_step.min(to_step) >= len
     {
-        let (from, to) = (from[block.starts[0]..].as_flattened(), to[block.starts[1]..].as_flattened_mut());
-        return copy_rows(block.rows, len * N, (from, from_step * N), (to, to_step * N));
+        let (from, to) = (
+            from[block.starts[0]..].as_flattened(),
+            to[block.starts[1]..].as_flattened_mut(),
+        );
+        return copy_rows(
+            block.rows,
+            len * N,
+            (from, from_step * N),
+            (to, to_step * N),
+        );
     }
     match block.steps {
         [1, 1] => (0..block.rows).for_each(|row| {
@@ -123,13 +161,17 @@ fn copy_block<const N: usize>(block: &Block<2>, from: &[[u8; N]], to: &mut [[u8;
                 to[block.at(1, row, 0)..][..len].as_flattened_mut(),
             );
         }),
-        [0, 1] => (0..block.rows).for_each(|row| to[block.at(1, row, 0)..][..len].fill(from[block.at(0, row, 0)])),
+        [0, 1] => (0..block.rows)
+            .for_each(|row| to[block.at(1, row, 0)..][..len].fill(from[block.at(0, row, 0)])),
         [step @ (2..), 1] => {
             for first in (0..len).step_by(TILE * TILE / N.min(4)) {
                 let count = (len - first).min(TILE * TILE / N.min(4));
                 for row in 0..block.rows {
                     let sources = from[block.at(0, row, first)..].chunks(step as usize);
-                    to[block.at(1, row, first)..][..count].iter_mut().zip(sources).for_each(|(to, from)| *to = from[0]);
+                    to[block.at(1, row, first)..][..count]
+                        .iter_mut()
+                        .zip(sources)
+                        .for_each(|(to, from)| *to = from[0]);
                 }
             }
         }
@@ -138,16 +180,23 @@ fn copy_block<const N: usize>(block: &Block<2>, from: &[[u8; N]], to: &mut [[u8;
                 let count = (len - first).min(TILE * TILE);
                 for row in 0..block.rows {
                     let places = to[block.at(1, row, first)..].chunks_mut(step as usize);
-                    from[block.at(0, row, first)..][..count].iter().zip(places).for_each(|(from, to)| to[0] = *from);
+                    from[block.at(0, row, first)..][..count]
+                        .iter()
+                        .zip(places)
+                        .for_each(|(from, to)| to[0] = *from);
                 }
             }
         }
         [-1, 1] => (0..block.rows).for_each(|row| {
             let sources = from[block.at(0, row, len - 1)..][..len].iter().rev();
-            to[block.at(1, row, 0)..][..len].iter_mut().zip(sources).for_each(|(to, from)| *to = *from);
+            to[block.at(1, row, 0)..][..len]
+                .iter_mut()
+                .zip(sources)
+                .for_each(|(to, from)| *to = *from);
         }),
-        _ => (0..block.rows)
-            .for_each(|row| (0..len).for_each(|at| to[block.at(1, row, at)] = from[block.at(0, row, at)])),
+        _ => (0..block.rows).for_each(|row| {
+            (0..len).for_each(|at| to[block.at(1, row, at)] = from[block.at(0, row, at)])
+        }),
     }
 }
 
@@ -172,13 +221,27 @@ fn both_ends<const N: usize>(from: &[u8], to: &mut [u8]) {
     to[last..][..N].copy_from_slice(&from[last..][..N]);
 }
 
-/// Copies `rows` runs of `width` bytes. Each side comes with the distance between its runs, which is no less.
+/// Copies `rows` runs of `width` bytes. Each side comes with the distance between its runs, which
+/// is no less.
 pub(crate) fn copy_rows(rows: usize, width: usize, from: (&[u8], usize), to: (&mut [u8], usize)) {
-    fn each(rows: usize, width: usize, from: (&[u8], usize), to: (&mut [u8], usize), copy: impl Fn(&[u8], &mut [u8])) {
-        let Some(last) = rows.checked_sub(1) else { return };
-        let ((sources, last_source), (places, last_place)) =
-            (from.0.split_at(last * from.1), to.0.split_at_mut(last * to.1));
-        for (from, to) in sources.chunks_exact(from.1).zip(places.chunks_exact_mut(to.1)) {
+    fn each(
+        rows: usize,
+        width: usize,
+        from: (&[u8], usize),
+        to: (&mut [u8], usize),
+        copy: impl Fn(&[u8], &mut [u8]),
+    ) {
+        let Some(last) = rows.checked_sub(1) else {
+            return;
+        };
+        let ((sources, last_source), (places, last_place)) = (
+            from.0.split_at(last * from.1),
+            to.0.split_at_mut(last * to.1),
+        );
+        for (from, to) in sources
+            .chunks_exact(from.1)
+            .zip(places.chunks_exact_mut(to.1))
+        {
             copy(&from[..width], &mut to[..width]);
         }
         copy(&last_source[..width], &mut last_place[..width]);
@@ -211,13 +274,18 @@ pub(crate) fn fill(element: &[u8], to: &mut [u8]) {
         [first, rest @ ..] if rest.iter().all(|byte| byte == first) => to.fill(*first),
         [_, _] => sized::<[u8; 2]>(element, to),
         [_, _, _, _] => sized::<[u8; 4]>(element, to),
-        _ => to.chunks_exact_mut(element.len().max(1)).for_each(|copy| copy.copy_from_slice(element)),
+        _ => to
+            .chunks_exact_mut(element.len().max(1))
+            .for_each(|copy| copy.copy_from_slice(element)),
     }
 }
 
 /// The bytes of the element that stands for zero.
 pub(crate) fn zero_of(operand: Operand) -> OpResult<Cow<'static, [u8]>> {
-    let (size, zero_point) = (element_size(operand)?, operand.quantization().map_or(0, |own| own.zero_point));
+    let (size, zero_point) = (
+        element_size(operand)?,
+        operand.quantization().map_or(0, |own| own.zero_point),
+    );
     Ok(match size {
         1 => vec![zero_point as u8].into(),
         2 => (zero_point as i16).to_ne_bytes().to_vec().into(),
@@ -227,7 +295,9 @@ pub(crate) fn zero_of(operand: Operand) -> OpResult<Cow<'static, [u8]>> {
 
 /// The size of an operand's elements, which may not be strings.
 pub(crate) fn element_size(operand: Operand) -> OpResult<usize> {
-    Some(operand.element_type().size()).filter(|&size| size > 0).ok_or_else(|| unsupported!("the type of {operand}"))
+    Some(operand.element_type().size())
+        .filter(|&size| size > 0)
+        .ok_or_else(|| unsupported!("the type of {operand}"))
 }
 
 /// A kernel whose only output has `shape` and takes its elements from the input `source`, by
@@ -242,22 +312,44 @@ pub(crate) fn moving(
     node.output_like(input, shape)?;
     if input.element_type() != ElementType::String {
         let size = element_size(input)?;
-        return Ok(Kernel::new(move |run| moves(run.inputs, size, run.inputs.bytes(source)?, run.outputs.bytes(0)?)));
+        return Ok(Kernel::new(move |run| {
+            moves(
+                run.inputs,
+                size,
+                run.inputs.bytes(source)?,
+                run.outputs.bytes(0)?,
+            )
+        }));
     }
     let (before, after) = (input.element_count(), shape.iter().product::<usize>());
     let kernel = Kernel::new(move |run| {
         let (numbers, moved) = run.scratch.split_at_mut(4 * before);
-        numbers.as_chunks_mut().0.iter_mut().zip(0u32..).for_each(|(bytes, number)| *bytes = number.to_ne_bytes());
+        numbers
+            .as_chunks_mut()
+            .0
+            .iter_mut()
+            .zip(0u32..)
+            .for_each(|(bytes, number)| *bytes = number.to_ne_bytes());
         moves(run.inputs, 4, numbers, moved)?;
         let strings = run.inputs.operand(source)?.strings()?;
-        let string = |&number: &[u8; 4]| strings.get(u32::from_ne_bytes(number) as usize).unwrap_or_default();
-        run.outputs.set_strings(0, moved.as_chunks().0.iter().map(string))
+        let string = |&number: &[u8; 4]| {
+            strings
+                .get(u32::from_ne_bytes(number) as usize)
+                .unwrap_or_default()
+        };
+        run.outputs
+            .set_strings(0, moved.as_chunks().0.iter().map(string))
     });
     Ok(kernel.with_scratch((before + after).saturating_mul(4)))
 }
 
 /// A kernel whose only output has `shape` and the elements of the input `source` in `layout`.
-pub(crate) fn rearranging(node: &mut Node, source: usize, layout: Layout, shape: &[usize]) -> OpResult<Kernel> {
+pub(crate) fn rearranging(
+    node: &mut Node,
+    source: usize,
+    layout: Layout,
+    shape: &[usize],
+) -> OpResult<Kernel> {
     let input = node.input(source)?;
     if source == 0
         && layout == Layout::contiguous(layout.shape())?
@@ -266,5 +358,7 @@ pub(crate) fn rearranging(node: &mut Node, source: usize, layout: Layout, shape:
         return node.output_like(input, shape).map(|_| Kernel::identity());
     }
     let transfer = Transfer::gathering(layout)?;
-    moving(node, source, shape, move |_, size, from, to| transfer.run(size, from, to))
+    moving(node, source, shape, move |_, size, from, to| {
+        transfer.run(size, from, to)
+    })
 }

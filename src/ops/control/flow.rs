@@ -18,9 +18,17 @@ fn check_types<'a, 'b>(
     given: impl Iterator<Item = Operand<'a>> + Clone,
     wanted: impl ExactSizeIterator<Item = Operand<'b>>,
 ) -> OpResult {
-    ensure!(given.clone().count() == wanted.len(), "{} {what} cannot stand for {}", given.count(), wanted.len());
+    ensure!(
+        given.clone().count() == wanted.len(),
+        "{} {what} cannot stand for {}",
+        given.count(),
+        wanted.len()
+    );
     for (given, wanted) in given.zip(wanted) {
-        ensure!(given.element_type() == wanted.element_type(), "{given} cannot stand for {wanted}");
+        ensure!(
+            given.element_type() == wanted.element_type(),
+            "{given} cannot stand for {wanted}"
+        );
     }
     Ok(())
 }
@@ -31,10 +39,19 @@ fn callee(node: &Node, index: usize, first: usize) -> OpResult<Executor> {
     check_types(
         "inputs",
         given.clone(),
-        graph.inputs.iter().map(|&id| Operand::without_value(&graph.tensors[id].info)),
+        graph
+            .inputs
+            .iter()
+            .map(|&id| Operand::without_value(&graph.tensors[id].info)),
     )?;
-    let scope = node.scope.enter(Arc::clone(graph)).map_err(OpError::TooLarge)?;
-    Executor::new(Scope { input_shapes: given.map(|input| input.shape().to_vec()).collect(), ..scope })
+    let scope = node
+        .scope
+        .enter(Arc::clone(graph))
+        .map_err(OpError::TooLarge)?;
+    Executor::new(Scope {
+        input_shapes: given.map(|input| input.shape().to_vec()).collect(),
+        ..scope
+    })
 }
 
 /// Sets those inputs of `callee` whose positions are `wanted`.
@@ -48,8 +65,12 @@ fn pass<'a>(
     values.try_for_each(|(index, value)| callee.set_input(index, value.bytes()?))
 }
 
-/// Gives each output the shape that `shape_of` knows for it, or else leaves it open. Returns which are open.
-fn set_shapes<'a>(node: &mut Node, shape_of: impl Fn(usize) -> Option<&'a [usize]>) -> OpResult<Vec<bool>> {
+/// Gives each output the shape that `shape_of` knows for it, or else leaves it open. Returns which
+/// are open.
+fn set_shapes<'a>(
+    node: &mut Node,
+    shape_of: impl Fn(usize) -> Option<&'a [usize]>,
+) -> OpResult<Vec<bool>> {
     let indices = 0..node.output_count();
     let set = |index| match shape_of(index) {
         Some(shape) => node.set_output_shape(index, shape).map(|()| false),
@@ -60,14 +81,24 @@ fn set_shapes<'a>(node: &mut Node, shape_of: impl Fn(usize) -> Option<&'a [usize
 
 /// The shape of an output, if it is known before the graph runs.
 fn known_shape(executor: &Executor, index: usize) -> Option<&[usize]> {
-    executor.output(index).ok().filter(|_| !executor.output_is_dynamic(index)).map(Operand::shape)
+    executor
+        .output(index)
+        .ok()
+        .filter(|_| !executor.output_is_dynamic(index))
+        .map(Operand::shape)
 }
 
 fn declared_outputs<'a>(node: &Node<'a>) -> OpResult<Vec<Operand<'a>>> {
-    (0..node.output_count()).map(|index| node.output(index)).collect()
+    (0..node.output_count())
+        .map(|index| node.output(index))
+        .collect()
 }
 
-fn give_back<'a>(results: impl Iterator<Item = Operand<'a>>, is_open: &[bool], outputs: &mut Outputs) -> OpResult {
+fn give_back<'a>(
+    results: impl Iterator<Item = Operand<'a>>,
+    is_open: &[bool],
+    outputs: &mut Outputs,
+) -> OpResult {
     for (index, (result, &is_open)) in results.zip(is_open).enumerate() {
         if is_open {
             outputs.resize(index, result.shape())?;
@@ -92,12 +123,19 @@ fn branching(
     select: fn(Inputs) -> OpResult<usize>,
 ) -> OpResult<Kernel> {
     ensure!(!indices.is_empty(), "it has no branches");
-    let mut branches = indices.iter().map(|&index| callee(node, index, first)).collect::<OpResult<Vec<_>>>()?;
+    let mut branches = indices
+        .iter()
+        .map(|&index| callee(node, index, first))
+        .collect::<OpResult<Vec<_>>>()?;
     let declared = declared_outputs(node)?;
-    branches.iter().try_for_each(|branch| check_types("outputs", declared.iter().copied(), branch.outputs()))?;
+    branches.iter().try_for_each(|branch| {
+        check_types("outputs", declared.iter().copied(), branch.outputs())
+    })?;
     let is_open = set_shapes(node, |index| {
         let mut shapes = branches.iter().map(|branch| known_shape(branch, index));
-        shapes.next()?.filter(|&first| shapes.all(|shape| shape == Some(first)))
+        shapes
+            .next()?
+            .filter(|&first| shapes.all(|shape| shape == Some(first)))
     })?;
     let is_stateful = branches.iter().any(Executor::is_stateful);
     let kernel = Kernel::new(move |run| {
@@ -107,24 +145,44 @@ fn branching(
         branch.run(run.session)?;
         give_back(branch.outputs(), &is_open, &mut run.outputs)
     });
-    Ok(if is_stateful { kernel.stateful() } else { kernel })
+    Ok(if is_stateful {
+        kernel.stateful()
+    } else {
+        kernel
+    })
 }
 
 pub(super) fn choose(node: &mut Node) -> OpResult<Kernel> {
     node.input(0)?.of_type(Bool)?;
-    let branches = [node.option("else_subgraph_index")?, node.option("then_subgraph_index")?];
-    branching(node, &branches, 1, |inputs| truth(inputs.operand(0)?).map(usize::from))
+    let branches = [
+        node.option("else_subgraph_index")?,
+        node.option("then_subgraph_index")?,
+    ];
+    branching(node, &branches, 1, |inputs| {
+        truth(inputs.operand(0)?).map(usize::from)
+    })
 }
 
 /// An index out of range takes the last branch.
 pub(in crate::ops) fn case(node: &mut Node) -> OpResult<Kernel> {
     node.input(0)?.of_type(Int32)?;
     let branches: Vec<usize> = node.option("branch_subgraph_indices")?;
-    branching(node, &branches, 1, |inputs| Ok(inputs.operand(0)?.integer()?.try_into().unwrap_or(usize::MAX)))
+    branching(node, &branches, 1, |inputs| {
+        Ok(inputs
+            .operand(0)?
+            .integer()?
+            .try_into()
+            .unwrap_or(usize::MAX))
+    })
 }
 
 pub(in crate::ops) fn composite(node: &mut Node) -> OpResult<Kernel> {
-    branching(node, &[node.option("decomposition_subgraph_index")?], 0, |_| Ok(0))
+    branching(
+        node,
+        &[node.option("decomposition_subgraph_index")?],
+        0,
+        |_| Ok(0),
+    )
 }
 
 pub(super) fn repeat(node: &mut Node) -> OpResult<Kernel> {
@@ -133,12 +191,27 @@ pub(super) fn repeat(node: &mut Node) -> OpResult<Kernel> {
     let mut body = callee(node, node.option("body_subgraph_index")?, 0)?;
     condition.output(0)?.of_type(Bool)?;
     check_types("results", body.outputs(), body.inputs())?;
-    check_types("outputs", declared_outputs(node)?.into_iter(), body.outputs())?;
+    check_types(
+        "outputs",
+        declared_outputs(node)?.into_iter(),
+        body.outputs(),
+    )?;
     let graph = body.graph();
-    let is_changed = |(&before, &after): (&usize, &usize)| before != after || graph.tensors[before].is_variable;
-    let changes: Vec<_> = graph.inputs.iter().zip(&graph.outputs).map(is_changed).collect();
-    let is_steady = body.inputs().enumerate().all(|(index, input)| known_shape(&body, index) == Some(input.shape()));
-    let is_open = set_shapes(node, |index| known_shape(&body, index).filter(|_| is_steady || !changes[index]))?;
+    let is_changed =
+        |(&before, &after): (&usize, &usize)| before != after || graph.tensors[before].is_variable;
+    let changes: Vec<_> = graph
+        .inputs
+        .iter()
+        .zip(&graph.outputs)
+        .map(is_changed)
+        .collect();
+    let is_steady = body
+        .inputs()
+        .enumerate()
+        .all(|(index, input)| known_shape(&body, index) == Some(input.shape()));
+    let is_open = set_shapes(node, |index| {
+        known_shape(&body, index).filter(|_| is_steady || !changes[index])
+    })?;
     let kernel = Kernel::new(move |run| {
         pass(arguments(run.inputs, 0), &mut condition, |_| true)?;
         let mut is_first = true;
@@ -148,7 +221,9 @@ pub(super) fn repeat(node: &mut Node) -> OpResult<Kernel> {
                 return give_back(condition.inputs(), &is_open, &mut run.outputs);
             }
             run.session.count_iteration()?;
-            pass(condition.inputs(), &mut body, |index| is_first || changes[index])?;
+            pass(condition.inputs(), &mut body, |index| {
+                is_first || changes[index]
+            })?;
             body.run(run.session)?;
             pass(body.outputs(), &mut condition, |index| changes[index])?;
             is_first = false;

@@ -1,4 +1,5 @@
-//! Resource variables, which last from one inference to the next and are shared by all graphs of a context.
+//! Resource variables, which last from one inference to the next and are shared by all graphs of a
+//! context.
 
 use std::{
     collections::{BTreeMap, btree_map::Entry},
@@ -37,7 +38,12 @@ pub(super) fn constant_handle(node: &mut Node, number: i32) -> OpResult<Kernel> 
 
 pub(super) fn handle(node: &mut Node) -> OpResult<Kernel> {
     let name = [node.option("container")?, node.option("shared_name")?];
-    let mut handles = node.scope.program.handles.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut handles = node
+        .scope
+        .program
+        .handles
+        .lock()
+        .unwrap_or_else(PoisonError::into_inner);
     let next = handles.len() as i32;
     constant_handle(node, *handles.entry(name).or_insert(next))
 }
@@ -46,13 +52,19 @@ pub(super) fn assign(node: &mut Node) -> OpResult<Kernel> {
     resource(node.input(0)?).and(node.input(1))?;
     ensure!(node.output_count() == 0, "it should have no outputs");
     let kernel = Kernel::new(|run| {
-        let (handle, value, budget) =
-            (run.inputs.operand(0)?.integer()?, run.inputs.operand(1)?, &run.outputs.program.budget);
+        let (handle, value, budget) = (
+            run.inputs.operand(0)?.integer()?,
+            run.inputs.operand(1)?,
+            &run.outputs.program.budget,
+        );
         let (element_type, bytes) = (value.element_type(), value.bytes()?);
         match run.session.resource::<Variables>().0.entry(handle) {
             Entry::Occupied(entry) => {
                 let variable = entry.into_mut();
-                variable.bytes.set_length(bytes.len(), budget).map_err(OpError::TooLarge)?;
+                variable
+                    .bytes
+                    .set_length(bytes.len(), budget)
+                    .map_err(OpError::TooLarge)?;
                 variable.bytes.copy_from_slice(bytes);
                 variable.element_type = element_type;
                 value.shape().clone_into(&mut variable.shape);
@@ -60,7 +72,12 @@ pub(super) fn assign(node: &mut Node) -> OpResult<Kernel> {
             Entry::Vacant(entry) => {
                 let bytes = AlignedBytes::copy_of(bytes, budget).map_err(OpError::TooLarge)?;
                 let _bookkeeping = budget.lease(BOOKKEEPING).map_err(OpError::TooLarge)?;
-                entry.insert(Variable { element_type, shape: value.shape().to_vec(), bytes, _bookkeeping });
+                entry.insert(Variable {
+                    element_type,
+                    shape: value.shape().to_vec(),
+                    bytes,
+                    _bookkeeping,
+                });
             }
         }
         Ok(())
@@ -81,11 +98,18 @@ pub(super) fn read(node: &mut Node) -> OpResult<Kernel> {
     let kernel = Kernel::new(move |run| {
         let handle = run.inputs.operand(0)?.integer()?;
         let variable = run.session.resource::<Variables>().0.get(&handle);
-        let Variable { element_type, shape, bytes, .. } =
-            variable.ok_or_else(|| invalid!("the variable for {output} has not been assigned"))?;
+        let Variable {
+            element_type,
+            shape,
+            bytes,
+            ..
+        } = variable.ok_or_else(|| invalid!("the variable for {output} has not been assigned"))?;
         let fits = *element_type == output.element_type()
             && (is_open || shape.iter().product::<usize>() == output.element_count());
-        ensure!(fits, "the variable for {output} holds {element_type}{shape:?}");
+        ensure!(
+            fits,
+            "the variable for {output} holds {element_type}{shape:?}"
+        );
         if is_open {
             run.outputs.resize(0, shape)?;
         }

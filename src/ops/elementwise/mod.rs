@@ -1,6 +1,7 @@
 //! Loops over strided, broadcasting views, which the built-in operators are made of.
 //!
-//! A [`Layout`] says where a view's elements lie. Make layouts while preparing; the loops then allocate nothing.
+//! A [`Layout`] says where a view's elements lie. Make layouts while preparing; the loops then
+//! allocate nothing.
 //!
 //! ```
 //! use runecoral::ops::elementwise::{Elementwise, Layout, Vectorized};
@@ -26,14 +27,22 @@ pub(crate) use walk::{Block, walk};
 use super::OpResult;
 use crate::Element;
 
-/// The four loops. Results are contiguous and in row-major order. Shapes that disagree are an error.
+/// The four loops. Results are contiguous and in row-major order. Shapes that disagree are an
+/// error.
 ///
 /// Functions are `Copy`, so that the values in a `move` closure can stay in registers.
 pub trait Elementwise: Copy + Send + Sync + 'static + sealed::Blocks {
     /// Applies `function` to each element.
-    fn map<T: Copy, U>(self, input: View<T>, output: &mut [U], function: impl Fn(T) -> U + Copy) -> OpResult {
+    fn map<T: Copy, U>(
+        self,
+        input: View<T>,
+        output: &mut [U],
+        function: impl Fn(T) -> U + Copy,
+    ) -> OpResult {
         input.layout.check_count(output.len())?;
-        walk([input.layout], &mut |block| self.map_block(block, input.elements, &mut output[block.span()], function));
+        walk([input.layout], &mut |block| {
+            self.map_block(block, input.elements, &mut output[block.span()], function)
+        });
         Ok(())
     }
 
@@ -48,13 +57,20 @@ pub trait Elementwise: Copy + Send + Sync + 'static + sealed::Blocks {
         left.layout.check_count(output.len())?;
         left.layout.check_shape(right.layout)?;
         walk([left.layout, right.layout], &mut |block| {
-            self.zip_block(block, left.elements, right.elements, &mut output[block.span()], function);
+            self.zip_block(
+                block,
+                left.elements,
+                right.elements,
+                &mut output[block.span()],
+                function,
+            );
         });
         Ok(())
     }
 
-    /// Combines each element into the place in `output` that `places` gives it, starting from `identity`. Make `places`
-    /// with [`Layout::reducing`]. Only [`Plain`] promises row-major order.
+    /// Combines each element into the place in `output` that `places` gives it, starting from
+    /// `identity`. Make `places` with [`Layout::reducing`]. Only [`Plain`] promises row-major
+    /// order.
     fn reduce<T: Copy, A: Copy + From<T>>(
         self,
         input: View<T>,
@@ -66,18 +82,25 @@ pub trait Elementwise: Copy + Send + Sync + 'static + sealed::Blocks {
         input.layout.check_shape(places)?;
         places.view(output)?;
         output.fill(identity);
-        walk([input.layout, places], &mut |block| self.reduce_block(block, input.elements, output, identity, combine));
+        walk([input.layout, places], &mut |block| {
+            self.reduce_block(block, input.elements, output, identity, combine)
+        });
         Ok(())
     }
 
-    /// Multiplies `[.., rows, depth]` by `[.., depth, columns]` matrices, whose leading dimensions are the same.
+    /// Multiplies `[.., rows, depth]` by `[.., depth, columns]` matrices, whose leading dimensions
+    /// are the same.
     fn matmul<T: Element>(self, left: View<T>, right: View<T>, output: &mut [T]) -> OpResult {
         let (shape, other) = (left.layout.shape(), right.layout.shape());
-        let ([batch @ .., rows, depth], [other_batch @ .., other_depth, columns]) = (shape, other) else {
+        let ([batch @ .., rows, depth], [other_batch @ .., other_depth, columns]) = (shape, other)
+        else {
             return Err(invalid!("{shape:?} and {other:?} should both be matrices"));
         };
         let lines = batch.iter().product::<usize>() * rows;
-        ensure!((batch, depth) == (other_batch, other_depth), "{shape:?} cannot be multiplied by {other:?}");
+        ensure!(
+            (batch, depth) == (other_batch, other_depth),
+            "{shape:?} cannot be multiplied by {other:?}"
+        );
         ensure!(
             lines.checked_mul(*columns) == Some(output.len()),
             "the product does not have {} elements",
@@ -90,7 +113,10 @@ pub trait Elementwise: Copy + Send + Sync + 'static + sealed::Blocks {
                 first: 0,
                 starts: [row, matrix],
                 rows: *depth,
-                row_steps: [left.layout.stride_from_end(0), right.layout.stride_from_end(1)],
+                row_steps: [
+                    left.layout.stride_from_end(0),
+                    right.layout.stride_from_end(1),
+                ],
                 len: *columns,
                 steps: [0, right.layout.stride_from_end(0)],
             };
@@ -132,6 +158,12 @@ mod sealed {
         );
 
         /// Adds the products of every row to `sums`.
-        fn product_block<T: Element>(self, block: &Block<2>, left: &[T], right: &[T], sums: &mut [T]);
+        fn product_block<T: Element>(
+            self,
+            block: &Block<2>,
+            left: &[T],
+            right: &[T],
+            sums: &mut [T],
+        );
     }
 }

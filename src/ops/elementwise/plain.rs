@@ -10,7 +10,13 @@ pub struct Plain;
 impl Elementwise for Plain {}
 
 impl Blocks for Plain {
-    fn map_block<T: Copy, U>(self, block: &Block<1>, input: &[T], output: &mut [U], function: impl Fn(T) -> U + Copy) {
+    fn map_block<T: Copy, U>(
+        self,
+        block: &Block<1>,
+        input: &[T],
+        output: &mut [U],
+        function: impl Fn(T) -> U + Copy,
+    ) {
         for (row, results) in output.chunks_exact_mut(block.len).enumerate() {
             for (column, result) in results.iter_mut().enumerate() {
                 *result = function(input[block.at(0, row, column)]);
@@ -28,7 +34,10 @@ impl Blocks for Plain {
     ) {
         for (row, results) in output.chunks_exact_mut(block.len).enumerate() {
             for (column, result) in results.iter_mut().enumerate() {
-                *result = function(left[block.at(0, row, column)], right[block.at(1, row, column)]);
+                *result = function(
+                    left[block.at(0, row, column)],
+                    right[block.at(1, row, column)],
+                );
             }
         }
     }
@@ -52,7 +61,8 @@ impl Blocks for Plain {
     fn product_block<T: Element>(self, block: &Block<2>, left: &[T], right: &[T], sums: &mut [T]) {
         for row in 0..block.rows {
             for (column, sum) in sums.iter_mut().enumerate() {
-                *sum = sum.plus(left[block.at(0, row, column)].times(right[block.at(1, row, column)]));
+                *sum =
+                    sum.plus(left[block.at(0, row, column)].times(right[block.at(1, row, column)]));
             }
         }
     }

@@ -15,7 +15,8 @@ const LANES: usize = 16;
 pub struct Vectorized(pub(crate) Cpu);
 
 impl Vectorized {
-    /// For `isa`, if this CPU has it. Operators take theirs from [`Node::elementwise`](crate::ops::Node::elementwise).
+    /// For `isa`, if this CPU has it. Operators take theirs from
+    /// [`Node::elementwise`](crate::ops::Node::elementwise).
     pub fn new(isa: Isa) -> Result<Vectorized, IsaError> {
         Cpu::new(isa).map(Vectorized)
     }
@@ -29,7 +30,12 @@ impl Vectorized {
 impl Elementwise for Vectorized {}
 
 #[inline(always)]
-fn run<'a, T, const N: usize>(block: &Block<N>, side: usize, row: usize, elements: &'a [T]) -> &'a [T] {
+fn run<'a, T, const N: usize>(
+    block: &Block<N>,
+    side: usize,
+    row: usize,
+    elements: &'a [T],
+) -> &'a [T] {
     &elements[block.at(side, row, 0)..][..block.len]
 }
 
@@ -42,7 +48,13 @@ fn map_run<T: Copy, U>(values: &[T], results: &mut [U], function: impl Fn(T) -> 
 }
 
 impl Blocks for Vectorized {
-    fn map_block<T: Copy, U>(self, block: &Block<1>, input: &[T], output: &mut [U], function: impl Fn(T) -> U + Copy) {
+    fn map_block<T: Copy, U>(
+        self,
+        block: &Block<1>,
+        input: &[T],
+        output: &mut [U],
+        function: impl Fn(T) -> U + Copy,
+    ) {
         if block.steps != [1] {
             return Plain.map_block(block, input, output, function);
         }
@@ -88,7 +100,9 @@ impl Blocks for Vectorized {
                             move |b| function(a, b),
                         ),
                         _ => {
-                            let pairs = run(block, 0, row, left).iter().zip(run(block, 1, row, right));
+                            let pairs = run(block, 0, row, left)
+                                .iter()
+                                .zip(run(block, 1, row, right));
                             for (result, (&a, &b)) in results.iter_mut().zip(pairs) {
                                 *result = function(a, b);
                             }
@@ -107,7 +121,10 @@ impl Blocks for Vectorized {
         identity: A,
         combine: impl Fn(A, A) -> A + Copy,
     ) {
-        let (down_columns, along_rows) = (block.steps == [1, 1] && block.row_steps[1] == 0, block.steps == [1, 0]);
+        let (down_columns, along_rows) = (
+            block.steps == [1, 1] && block.row_steps[1] == 0,
+            block.steps == [1, 0],
+        );
         if block.len < LANES || !(down_columns || along_rows) {
             return Plain.reduce_block(block, input, output, identity, combine);
         }
@@ -123,7 +140,9 @@ impl Blocks for Vectorized {
                         for row in 0..block.rows {
                             combine_lanes(&mut totals, &input[block.at(0, row, start)..], combine);
                         }
-                        for (result, &total) in output[block.at(1, 0, first)..].iter_mut().zip(&totals[first - start..])
+                        for (result, &total) in output[block.at(1, 0, first)..]
+                            .iter_mut()
+                            .zip(&totals[first - start..])
                         {
                             *result = combine(*result, total);
                         }
@@ -143,7 +162,9 @@ impl Blocks for Vectorized {
                     let result = &mut output[block.at(1, row, 0)];
                     *result = values[whole..]
                         .iter()
-                        .fold(combine(*result, totals[0]), |total, &value| combine(total, value.into()));
+                        .fold(combine(*result, totals[0]), |total, &value| {
+                            combine(total, value.into())
+                        });
                 }
             },
         );

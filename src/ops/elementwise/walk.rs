@@ -26,7 +26,9 @@ impl<const N: usize> Block<N> {
     /// The position of one of its elements in the layout `side`.
     #[inline(always)]
     pub fn at(&self, side: usize, row: usize, column: usize) -> usize {
-        self.starts[side].wrapping_add_signed(row as isize * self.row_steps[side] + column as isize * self.steps[side])
+        self.starts[side].wrapping_add_signed(
+            row as isize * self.row_steps[side] + column as isize * self.steps[side],
+        )
     }
 }
 
@@ -41,15 +43,26 @@ pub fn walk<const N: usize>(layouts: [&Layout; N], visit: &mut dyn FnMut(&Block<
     let inner_rank = layouts[0].shape.len() - rank;
     for index in 0..layouts[0].count() / (rows * len) {
         let starts = layouts.map(|layout| layout.part(index, inner_rank));
-        visit(&Block { first: index * rows * len, starts, rows, row_steps, len, steps });
+        visit(&Block {
+            first: index * rows * len,
+            starts,
+            rows,
+            row_steps,
+            len,
+            steps,
+        });
     }
 }
 
-/// Takes axes from the end of the first `rank` for as long as they continue each other in every layout.
+/// Takes axes from the end of the first `rank` for as long as they continue each other in every
+/// layout.
 fn merge_axes<const N: usize>(layouts: [&Layout; N], rank: &mut usize) -> (usize, [isize; N]) {
     let (mut len, mut steps) = (1, [1isize; N]);
     while let Some(axis) = rank.checked_sub(1) {
-        let (size, strides) = (layouts[0].shape[axis], from_fn(|side| layouts[side].strides[axis]));
+        let (size, strides) = (
+            layouts[0].shape[axis],
+            from_fn(|side| layouts[side].strides[axis]),
+        );
         match size {
             1 => {}
             _ if len == 1 => (len, steps) = (size, strides),

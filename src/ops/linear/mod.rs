@@ -11,7 +11,8 @@ mod transpose_conv;
 
 use super::registry::Row;
 
-/// About the most memory that a matrix of weights takes once it is packed, with elements of `size` bytes.
+/// About the most memory that a matrix of weights takes once it is packed, with elements of `size`
+/// bytes.
 pub(super) fn packed_matrix_size([columns, depth]: [usize; 2], size: usize) -> usize {
     layer::Geometry::product(1, depth, columns).packed_size(size)
 }

@@ -1,4 +1,5 @@
-//! The first converter's `SHUFFLED4x16INT8` weights: tiles of 4 rows by 16 columns, with the sign bit flipped.
+//! The first converter's `SHUFFLED4x16INT8` weights: tiles of 4 rows by 16 columns, with the sign
+//! bit flipped.
 
 use super::layer::{Geometry, Layer, Numbers, packed};
 use crate::{
@@ -7,10 +8,30 @@ use crate::{
 };
 
 pub(super) fn product(node: &Node, geometry: Geometry, numbers: Numbers) -> OpResult<Kernel> {
-    let (Numbers { input, weights, output, .. }, numbers) = (numbers, Numbers { rounds_once: false, ..numbers });
-    input.of_type(UInt8).and(weights.of_type(UInt8)).and(output.of_type(Int16))?;
+    let (
+        Numbers {
+            input,
+            weights,
+            output,
+            ..
+        },
+        numbers,
+    ) = (
+        numbers,
+        Numbers {
+            rounds_once: false,
+            ..numbers
+        },
+    );
+    input
+        .of_type(UInt8)
+        .and(weights.of_type(UInt8))
+        .and(output.of_type(Int16))?;
     let [columns, depth] = weights.dimensions()?;
-    ensure!(columns > 0 && columns % 4 == 0 && depth % 16 == 0, "{weights} does not divide into tiles of 4 by 16");
+    ensure!(
+        columns > 0 && columns % 4 == 0 && depth % 16 == 0,
+        "{weights} does not divide into tiles of 4 by 16"
+    );
     let lease = node.lease(geometry.packed_size(1))?;
     let layer = packed(node, &numbers, || {
         let tiles = Layout::contiguous(&[columns / 4, depth / 16, 4, 16])?;
@@ -23,9 +44,20 @@ pub(super) fn product(node: &Node, geometry: Geometry, numbers: Numbers) -> OpRe
     let kernel = Kernel::new(move |run| {
         let _ = &lease;
         // The second output is only LiteRT's working memory.
-        run.outputs.iter_mut().skip(1).for_each(|workspace| workspace.fill(0));
-        layer.run(run.inputs.bytes(0)?, run.outputs.bytes(0)?, run.scratch, run.threads);
+        run.outputs
+            .iter_mut()
+            .skip(1)
+            .for_each(|workspace| workspace.fill(0));
+        layer.run(
+            run.inputs.bytes(0)?,
+            run.outputs.bytes(0)?,
+            run.scratch,
+            run.threads,
+        );
         Ok(())
     });
-    Ok(kernel.with_scratch(scratch).with_multiply_adds(geometry.multiply_adds()).not_reading([1, 2]))
+    Ok(kernel
+        .with_scratch(scratch)
+        .with_multiply_adds(geometry.multiply_adds())
+        .not_reading([1, 2]))
 }

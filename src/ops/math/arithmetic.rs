@@ -1,6 +1,8 @@
 //! Sums, differences, products and extremes of two broadcast tensors.
 
-use runecoral_kernels::{Multiplier, float::functions::clamp, quantized::Operation, shift_right_rounded};
+use runecoral_kernels::{
+    Multiplier, float::functions::clamp, quantized::Operation, shift_right_rounded,
+};
 
 use super::byte_arithmetic::bytes;
 use crate::{
@@ -21,7 +23,11 @@ pub(super) fn add(node: &mut Node) -> OpResult<Kernel> {
     let ([left, right], activation) = (node.inputs()?, Activation::of(node)?.for_floats()?);
     let is_plain = left.element_type() == Float32 && left.shape() == right.shape();
     let kernel = combine(node, Operation::Add, |a, b| a + b)?;
-    Ok(if is_plain { kernel.with_form(Some(Form::Sum(activation))) } else { kernel })
+    Ok(if is_plain {
+        kernel.with_form(Some(Form::Sum(activation)))
+    } else {
+        kernel
+    })
 }
 
 pub(super) fn sub(node: &mut Node) -> OpResult<Kernel> {
@@ -47,7 +53,9 @@ fn combine(
             #[inline(always)]
             move |a, b| clamp(real(a, b), low, high),
         ),
-        Complex64 => binary(node, Plain, move |a: Complex<f32>, b| apply(operation, a, b)),
+        Complex64 => binary(node, Plain, move |a: Complex<f32>, b| {
+            apply(operation, a, b)
+        }),
         _ => with_type!(input, T in [u8, i8, i16, u32, i32, i64, f64] => {
             let (low, high) = (low.convert::<T>(), high.convert::<T>());
             binary(node, Plain, move |a: T, b| clamp(apply(operation, a, b), low, high))
@@ -65,8 +73,12 @@ fn apply<T: Element>(operation: Operation, a: T, b: T) -> T {
 
 fn wide(node: &mut Node, operation: Operation, activation: Activation) -> OpResult<Kernel> {
     const HEADROOM: u32 = 15;
-    let ((scales, result), encoder) = (scales::<2>(node)?, Encoder::new(node.output(0)?, activation)?);
-    let ([left, right], result, loops) = (scales.map(f64::from), f64::from(result), node.elementwise());
+    let ((scales, result), encoder) = (
+        scales::<2>(node)?,
+        Encoder::new(node.output(0)?, activation)?,
+    );
+    let ([left, right], result, loops) =
+        (scales.map(f64::from), f64::from(result), node.elementwise());
     if operation == Operation::Mul {
         let factor = Multiplier::new(left * right / result);
         return code_binary::<i16>(
@@ -79,45 +91,65 @@ fn wide(node: &mut Node, operation: Operation, activation: Activation) -> OpResu
     }
     let sign = if operation == Operation::Sub { -1 } else { 1 };
     let power = |scale: f64| {
-        Some(scale.log2()).filter(|power| (power - power.round()).abs() < 1e-3).map(|power| power.round() as i32)
+        Some(scale.log2())
+            .filter(|power| (power - power.round()).abs() < 1e-3)
+            .map(|power| power.round() as i32)
     };
-    if let (true, [Some(left), Some(right), Some(result)]) =
-        (node.option("pot_scale_int16")?, [left, right, result].map(power))
-    {
-        ensure!(left.max(right) <= result, "with pot_scale_int16, the output's scale may not be finer than an input's");
+    if let (true, [Some(left), Some(right), Some(result)]) = (
+        node.option("pot_scale_int16")?,
+        [left, right, result].map(power),
+    ) {
+        ensure!(
+            left.max(right) <= result,
+            "with pot_scale_int16, the output's scale may not be finer than an input's"
+        );
         let shifts = [left, right].map(|own| (result - own) as u32);
         return code_binary::<i16>(node, Plain, encoder, move |a, b| {
             shift_right_rounded(a, shifts[0]) + sign * shift_right_rounded(b, shifts[1])
         });
     }
     let common = 2.0 * left.max(right);
-    let [left, right, result] =
-        [left / common, right / common, common / (f64::from(1 << HEADROOM) * result)].map(Multiplier::new);
+    let [left, right, result] = [
+        left / common,
+        right / common,
+        common / (f64::from(1 << HEADROOM) * result),
+    ]
+    .map(Multiplier::new);
     code_binary::<i16>(
         node,
         loops,
         encoder,
         #[inline(always)]
-        move |a, b| result.apply(left.apply(a << HEADROOM).wrapping_add(right.apply(b << HEADROOM).wrapping_mul(sign))),
+        move |a, b| {
+            result.apply(
+                left.apply(a << HEADROOM)
+                    .wrapping_add(right.apply(b << HEADROOM).wrapping_mul(sign)),
+            )
+        },
     )
 }
 
 pub(super) fn squared_difference(node: &mut Node) -> OpResult<Kernel> {
     const HEADROOM: u32 = 7;
     match node.input(0)?.element_type() {
-        Int32 => binary(node, Plain, |a: i32, b: i32| a.wrapping_sub(b).wrapping_pow(2)),
+        Int32 => binary(node, Plain, |a: i32, b: i32| {
+            a.wrapping_sub(b).wrapping_pow(2)
+        }),
         Int8 => {
             let ((scales, result), encoder) = (scales::<2>(node)?, Encoder::of(node.output(0)?)?);
             let common = 2.0 * f64::from(scales[0].max(scales[1]));
             let [left, right] = scales.map(|scale| Multiplier::new(f64::from(scale) / common));
-            let result = Multiplier::new(common * common / f64::from((1 << (2 * HEADROOM)) as f32 * result));
+            let result =
+                Multiplier::new(common * common / f64::from((1 << (2 * HEADROOM)) as f32 * result));
             code_binary::<i8>(
                 node,
                 node.elementwise(),
                 encoder,
                 #[inline(always)]
                 move |a, b| {
-                    let difference = left.apply(a << HEADROOM).wrapping_sub(right.apply(b << HEADROOM));
+                    let difference = left
+                        .apply(a << HEADROOM)
+                        .wrapping_sub(right.apply(b << HEADROOM));
                     result.apply(difference.wrapping_mul(difference))
                 },
             )

@@ -22,9 +22,16 @@ type Write = fn(&[Number], &mut [u8]);
 
 pub(super) fn cast(node: &mut Node) -> OpResult<Kernel> {
     let ([input, output], loops) = (one_to_one(node)?, node.elementwise());
-    let (from, to) = (input.element_type().storage(), output.element_type().storage());
+    let (from, to) = (
+        input.element_type().storage(),
+        output.element_type().storage(),
+    );
     // Types narrower than a byte saturate.
-    let narrow = output.element_type().range().filter(|_| to != output.element_type()).map(|range| range.into_inner());
+    let narrow = output
+        .element_type()
+        .range()
+        .filter(|_| to != output.element_type())
+        .map(|range| range.into_inner());
     match (from, to) {
         (UInt8, Float32) => return unary(node, loops, |x: u8| f32::from(x)),
         (Int8, Float32) => return unary(node, loops, |x: i8| f32::from(x)),
@@ -35,16 +42,20 @@ pub(super) fn cast(node: &mut Node) -> OpResult<Kernel> {
         (Int32, Int64) => return unary(node, loops, |x: i32| i64::from(x)),
         _ => {}
     }
-    let ((read, _), (_, write)) =
-        access(from).zip(access(to)).ok_or_else(|| unsupported!("a cast from {input} to {output}"))?;
+    let ((read, _), (_, write)) = access(from)
+        .zip(access(to))
+        .ok_or_else(|| unsupported!("a cast from {input} to {output}"))?;
     if from == to && narrow.is_none() {
         return Ok(Kernel::identity());
     }
     // Two steps keep this to two functions for each type, in place of one for each pair.
     Ok(Kernel::new(move |run| {
         let mut numbers = [Number::Integer(0); BATCH];
-        let batches =
-            run.inputs.bytes(0)?.chunks(BATCH * from.size()).zip(run.outputs.bytes(0)?.chunks_mut(BATCH * to.size()));
+        let batches = run
+            .inputs
+            .bytes(0)?
+            .chunks(BATCH * from.size())
+            .zip(run.outputs.bytes(0)?.chunks_mut(BATCH * to.size()));
         for (values, results) in batches {
             read(values, &mut numbers);
             if let Some((low, high)) = narrow {
@@ -58,10 +69,16 @@ pub(super) fn cast(node: &mut Node) -> OpResult<Kernel> {
 
 fn access(element_type: ElementType) -> Option<(Read, Write)> {
     fn by<T: bytemuck::Pod>(numbers: &[Number], bytes: &mut [u8], convert: impl Fn(Number) -> T) {
-        cast_slice_mut(bytes).iter_mut().zip(numbers).for_each(|(result, &number)| *result = convert(number));
+        cast_slice_mut(bytes)
+            .iter_mut()
+            .zip(numbers)
+            .for_each(|(result, &number)| *result = convert(number));
     }
     fn read<T: Element>(bytes: &[u8], numbers: &mut [Number]) {
-        numbers.iter_mut().zip(cast_slice::<_, T>(bytes)).for_each(|(number, value)| *number = value.number());
+        numbers
+            .iter_mut()
+            .zip(cast_slice::<_, T>(bytes))
+            .for_each(|(number, value)| *number = value.number());
     }
     macro_rules! types {
         ([$($integer:ty),*], [$($float:ty),*]) => {

@@ -41,7 +41,8 @@ impl Verdicts {
 
     #[inline(always)]
     fn on<T: PartialOrd>(self, a: T, b: T) -> Bool {
-        let (Verdicts([less, equal, greater, unordered]), [below, same, above]) = (self, [a < b, a == b, a > b]);
+        let (Verdicts([less, equal, greater, unordered]), [below, same, above]) =
+            (self, [a < b, a == b, a > b]);
         (below & less | same & equal | above & greater | !(below | same | above) & unordered).into()
     }
 }
@@ -52,19 +53,26 @@ fn compare(node: &mut Node, verdicts: Verdicts) -> OpResult<Kernel> {
     let [left, right] = node.inputs()?;
     match left.element_type() {
         ElementType::String => strings(node, verdicts),
-        ElementType::Bool => binary(node, Plain, move |a: Bool, b: Bool| verdicts.on(bool::from(a), b.into())),
+        ElementType::Bool => binary(node, Plain, move |a: Bool, b: Bool| {
+            verdicts.on(bool::from(a), b.into())
+        }),
         ElementType::Float32 => binary(
             node,
             node.elementwise(),
             #[inline(always)]
             move |a: f32, b| verdicts.on(a, b),
         ),
-        // The reference orders 16-bit codes as they are, and rescales them only to test for equality.
-        own if left.is_quantized() && right.is_quantized() && (own != ElementType::Int16 || !verdicts.orders()) => {
-            let [left_code, right_code] = [left.quantized()?, right.quantized()?].map(|quantization| {
-                let factor = Multiplier::new(quantization.scale.into());
-                move |code: i32| factor.apply((code - quantization.zero_point) << HEADROOM)
-            });
+        // The reference orders 16-bit codes as they are, and rescales them only to test for
+        // equality.
+        own if left.is_quantized()
+            && right.is_quantized()
+            && (own != ElementType::Int16 || !verdicts.orders()) =>
+        {
+            let [left_code, right_code] =
+                [left.quantized()?, right.quantized()?].map(|quantization| {
+                    let factor = Multiplier::new(quantization.scale.into());
+                    move |code: i32| factor.apply((code - quantization.zero_point) << HEADROOM)
+                });
             with_type!(left, T in [u8, i8, i16] => {
                 binary(node, Plain, move |a: T, b: T| verdicts.on(left_code(a.into()), right_code(b.into())))
             })
@@ -76,10 +84,15 @@ fn compare(node: &mut Node, verdicts: Verdicts) -> OpResult<Kernel> {
 }
 
 fn strings(node: &mut Node, verdicts: Verdicts) -> OpResult<Kernel> {
-    node.input(1)?.of_type(ElementType::String).and(holding::<Bool>(node.output(0)?))?;
+    node.input(1)?
+        .of_type(ElementType::String)
+        .and(holding::<Bool>(node.output(0)?))?;
     let [left, right] = broadcast(node)?;
     Ok(Kernel::new(move |run| {
-        let (lefts, rights) = (run.inputs.operand(0)?.strings()?, run.inputs.operand(1)?.strings()?);
+        let (lefts, rights) = (
+            run.inputs.operand(0)?.strings()?,
+            run.inputs.operand(1)?.strings()?,
+        );
         let output = run.outputs.get::<Bool>(0)?;
         walk([&left, &right], &mut |block| {
             for (index, result) in output[block.span()].iter_mut().enumerate() {
@@ -92,11 +105,15 @@ fn strings(node: &mut Node, verdicts: Verdicts) -> OpResult<Kernel> {
 }
 
 pub(super) fn logical_and(node: &mut Node) -> OpResult<Kernel> {
-    binary(node, Plain, |a: Bool, b: Bool| Bool::from(a.into() && b.into()))
+    binary(node, Plain, |a: Bool, b: Bool| {
+        Bool::from(a.into() && b.into())
+    })
 }
 
 pub(super) fn logical_or(node: &mut Node) -> OpResult<Kernel> {
-    binary(node, Plain, |a: Bool, b: Bool| Bool::from(a.into() || b.into()))
+    binary(node, Plain, |a: Bool, b: Bool| {
+        Bool::from(a.into() || b.into())
+    })
 }
 
 pub(super) fn logical_not(node: &mut Node) -> OpResult<Kernel> {

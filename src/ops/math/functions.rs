@@ -11,7 +11,8 @@ use crate::{
     ops::{
         Kernel, Node, OpResult,
         common::maps::{
-            Encoder, binary, byte_table, code_unary, float_binary, float_unary, scales, unary, wide_scales,
+            Encoder, binary, byte_table, code_unary, float_binary, float_unary, scales, unary,
+            wide_scales,
         },
         elementwise::Plain,
     },
@@ -21,18 +22,26 @@ use crate::{
 #[derive(Clone, Copy)]
 pub(super) struct Tabulated {
     function: fn(f32) -> f32,
-    /// For a function of positive numbers: whether all others give the highest code, not the lowest.
+    /// For a function of positive numbers: whether all others give the highest code, not the
+    /// lowest.
     pole_is_high: Option<bool>,
 }
 
 impl Tabulated {
     pub fn new(function: fn(f32) -> f32) -> Tabulated {
-        Tabulated { function, pole_is_high: None }
+        Tabulated {
+            function,
+            pole_is_high: None,
+        }
     }
 
     fn kernel(self, node: &mut Node) -> OpResult<Kernel> {
         let (input, output) = (node.input(0)?.quantized()?, node.output(0)?.quantized()?);
-        let range = node.output(0)?.element_type().range().ok_or_else(|| unsupported!("this type of output"))?;
+        let range = node
+            .output(0)?
+            .element_type()
+            .range()
+            .ok_or_else(|| unsupported!("this type of output"))?;
         let [lowest, highest] = [range.start(), range.end()].map(|&code| output.dequantize(code));
         let function = |x: f32| match self.pole_is_high {
             Some(is_high) if x <= 0.0 => {
@@ -51,7 +60,10 @@ impl Tabulated {
         }
         let encoder = Encoder::of(node.output(0)?)?;
         byte_table(node, &|code| {
-            encoder.encode((function(input.scale * (code - input.zero_point) as f32) * (1.0 / output.scale)).round() as i32)
+            encoder.encode(
+                (function(input.scale * (code - input.zero_point) as f32) * (1.0 / output.scale))
+                    .round() as i32,
+            )
         })
     }
 }
@@ -62,7 +74,11 @@ pub(super) fn real_function(
     exact: Tabulated,
     fast: impl Fn(f32) -> f32 + Send + Copy + 'static,
 ) -> OpResult<Kernel> {
-    if node.input(0)?.is_quantized() { exact.kernel(node) } else { float_unary(node, fast) }
+    if node.input(0)?.is_quantized() {
+        exact.kernel(node)
+    } else {
+        float_unary(node, fast)
+    }
 }
 
 pub(super) fn exp(node: &mut Node) -> OpResult<Kernel> {
@@ -70,23 +86,47 @@ pub(super) fn exp(node: &mut Node) -> OpResult<Kernel> {
 }
 
 pub(super) fn log(node: &mut Node) -> OpResult<Kernel> {
-    real_function(node, Tabulated { function: f32::ln, pole_is_high: Some(false) }, f32::ln)
+    real_function(
+        node,
+        Tabulated {
+            function: f32::ln,
+            pole_is_high: Some(false),
+        },
+        f32::ln,
+    )
 }
 
 pub(super) fn rsqrt(node: &mut Node) -> OpResult<Kernel> {
     /// Fraction bits of the root, before it is rescaled.
     const BITS: i32 = 20;
     if !matches!(node.input(0)?.element_type(), UInt8 | Int8) {
-        return real_function(node, Tabulated { function: |x| 1.0 / x.sqrt(), pole_is_high: Some(true) }, |x| {
-            1.0 / x.sqrt()
-        });
+        return real_function(
+            node,
+            Tabulated {
+                function: |x| 1.0 / x.sqrt(),
+                pole_is_high: Some(true),
+            },
+            |x| 1.0 / x.sqrt(),
+        );
     }
     let ([input], output) = scales(node)?;
     let factor = Multiplier::new(1.0 / f64::from(input.sqrt() * output));
     code_unary(node, Encoder::of(node.output(0)?)?, move |x| {
         let root = inverse_square_root(x);
-        let root = Multiplier { exponent: root.exponent + BITS, ..root }.apply(1);
-        if x <= 0 { i32::MAX } else { Multiplier { exponent: factor.exponent - BITS, ..factor }.apply(root) }
+        let root = Multiplier {
+            exponent: root.exponent + BITS,
+            ..root
+        }
+        .apply(1);
+        if x <= 0 {
+            i32::MAX
+        } else {
+            Multiplier {
+                exponent: factor.exponent - BITS,
+                ..factor
+            }
+            .apply(root)
+        }
     })
 }
 
@@ -95,7 +135,9 @@ pub(super) fn sqrt(node: &mut Node) -> OpResult<Kernel> {
         return float_unary(node, f32::sqrt);
     }
     let ([input], output) = scales(node)?;
-    code_unary(node, Encoder::of(node.output(0)?)?, move |x| ((input * x as f32).sqrt() / output) as i32)
+    code_unary(node, Encoder::of(node.output(0)?)?, move |x| {
+        ((input * x as f32).sqrt() / output) as i32
+    })
 }
 
 pub(super) fn abs(node: &mut Node) -> OpResult<Kernel> {
@@ -104,7 +146,9 @@ pub(super) fn abs(node: &mut Node) -> OpResult<Kernel> {
         _ if input.is_quantized() => {
             let ([input], output) = wide_scales(node)?;
             let factor = Multiplier::new(input / output);
-            code_unary(node, Encoder::of(node.output(0)?)?, move |x| factor.apply(x.abs()))
+            code_unary(node, Encoder::of(node.output(0)?)?, move |x| {
+                factor.apply(x.abs())
+            })
         }
         Float32 | Float16 | BFloat16 => float_unary(node, f32::abs),
         _ => with_type!(input, T in [i16, i32, i64] => unary(node, Plain, T::wrapping_abs)),
@@ -115,7 +159,9 @@ pub(super) fn abs(node: &mut Node) -> OpResult<Kernel> {
 pub(super) fn neg(node: &mut Node) -> OpResult<Kernel> {
     match node.input(0)?.element_type() {
         Float32 | Float16 | BFloat16 => float_unary(node, |x| -x),
-        _ => with_type!(node.input(0)?, T in [i8, i16, i32, i64] => unary(node, Plain, T::wrapping_neg)),
+        _ => {
+            with_type!(node.input(0)?, T in [i8, i16, i32, i64] => unary(node, Plain, T::wrapping_neg))
+        }
     }
 }
 
@@ -129,7 +175,11 @@ pub(super) fn square(node: &mut Node) -> OpResult<Kernel> {
 pub(super) fn sign(node: &mut Node) -> OpResult<Kernel> {
     match node.input(0)?.element_type() {
         Int32 => unary(node, Plain, i32::signum),
-        Float64 => unary(node, Plain, |x: f64| if x == 0.0 { 0.0 } else { x.signum() }),
+        Float64 => unary(
+            node,
+            Plain,
+            |x: f64| if x == 0.0 { 0.0 } else { x.signum() },
+        ),
         _ => float_unary(node, |x| if x == 0.0 { 0.0 } else { x.signum() }),
     }
 }
@@ -154,18 +204,23 @@ pub(super) fn atan2(node: &mut Node) -> OpResult<Kernel> {
 pub(super) fn pow(node: &mut Node) -> OpResult<Kernel> {
     let exponent = node.input(1)?;
     match exponent.element_type() {
-        Int32 => {
-            Ok(binary(node, Plain, |base: i32, exponent: i32| base.wrapping_pow(exponent as u32))?.checking(|inputs| {
-                let exponent = inputs.operand(1)?;
-                ensure!(
-                    exponent.integers()?.all(|value| value >= 0),
-                    "{exponent} holds a negative exponent of an integer"
-                );
-                Ok(())
-            }))
+        Int32 => Ok(binary(node, Plain, |base: i32, exponent: i32| {
+            base.wrapping_pow(exponent as u32)
+        })?
+        .checking(|inputs| {
+            let exponent = inputs.operand(1)?;
+            ensure!(
+                exponent.integers()?.all(|value| value >= 0),
+                "{exponent} holds a negative exponent of an integer"
+            );
+            Ok(())
+        })),
+        Float32 if exponent.is_constant() && exponent.values::<f32>()? == [2.0] => {
+            float_binary(node, |x, _| x * x)
         }
-        Float32 if exponent.is_constant() && exponent.values::<f32>()? == [2.0] => float_binary(node, |x, _| x * x),
-        Float32 if exponent.is_constant() && exponent.values::<f32>()? == [3.0] => float_binary(node, |x, _| x * x * x),
+        Float32 if exponent.is_constant() && exponent.values::<f32>()? == [3.0] => {
+            float_binary(node, |x, _| x * x * x)
+        }
         _ => float_binary(node, f32::powf),
     }
 }

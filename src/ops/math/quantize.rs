@@ -44,10 +44,14 @@ fn requantize(node: &mut Node, input: Operand, output: Operand) -> OpResult<Kern
     let rescale = move |code: i32| factor.apply(code.wrapping_sub(from.zero_point));
     match (input.element_type(), output.element_type()) {
         (UInt8 | Int8, UInt8 | Int8) => byte_table(node, &|code| encoder.encode(rescale(code))),
-        (Int16, Int16) => unary(node, node.elementwise(), move |code: i16| encoder.encode::<i16>(rescale(code.into()))),
-        _ => with_type!(input, T in [u8, i8, i16, i32] => with_type!(output, U in [u8, i8, i16, i32] => {
-            unary(node, Plain, move |code: T| encoder.encode::<U>(rescale(num_traits::AsPrimitive::as_(code))))
-        })),
+        (Int16, Int16) => unary(node, node.elementwise(), move |code: i16| {
+            encoder.encode::<i16>(rescale(code.into()))
+        }),
+        _ => {
+            with_type!(input, T in [u8, i8, i16, i32] => with_type!(output, U in [u8, i8, i16, i32] => {
+                unary(node, Plain, move |code: T| encoder.encode::<U>(rescale(num_traits::AsPrimitive::as_(code))))
+            }))
+        }
     }
 }
 
@@ -77,12 +81,23 @@ fn by_channel<T: Value, U: Value>(
 ) -> OpResult<Kernel> {
     let (input, channels) = (holding::<T>(node.input(0)?)?, coded.channels.clone());
     let fits = input.shape().get(coded.quantized_axis()) == Some(&channels.len());
-    ensure!(fits, "the {} scales of {coded} do not fit {input}", channels.len());
+    ensure!(
+        fits,
+        "the {} scales of {coded} do not fit {input}",
+        channels.len()
+    );
     let [_, _, len] = around(input.shape(), coded.quantized_axis());
     Ok(Kernel::new(move |run| {
-        let runs = run.inputs.get::<T>(0)?.chunks_exact(len).zip(run.outputs.get::<U>(0)?.chunks_exact_mut(len));
+        let runs = run
+            .inputs
+            .get::<T>(0)?
+            .chunks_exact(len)
+            .zip(run.outputs.get::<U>(0)?.chunks_exact_mut(len));
         for ((values, results), &quantization) in runs.zip(channels.iter().cycle()) {
-            results.iter_mut().zip(values).for_each(|(result, &value)| *result = function(quantization, value));
+            results
+                .iter_mut()
+                .zip(values)
+                .for_each(|(result, &value)| *result = function(quantization, value));
         }
         Ok(())
     }))
@@ -90,11 +105,23 @@ fn by_channel<T: Value, U: Value>(
 
 /// Rounds to the codes of a range that is moved so that zero is one of them.
 pub(super) fn fake_quant(node: &mut Node) -> OpResult<Kernel> {
-    let (min, max, bits): (f32, f32, usize) = (node.option("min")?, node.option("max")?, node.option("num_bits")?);
-    ensure!(min < max && (1..=24).contains(&bits), "{bits} bits from {min} to {max} are not a range of codes");
-    let (first, last) = (f32::from(node.option::<bool>("narrow_range")?), ((1 << bits) - 1) as f32);
+    let (min, max, bits): (f32, f32, usize) = (
+        node.option("min")?,
+        node.option("max")?,
+        node.option("num_bits")?,
+    );
+    ensure!(
+        min < max && (1..=24).contains(&bits),
+        "{bits} bits from {min} to {max} are not a range of codes"
+    );
+    let (first, last) = (
+        f32::from(node.option::<bool>("narrow_range")?),
+        ((1 << bits) - 1) as f32,
+    );
     let scale = (max - min) / (last - first);
     let zero_point = clamp((first - min / scale).round(), first, last);
     let (low, high) = ((first - zero_point) * scale, (last - zero_point) * scale);
-    float_unary(node, move |x| ((clamp(x, low, high) - low) * (1.0 / scale)).round() * scale + low)
+    float_unary(node, move |x| {
+        ((clamp(x, low, high) - low) * (1.0 / scale)).round() * scale + low
+    })
 }

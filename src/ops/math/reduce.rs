@@ -33,19 +33,36 @@ impl Reduction {
     fn new<T: Value>(node: &mut Node) -> OpResult<Reduction> {
         let [input, axes] = node.inputs()?;
         holding::<T>(input).and(holding::<T>(node.output(0)?))?;
-        let position = |number| axis(number, input.rank()).map_err(|error| invalid!("{axes}: {error}"));
+        let position =
+            |number| axis(number, input.rank()).map_err(|error| invalid!("{axes}: {error}"));
         // A scalar may be reduced over any axes.
-        let axes: Vec<_> = axes.integers()?.filter(|_| input.rank() > 0).map(position).try_collect()?;
+        let axes: Vec<_> = axes
+            .integers()?
+            .filter(|_| input.rank() > 0)
+            .map(position)
+            .try_collect()?;
         let keeps = node.option::<bool>("keep_dims")?;
         let sizes = input.shape().iter().enumerate();
-        let shape = sizes
-            .clone()
-            .filter_map(|(axis, &size)| if axes.contains(&axis) { keeps.then_some(1) } else { Some(size) });
+        let shape = sizes.clone().filter_map(|(axis, &size)| {
+            if axes.contains(&axis) {
+                keeps.then_some(1)
+            } else {
+                Some(size)
+            }
+        });
         let shape = shape.collect_vec();
         node.output_like(input, &shape)?;
-        let count = sizes.filter(|(axis, _)| axes.contains(axis)).map(|(_, size)| size).product();
+        let count = sizes
+            .filter(|(axis, _)| axes.contains(axis))
+            .map(|(_, size)| size)
+            .product();
         let places = Layout::reducing(input.shape(), &axes)?;
-        Ok(Reduction { input: Layout::contiguous(input.shape())?, places, count, results: shape.iter().product() })
+        Ok(Reduction {
+            input: Layout::contiguous(input.shape())?,
+            places,
+            count,
+            results: shape.iter().product(),
+        })
     }
 
     /// Combines elements as `A`s, and stores what `finish` makes of each total.
@@ -59,8 +76,18 @@ impl Reduction {
         let scratch = bytes::<A>(self.results);
         let kernel = Kernel::new(move |run| {
             let totals = take::<A>(&mut &mut *run.scratch, self.results);
-            loops.reduce(self.input.view(run.inputs.get::<T>(0)?)?, &self.places, totals, identity, combine)?;
-            run.outputs.get(0)?.iter_mut().zip(totals).for_each(|(result, total)| *result = finish(*total));
+            loops.reduce(
+                self.input.view(run.inputs.get::<T>(0)?)?,
+                &self.places,
+                totals,
+                identity,
+                combine,
+            )?;
+            run.outputs
+                .get(0)?
+                .iter_mut()
+                .zip(totals)
+                .for_each(|(result, total)| *result = finish(*total));
             Ok(())
         });
         Ok(kernel.with_scratch(scratch))
@@ -134,15 +161,24 @@ where
         }
     }
 
-    let (reduction, ([from], to), encoder) = (Reduction::new::<T>(node)?, scales(node)?, Encoder::of(node.output(0)?)?);
-    let factor = Multiplier::new(f64::from(from) / f64::from(to).powf(1.0 / reduction.count as f64));
+    let (reduction, ([from], to), encoder) = (
+        Reduction::new::<T>(node)?,
+        scales(node)?,
+        Encoder::of(node.output(0)?)?,
+    );
+    let factor =
+        Multiplier::new(f64::from(from) / f64::from(to).powf(1.0 / reduction.count as f64));
     let zero_point = i64::from(node.input(0)?.quantized()?.zero_point);
     let step = move |Running(total), Running(code)| match total {
         NONE => Running(code - zero_point),
         _ => Running(factor.apply_short(total * (code - zero_point)).into()),
     };
     reduction.kernel(Plain, Running(NONE), step, move |Running(total)| {
-        encoder.encode::<T>(if total == NONE { (1.0 / to).round() as i32 } else { factor.apply_short(total) })
+        encoder.encode::<T>(if total == NONE {
+            (1.0 / to).round() as i32
+        } else {
+            factor.apply_short(total)
+        })
     })
 }
 
@@ -169,9 +205,19 @@ extremes! {
 }
 
 pub(super) fn any(node: &mut Node) -> OpResult<Kernel> {
-    Reduction::new::<Bool>(node)?.kernel(Plain, Bool::from(false), |a, b| Bool::from(a.into() || b.into()), |any| any)
+    Reduction::new::<Bool>(node)?.kernel(
+        Plain,
+        Bool::from(false),
+        |a, b| Bool::from(a.into() || b.into()),
+        |any| any,
+    )
 }
 
 pub(super) fn all(node: &mut Node) -> OpResult<Kernel> {
-    Reduction::new::<Bool>(node)?.kernel(Plain, Bool::from(true), |a, b| Bool::from(a.into() && b.into()), |all| all)
+    Reduction::new::<Bool>(node)?.kernel(
+        Plain,
+        Bool::from(true),
+        |a, b| Bool::from(a.into() && b.into()),
+        |all| all,
+    )
 }

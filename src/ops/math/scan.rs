@@ -27,11 +27,18 @@ pub(super) fn arg_min(node: &mut Node) -> OpResult<Kernel> {
 }
 
 fn first_extreme(node: &mut Node, is_max: bool) -> OpResult<Kernel> {
-    let (input, output, cpu) = (node.input(0)?, node.output(0)?.of_types(&[Int32, Int64])?, node.cpu());
+    let (input, output, cpu) = (
+        node.input(0)?,
+        node.output(0)?.of_types(&[Int32, Int64])?,
+        node.cpu(),
+    );
     let axis = chosen_axis(node)?;
     let [_, len, inner] = around(input.shape(), axis);
     ensure!(len > 0, "axis {axis} of {input} is empty");
-    node.set_output_shape(0, &[&input.shape()[..axis], &input.shape()[axis + 1..]].concat())?;
+    node.set_output_shape(
+        0,
+        &[&input.shape()[..axis], &input.shape()[axis + 1..]].concat(),
+    )?;
     with_type!(output, P in [i32, i64] => match input.element_type() {
         UInt8 | Int8 if inner == 1 && len <= 256 => {
             let flip = if input.element_type() == Int8 { 0x80 } else { 0 } ^ if is_max { 0 } else { 0xff };
@@ -58,11 +65,23 @@ fn find<T: Copy, K: PartialOrd, P: From<i32>>(
     key: impl Fn(T) -> K,
     positions: &mut [P],
 ) {
-    for (block, positions) in values.chunks_exact(len * inner).zip(positions.chunks_exact_mut(inner)) {
+    for (block, positions) in values
+        .chunks_exact(len * inner)
+        .zip(positions.chunks_exact_mut(inner))
+    {
         for (offset, position) in positions.iter_mut().enumerate() {
             let mut best = (0, key(block[offset]));
-            for (index, value) in block[offset..].iter().step_by(inner).map(|&value| key(value)).enumerate() {
-                if if is_max { value > best.1 } else { value < best.1 } {
+            for (index, value) in block[offset..]
+                .iter()
+                .step_by(inner)
+                .map(|&value| key(value))
+                .enumerate()
+            {
+                if if is_max {
+                    value > best.1
+                } else {
+                    value < best.1
+                } {
                     best = (index, value);
                 }
             }
@@ -74,7 +93,8 @@ fn find<T: Copy, K: PartialOrd, P: From<i32>>(
 pub(super) fn cumsum(node: &mut Node) -> OpResult<Kernel> {
     let input = node.input(0)?;
     node.output_like(input, input.shape())?;
-    let (is_exclusive, is_reversed): (bool, bool) = (node.option("exclusive")?, node.option("reverse")?);
+    let (is_exclusive, is_reversed): (bool, bool) =
+        (node.option("exclusive")?, node.option("reverse")?);
     let [_, len, inner] = around(input.shape(), chosen_axis(node)?);
     with_type!(input, T in [f32, i32, i64] => Ok(Kernel::new(move |run| {
         let blocks = run.inputs.get::<T>(0)?.chunks_exact(len * inner).zip(run.outputs.get::<T>(0)?.chunks_exact_mut(len * inner));

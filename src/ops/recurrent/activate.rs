@@ -1,6 +1,9 @@
 //! Activations of short rows of floats.
 
-#![expect(clippy::redundant_closure, reason = "only an inlined closure is sure to get the vector instructions")]
+#![expect(
+    clippy::redundant_closure,
+    reason = "only an inlined closure is sure to get the vector instructions"
+)]
 
 use runecoral_kernels::{
     Cpu,
@@ -12,7 +15,8 @@ use runecoral_kernels::{
 
 use crate::ops::common::Activation;
 
-/// Rows are often only a vector or two long, so their last few values go through a whole vector as well.
+/// Rows are often only a vector or two long, so their last few values go through a whole vector as
+/// well.
 fn apply(cpu: Cpu, values: &mut [f32], function: impl Fn(f32) -> f32) {
     vectorize(
         cpu,
@@ -52,7 +56,9 @@ pub(super) fn activate(cpu: Cpu, activation: Activation, values: &mut [f32]) {
             #[inline(always)]
             |value| functions::tanh(value),
         ),
-        Activation::SignBit => values.iter_mut().for_each(|value| *value = value.is_sign_negative().into()),
+        Activation::SignBit => values
+            .iter_mut()
+            .for_each(|value| *value = value.is_sign_negative().into()),
         Activation::Relu => bound(values, 0.0, f32::INFINITY),
         Activation::ReluN1To1 => bound(values, -1.0, 1.0),
         Activation::Relu6 => bound(values, 0.0, 6.0),
@@ -60,7 +66,9 @@ pub(super) fn activate(cpu: Cpu, activation: Activation, values: &mut [f32]) {
 }
 
 fn bound(values: &mut [f32], low: f32, high: f32) {
-    values.iter_mut().for_each(|value| *value = clamp(*value, low, high));
+    values
+        .iter_mut()
+        .for_each(|value| *value = clamp(*value, low, high));
 }
 
 /// Keeps magnitudes within `limit`, unless that is zero.
@@ -72,5 +80,7 @@ pub(super) fn clip(values: &mut [f32], limit: f32) {
 
 #[inline(always)]
 pub(super) fn add(sums: &mut [f32], terms: &[f32]) {
-    sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += term);
+    sums.iter_mut()
+        .zip(terms)
+        .for_each(|(sum, term)| *sum += term);
 }

@@ -27,15 +27,21 @@ fn multiplier(factor: f32) -> Multiplier {
 }
 
 fn intermediate(node: &Node, index: usize) -> OpResult<Quantization> {
-    let info = node.intermediate(index).ok_or_else(|| invalid!("its intermediate tensor {index} is missing"))?;
+    let info = node
+        .intermediate(index)
+        .ok_or_else(|| invalid!("its intermediate tensor {index} is missing"))?;
     Operand::without_value(info).quantized()
 }
 
 /// The whole bits of 16-bit cells, whose scale must be a power of two.
 pub(super) fn whole_bits(cells: Operand) -> OpResult<u32> {
     let bits = cells.of_type(Int16)?.quantized()?.scale.log2() + 15.0;
-    let is_sound = (bits - bits.round()).abs() < 1e-3 && (0.0..=MOST_WHOLE_BITS as f32).contains(&bits.round());
-    ensure!(is_sound, "the scale of {cells} should be a power of two from 2^-15 to 2^-9");
+    let is_sound = (bits - bits.round()).abs() < 1e-3
+        && (0.0..=MOST_WHOLE_BITS as f32).contains(&bits.round());
+    ensure!(
+        is_sound,
+        "the scale of {cells} should be a power of two from 2^-15 to 2^-9"
+    );
     Ok(bits.round() as u32)
 }
 
@@ -50,8 +56,16 @@ struct Norm {
 impl Norm {
     fn new(weights: Operand, bias: Operand) -> OpResult<Norm> {
         let scale = weights.of_type(Int16)?.quantized()?.scale;
-        let (factor, least_variance) = (multiplier(scale * 4096.0), ((10000.0 * scale) as i32).max(1));
-        Ok(Norm { weights: weights.values()?.to_vec(), bias: bias.values()?.to_vec(), factor, least_variance })
+        let (factor, least_variance) = (
+            multiplier(scale * 4096.0),
+            ((10000.0 * scale) as i32).max(1),
+        );
+        Ok(Norm {
+            weights: weights.values()?.to_vec(),
+            bias: bias.values()?.to_vec(),
+            factor,
+            least_variance,
+        })
     }
 
     /// The mean and the normalized values have ten fraction bits.
@@ -60,8 +74,14 @@ impl Norm {
         let wide = || values.iter().map(|&value| i64::from(value));
         let count = values.len() as i64;
         let mean = wide().sum::<i64>() * 1024 / count;
-        let variance = (wide().map(|value| value * value).sum::<i64>() * ((1 << 20) / count) - mean * mean) >> 20;
-        let gain = inverse_square_root(if variance < 1 { self.least_variance } else { variance as i32 });
+        let variance = (wide().map(|value| value * value).sum::<i64>() * ((1 << 20) / count)
+            - mean * mean)
+            >> 20;
+        let gain = inverse_square_root(if variance < 1 {
+            self.least_variance
+        } else {
+            variance as i32
+        });
         for ((value, &weight), &bias) in values.iter_mut().zip(&self.weights).zip(&self.bias) {
             let normalized = gain.apply(1024 * i32::from(*value) - mean as i32);
             let weighted = normalized.wrapping_mul(weight.into()).wrapping_add(bias);
@@ -70,10 +90,15 @@ impl Norm {
     }
 }
 
-/// The peephole's weights for the cells of one sequence, or of all. LiteRT takes their number to be the width of the
-/// projection, and runs through a time-major batch without a break, so some cells get another's weight or none.
+/// The peephole's weights for the cells of one sequence, or of all. LiteRT takes their number to be
+/// the width of the projection, and runs through a time-major batch without a break, so some cells
+/// get another's weight or none.
 fn spread_peephole(weights: &[i16], parts: &Parts) -> Vec<i16> {
-    let sequences = if parts.sequences.is_time_major() { parts.sequences.batch } else { 1 };
+    let sequences = if parts.sequences.is_time_major() {
+        parts.sequences.batch
+    } else {
+        1
+    };
     let mut spread = weights[..parts.width.min(parts.cells)].repeat(sequences);
     spread.resize(sequences * parts.cells, 0);
     spread
@@ -90,36 +115,66 @@ struct Gate {
 impl Gate {
     fn new(node: &Node, parts: &Parts, gate: &GateParts) -> OpResult<Gate> {
         let scale = |operand: Operand| operand.quantized().map(|quantization| quantization.scale);
-        let unit = if gate.norm.is_some() { intermediate(node, gate.role as usize)?.scale } else { 1.0 / 4096.0 };
+        let unit = if gate.norm.is_some() {
+            intermediate(node, gate.role as usize)?.scale
+        } else {
+            1.0 / 4096.0
+        };
         let cell_scale = 2f32.powi(whole_bits(parts.states[1])? as i32 - 15);
         let peephole = |weights: Operand| -> OpResult<_> {
             let factor = multiplier(cell_scale * scale(weights)? / unit);
-            Ok((spread_peephole(weights.of_type(Int16)?.values()?, parts), factor))
+            Ok((
+                spread_peephole(weights.of_type(Int16)?.values()?, parts),
+                factor,
+            ))
         };
         Ok(Gate {
-            from_input: multiplier(scale(node.input(gate.input_weights)?)? * scale(node.input(0)?)? / unit),
+            from_input: multiplier(
+                scale(node.input(gate.input_weights)?)? * scale(node.input(0)?)? / unit,
+            ),
             from_state: multiplier(scale(gate.recurrent_weights)? * scale(parts.states[0])? / unit),
             peephole: gate.peephole.map(peephole).transpose()?,
-            norm: gate.norm.map(|weights| Norm::new(weights, gate.bias)).transpose()?,
-            squash: if gate.role == Role::Candidate { Squash::tanh(GATE_BITS) } else { Squash::logistic() },
+            norm: gate
+                .norm
+                .map(|weights| Norm::new(weights, gate.bias))
+                .transpose()?,
+            squash: if gate.role == Role::Candidate {
+                Squash::tanh(GATE_BITS)
+            } else {
+                Squash::logistic()
+            },
         })
     }
 
     /// Computes the gate for one sequence, from the sums over its input and its state.
-    fn open(&self, cpu: Cpu, sequence: usize, [fed, recurrent]: [&[i32]; 2], cells: &[i16], values: &mut [i16]) {
+    fn open(
+        &self,
+        cpu: Cpu,
+        sequence: usize,
+        [fed, recurrent]: [&[i32]; 2],
+        cells: &[i16],
+        values: &mut [i16],
+    ) {
         vectorize(
             cpu,
             #[inline(always)]
             || {
                 let (from_input, from_state) = (self.from_input, self.from_state);
                 for ((value, &fed), &recurrent) in values.iter_mut().zip(fed).zip(recurrent) {
-                    *value = saturate(from_state.apply(recurrent).wrapping_add(saturate(from_input.apply(fed)).into()));
+                    *value = saturate(
+                        from_state
+                            .apply(recurrent)
+                            .wrapping_add(saturate(from_input.apply(fed)).into()),
+                    );
                 }
                 if let Some((weights, factor)) = &self.peephole {
                     let weights = &weights[sequence * cells.len() % weights.len()..];
                     for ((value, &weight), &cell) in values.iter_mut().zip(weights).zip(cells) {
-                        *value =
-                            saturate(factor.apply(i32::from(weight) * i32::from(cell)).wrapping_add((*value).into()));
+                        *value = saturate(
+                            factor
+                                .apply(i32::from(weight) * i32::from(cell))
+                                .wrapping_add((*value).into()),
+                        );
                     }
                 }
                 if let Some(norm) = &self.norm {
@@ -167,10 +222,19 @@ impl IntegerLstm {
         if node.intermediate(5).is_some() {
             return Err(unsupported!("an LSTM with 8-bit gates"));
         }
-        let &Parts { sequences, cells, width, .. } = parts;
-        let (input, state, hidden) =
-            (node.input(0)?, parts.states[0].of_type(Int8)?.quantized()?, intermediate(node, 4)?);
-        let (mut input_weights, mut recurrent_weights, mut bias) = (Vec::new(), Vec::new(), Vec::new());
+        let &Parts {
+            sequences,
+            cells,
+            width,
+            ..
+        } = parts;
+        let (input, state, hidden) = (
+            node.input(0)?,
+            parts.states[0].of_type(Int8)?.quantized()?,
+            intermediate(node, 4)?,
+        );
+        let (mut input_weights, mut recurrent_weights, mut bias) =
+            (Vec::new(), Vec::new(), Vec::new());
         for gate in &parts.gates {
             input_weights.push(node.input(gate.input_weights)?);
             recurrent_weights.push(gate.recurrent_weights);
@@ -191,19 +255,46 @@ impl IntegerLstm {
                 )?,
                 factor: multiplier(weights.quantized()?.scale * hidden.scale / state.scale),
                 zero_point: state.zero_point,
-                bounds: clipped(parts.projection_clip, node.output(0)?.quantized()?.scale, i8::MAX.into()),
+                bounds: clipped(
+                    parts.projection_clip,
+                    node.output(0)?.quantized()?.scale,
+                    i8::MAX.into(),
+                ),
             })
         };
-        let (cell_bits, input_zero_point) = (whole_bits(parts.states[1])?, input.quantized()?.zero_point);
+        let (cell_bits, input_zero_point) =
+            (whole_bits(parts.states[1])?, input.quantized()?.zero_point);
         Ok(IntegerLstm {
             cpu: node.cpu(),
             cells,
             width,
-            gates: parts.gates.iter().map(|gate| Gate::new(node, parts, gate)).collect::<OpResult<_>>()?,
-            feed: signed_sums(node, &input_weights, [cells, depth(input)], input_zero_point, &bias, sequences.rows())?,
-            recurrent: signed_sums(node, &recurrent_weights, [cells, width], state.zero_point, &[], sequences.batch)?,
+            gates: parts
+                .gates
+                .iter()
+                .map(|gate| Gate::new(node, parts, gate))
+                .collect::<OpResult<_>>()?,
+            feed: signed_sums(
+                node,
+                &input_weights,
+                [cells, depth(input)],
+                input_zero_point,
+                &bias,
+                sequences.rows(),
+            )?,
+            recurrent: signed_sums(
+                node,
+                &recurrent_weights,
+                [cells, width],
+                state.zero_point,
+                &[],
+                sequences.batch,
+            )?,
             cell_bits,
-            cell_bounds: clipped(parts.cell_clip, parts.states[1].quantized()?.scale, i16::MAX.into()),
+            cell_bounds: clipped(
+                parts.cell_clip,
+                parts.states[1].quantized()?.scale,
+                i16::MAX.into(),
+            ),
             cell_tanh: Squash::tanh(cell_bits),
             to_hidden: multiplier(2f32.powi(-30) / hidden.scale),
             hidden_zero_point: if parts.projection.is_some() {
@@ -216,10 +307,23 @@ impl IntegerLstm {
     }
 
     /// Takes one step of one sequence. `values` has room for four gates.
-    fn update(&self, sequence: usize, sums: [&[i32]; 2], values: &mut [i16], cells: &mut [i16], hidden: &mut [i8]) {
+    fn update(
+        &self,
+        sequence: usize,
+        sums: [&[i32]; 2],
+        values: &mut [i16],
+        cells: &mut [i16],
+        hidden: &mut [i8],
+    ) {
         let count = self.cells;
         let open = |index: usize, cells: &[i16], values: &mut [i16]| {
-            self.gates[index].open(self.cpu, sequence, sums.map(|sums| &sums[index * count..]), cells, values);
+            self.gates[index].open(
+                self.cpu,
+                sequence,
+                sums.map(|sums| &sums[index * count..]),
+                cells,
+                values,
+            );
         };
         let (candidate, values) = values.split_at_mut(count);
         let (output, values) = values.split_at_mut(count);
@@ -228,7 +332,10 @@ impl IntegerLstm {
         open(2, cells, forget);
         match self.gates.len() {
             4 => open(3, cells, input),
-            _ => input.iter_mut().zip(&*forget).for_each(|(input, forget)| *input = i16::MAX.wrapping_sub(*forget)),
+            _ => input
+                .iter_mut()
+                .zip(&*forget)
+                .for_each(|(input, forget)| *input = i16::MAX.wrapping_sub(*forget)),
         }
         let ((low, high), shift) = (self.cell_bounds, 15 + self.cell_bits);
         vectorize(
@@ -239,7 +346,8 @@ impl IntegerLstm {
                     cells.iter_mut().zip(&*forget).zip(&*input).zip(&*candidate)
                 {
                     let kept = shift_right_rounded(i32::from(*cell) * i32::from(forget), 15);
-                    let admitted = shift_right_rounded(i32::from(input) * i32::from(candidate), shift);
+                    let admitted =
+                        shift_right_rounded(i32::from(input) * i32::from(candidate), shift);
                     *cell = (kept + admitted).max(low).min(high) as i16;
                 }
             },
@@ -252,7 +360,9 @@ impl IntegerLstm {
             self.cpu,
             #[inline(always)]
             || {
-                for ((hidden, &output), &squashed) in hidden.iter_mut().zip(&*output).zip(&*candidate) {
+                for ((hidden, &output), &squashed) in
+                    hidden.iter_mut().zip(&*output).zip(&*candidate)
+                {
                     let product = factor.apply(i32::from(output) * i32::from(squashed));
                     *hidden = product.wrapping_add(zero_point).clamp(-128, 127) as i8;
                 }
@@ -268,31 +378,77 @@ impl Layer for IntegerLstm {
 
     fn scratch_len(&self, sequences: Sequences, threads: usize) -> usize {
         let (batch, columns) = (sequences.batch, self.gates.len() * self.cells);
-        let sums = [sequences.rows().saturating_mul(columns), batch.saturating_mul(columns), batch * self.width];
-        let matrices = [&self.feed, &self.recurrent].into_iter().chain(self.projection.as_ref().map(|own| &own.sums));
-        let own = [bytes::<i16>(self.cells.saturating_mul(4)), bytes::<i8>(batch * self.cells)];
-        total(matrices.map(|matrix| matrix.scratch_len(threads)).chain(sums.map(bytes::<i32>)).chain(own))
+        let sums = [
+            sequences.rows().saturating_mul(columns),
+            batch.saturating_mul(columns),
+            batch * self.width,
+        ];
+        let matrices = [&self.feed, &self.recurrent]
+            .into_iter()
+            .chain(self.projection.as_ref().map(|own| &own.sums));
+        let own = [
+            bytes::<i16>(self.cells.saturating_mul(4)),
+            bytes::<i8>(batch * self.cells),
+        ];
+        total(
+            matrices
+                .map(|matrix| matrix.scratch_len(threads))
+                .chain(sums.map(bytes::<i32>))
+                .chain(own),
+        )
     }
 
-    fn run(&self, mut pass: Pass, [state, cells]: [&mut [u8]; 2], mut scratch: &mut [u8]) -> OpResult {
+    fn run(
+        &self,
+        mut pass: Pass,
+        [state, cells]: [&mut [u8]; 2],
+        mut scratch: &mut [u8],
+    ) -> OpResult {
         let cells: &mut [i16] = bytemuck::cast_slice_mut(cells);
         let (sequences, columns) = (pass.sequences, self.gates.len() * self.cells);
-        let [fed, sums, projected] = [sequences.rows() * columns, sequences.batch * columns, state.len()]
-            .map(|len| take::<i32>(&mut scratch, len));
-        let (values, hidden) = (take::<i16>(&mut scratch, 4 * self.cells), take::<i8>(&mut scratch, cells.len()));
+        let [fed, sums, projected] = [
+            sequences.rows() * columns,
+            sequences.batch * columns,
+            state.len(),
+        ]
+        .map(|len| take::<i32>(&mut scratch, len));
+        let (values, hidden) = (
+            take::<i16>(&mut scratch, 4 * self.cells),
+            take::<i8>(&mut scratch, cells.len()),
+        );
         self.feed.sums(pass.input, &[], fed, scratch, pass.threads);
         for step in pass.steps() {
             self.recurrent.sums(state, &[], sums, scratch, pass.threads);
             for (sequence, sums) in sums.chunks_exact(columns).enumerate() {
                 let own = sequence * self.cells..(sequence + 1) * self.cells;
                 let fed = &fed[sequences.row(step, sequence) * columns..];
-                self.update(sequence, [fed, sums], values, &mut cells[own.clone()], &mut hidden[own]);
+                self.update(
+                    sequence,
+                    [fed, sums],
+                    values,
+                    &mut cells[own.clone()],
+                    &mut hidden[own],
+                );
             }
             match &self.projection {
-                Some(Projection { sums, factor, zero_point, bounds }) => {
-                    sums.sums(bytemuck::cast_slice(hidden), &[], projected, scratch, pass.threads);
+                Some(Projection {
+                    sums,
+                    factor,
+                    zero_point,
+                    bounds,
+                }) => {
+                    sums.sums(
+                        bytemuck::cast_slice(hidden),
+                        &[],
+                        projected,
+                        scratch,
+                        pass.threads,
+                    );
                     for (code, &sum) in state.iter_mut().zip(&*projected) {
-                        *code = factor.apply(sum).saturating_add(*zero_point).clamp(bounds.0, bounds.1) as u8;
+                        *code = factor
+                            .apply(sum)
+                            .saturating_add(*zero_point)
+                            .clamp(bounds.0, bounds.1) as u8;
                     }
                 }
                 None => state.copy_from_slice(bytemuck::cast_slice(hidden)),

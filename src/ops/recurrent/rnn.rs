@@ -1,4 +1,5 @@
-//! Plain recurrent layers: the next state is an activation of weighted sums of the input and the state.
+//! Plain recurrent layers: the next state is an activation of weighted sums of the input and the
+//! state.
 
 use runecoral_kernels::{
     Cpu,
@@ -15,7 +16,11 @@ use crate::{
     ops::{Kernel, Node, OpResult, common::Activation},
 };
 
-const FORWARD: Direction = Direction { input: 0, auxiliary: None, states: &[4] };
+const FORWARD: Direction = Direction {
+    input: 0,
+    auxiliary: None,
+    states: &[4],
+};
 const AUXILIARY_INPUT: usize = 9;
 
 pub(super) fn single_step(node: &mut Node) -> OpResult<Kernel> {
@@ -42,13 +47,29 @@ fn kernel(node: &mut Node, sequences: Sequences, directions: &[Direction]) -> Op
     sequence::kernel(node, sequences, directions, &|node, way| {
         let (weights, direction) = (1 + 4 * way, directions[way]);
         let [units, _] = matrix_size(node.input(weights)?)?;
-        check_state(node.input(direction.states[0])?.of_type(Float32)?, sequences, units)?;
+        check_state(
+            node.input(direction.states[0])?.of_type(Float32)?,
+            sequences,
+            units,
+        )?;
         let bias = shaped(node.input(weights + 2)?.of_type(Float32)?, &[units])?.values()?;
         Ok(Box::new(Rnn {
             cpu: node.cpu(),
             units,
-            feed: Feed::new(node, (sequences, direction), [&[weights], &[AUXILIARY_INPUT + 1 + way]], units, bias)?,
-            recurrent: Matrix::new(node, &[node.input(weights + 1)?], [units, units], &[], sequences.batch)?,
+            feed: Feed::new(
+                node,
+                (sequences, direction),
+                [&[weights], &[AUXILIARY_INPUT + 1 + way]],
+                units,
+                bias,
+            )?,
+            recurrent: Matrix::new(
+                node,
+                &[node.input(weights + 1)?],
+                [units, units],
+                &[],
+                sequences.batch,
+            )?,
             activation: Activation::of(node)?,
         }))
     })
@@ -68,8 +89,15 @@ impl Layer for Rnn {
     }
 
     fn scratch_len(&self, sequences: Sequences, threads: usize) -> usize {
-        let (feed, batch) = (self.feed.scratch_len(sequences.rows(), threads), sequences.batch);
-        total([feed, bytes::<f32>(batch * self.units), self.recurrent.scratch_len(batch, threads)])
+        let (feed, batch) = (
+            self.feed.scratch_len(sequences.rows(), threads),
+            sequences.batch,
+        );
+        total([
+            feed,
+            bytes::<f32>(batch * self.units),
+            self.recurrent.scratch_len(batch, threads),
+        ])
     }
 
     fn run(&self, mut pass: Pass, [state, _]: [&mut [u8]; 2], mut scratch: &mut [u8]) -> OpResult {
@@ -79,7 +107,10 @@ impl Layer for Rnn {
         for step in pass.steps() {
             self.recurrent.run(state, sums, scratch, pass.threads);
             for (sequence, sums) in sums.chunks_exact_mut(self.units).enumerate() {
-                add(sums, &fed[pass.sequences.row(step, sequence) * self.units..]);
+                add(
+                    sums,
+                    &fed[pass.sequences.row(step, sequence) * self.units..],
+                );
             }
             activate(self.cpu, self.activation, sums);
             state.copy_from_slice(sums);

@@ -24,13 +24,26 @@ impl Sequences {
     /// The input has one step of each sequence.
     pub fn single_step(node: &Node) -> OpResult<Sequences> {
         let [batch, _] = node.input(0)?.dimensions()?;
-        Ok(Sequences { batch, steps: 1, time_major: true })
+        Ok(Sequences {
+            batch,
+            steps: 1,
+            time_major: true,
+        })
     }
 
     pub fn of(node: &Node) -> OpResult<Sequences> {
-        let ([first, second, _], time_major) = (node.input(0)?.dimensions()?, node.option("time_major")?);
-        let (steps, batch) = if time_major { (first, second) } else { (second, first) };
-        Ok(Sequences { batch, steps, time_major })
+        let ([first, second, _], time_major) =
+            (node.input(0)?.dimensions()?, node.option("time_major")?);
+        let (steps, batch) = if time_major {
+            (first, second)
+        } else {
+            (second, first)
+        };
+        Ok(Sequences {
+            batch,
+            steps,
+            time_major,
+        })
     }
 
     pub fn rows(self) -> usize {
@@ -39,7 +52,11 @@ impl Sequences {
 
     /// The row of the input and of the output for one step of one sequence.
     pub fn row(self, step: usize, sequence: usize) -> usize {
-        if self.time_major { step * self.batch + sequence } else { sequence * self.steps + step }
+        if self.time_major {
+            step * self.batch + sequence
+        } else {
+            sequence * self.steps + step
+        }
     }
 
     pub fn is_time_major(self) -> bool {
@@ -59,10 +76,26 @@ pub(super) struct Direction {
 
 impl Direction {
     /// Forward and backward. An auxiliary input without weights is what the backward layer reads.
-    pub fn both(node: &Node, auxiliary: usize, has_weights: bool, states: [&'static [usize]; 2]) -> [Direction; 2] {
+    pub fn both(
+        node: &Node,
+        auxiliary: usize,
+        has_weights: bool,
+        states: [&'static [usize]; 2],
+    ) -> [Direction; 2] {
         let is_crossed = !has_weights && node.optional_input(auxiliary).is_some();
-        let forward = Direction { input: 0, auxiliary: has_weights.then_some(auxiliary), states: states[0] };
-        [forward, Direction { input: if is_crossed { auxiliary } else { 0 }, states: states[1], ..forward }]
+        let forward = Direction {
+            input: 0,
+            auxiliary: has_weights.then_some(auxiliary),
+            states: states[0],
+        };
+        [
+            forward,
+            Direction {
+                input: if is_crossed { auxiliary } else { 0 },
+                states: states[1],
+                ..forward
+            },
+        ]
     }
 }
 
@@ -74,7 +107,10 @@ pub(super) fn depth(operand: Operand) -> usize {
 /// Checks that a state has `width` elements for each sequence.
 pub(super) fn check_state(state: Operand, sequences: Sequences, width: usize) -> OpResult {
     let batch = sequences.batch;
-    ensure!(Some(state.element_count()) == batch.checked_mul(width), "{state} should hold {batch} states of {width}");
+    ensure!(
+        Some(state.element_count()) == batch.checked_mul(width),
+        "{state} should hold {batch} states of {width}"
+    );
     Ok(())
 }
 
@@ -109,14 +145,19 @@ impl Pass<'_> {
     /// Ends a step by writing the features of all sequences.
     pub fn emit<T: Pod>(&mut self, step: usize, features: &[T]) -> OpResult {
         let features: &[u8] = bytemuck::cast_slice(features);
-        for (sequence, own) in features.chunks_exact(features.len() / self.sequences.batch).enumerate() {
-            self.output[self.sequences.row(step, sequence) * self.row_bytes..][..own.len()].copy_from_slice(own);
+        for (sequence, own) in features
+            .chunks_exact(features.len() / self.sequences.batch)
+            .enumerate()
+        {
+            self.output[self.sequences.row(step, sequence) * self.row_bytes..][..own.len()]
+                .copy_from_slice(own);
         }
         self.session.check_interrupt()
     }
 }
 
-/// The share of a float layer's sums that does not depend on its state, and so is one product for all steps.
+/// The share of a float layer's sums that does not depend on its state, and so is one product for
+/// all steps.
 pub(super) struct Feed {
     input: Matrix,
     auxiliary: Option<Matrix>,
@@ -133,12 +174,24 @@ impl Feed {
         bias: &[f32],
     ) -> OpResult<Feed> {
         let matrix = |input: usize, parts: &[usize], bias| {
-            let parts = parts.iter().map(|&index| node.input(index)).collect::<OpResult<Vec<_>>>()?;
-            Matrix::new(node, &parts, [units, depth(node.input(input)?)], bias, sequences.rows())
+            let parts = parts
+                .iter()
+                .map(|&index| node.input(index))
+                .collect::<OpResult<Vec<_>>>()?;
+            Matrix::new(
+                node,
+                &parts,
+                [units, depth(node.input(input)?)],
+                bias,
+                sequences.rows(),
+            )
         };
         Ok(Feed {
             input: matrix(direction.input, weights[0], bias)?,
-            auxiliary: direction.auxiliary.map(|input| matrix(input, weights[1], &[])).transpose()?,
+            auxiliary: direction
+                .auxiliary
+                .map(|input| matrix(input, weights[1], &[]))
+                .transpose()?,
             columns: weights[0].len() * units,
         })
     }
@@ -156,11 +209,21 @@ impl Feed {
     /// The sums for each row of the input, taken from the front of `scratch`.
     pub fn run<'s>(&self, pass: &Pass, scratch: &mut &'s mut [u8]) -> &'s [f32] {
         let sums = take::<f32>(scratch, pass.sequences.rows() * self.columns);
-        self.input.run(bytemuck::cast_slice(pass.input), sums, scratch, pass.threads);
+        self.input.run(
+            bytemuck::cast_slice(pass.input),
+            sums,
+            scratch,
+            pass.threads,
+        );
         if let Some(auxiliary) = &self.auxiliary {
             let mut scratch = &mut **scratch;
             let more = take::<f32>(&mut scratch, sums.len());
-            auxiliary.run(bytemuck::cast_slice(pass.auxiliary), more, scratch, pass.threads);
+            auxiliary.run(
+                bytemuck::cast_slice(pass.auxiliary),
+                more,
+                scratch,
+                pass.threads,
+            );
             add(sums, more);
         }
         sums
@@ -170,17 +233,39 @@ impl Feed {
 type Pack<'a> = dyn Fn(&Node, usize) -> OpResult<Box<dyn Layer>> + 'a;
 
 /// The kernel for one or two `directions`, whose layers `pack` makes from their positions.
-pub(super) fn kernel(node: &mut Node, sequences: Sequences, directions: &[Direction], pack: &Pack) -> OpResult<Kernel> {
+pub(super) fn kernel(
+    node: &mut Node,
+    sequences: Sequences,
+    directions: &[Direction],
+    pack: &Pack,
+) -> OpResult<Kernel> {
     let (input, directions) = (node.input(0)?, directions.to_vec());
     let leading = &input.shape()[..input.rank() - 1];
-    let read: Vec<_> = directions.iter().flat_map(|way| [Some(way.input), way.auxiliary]).flatten().collect();
+    let read: Vec<_> = directions
+        .iter()
+        .flat_map(|way| [Some(way.input), way.auxiliary])
+        .flatten()
+        .collect();
     for &index in &read {
         let other = node.input(index)?.of_type(input.element_type())?;
-        ensure!(other.rank() == input.rank() && other.shape().starts_with(leading), "{other} does not match {input}");
+        ensure!(
+            other.rank() == input.rank() && other.shape().starts_with(leading),
+            "{other} does not match {input}"
+        );
     }
-    let states: Vec<_> = directions.iter().flat_map(|way| way.states).copied().collect();
-    let weights: Vec<_> = (0..node.input_count()).filter(|at| !read.contains(at) && !states.contains(at)).collect();
-    let pack_all = || (0..directions.len()).map(|way| pack(node, way)).collect::<OpResult<Vec<_>>>();
+    let states: Vec<_> = directions
+        .iter()
+        .flat_map(|way| way.states)
+        .copied()
+        .collect();
+    let weights: Vec<_> = (0..node.input_count())
+        .filter(|at| !read.contains(at) && !states.contains(at))
+        .collect();
+    let pack_all = || {
+        (0..directions.len())
+            .map(|way| pack(node, way))
+            .collect::<OpResult<Vec<_>>>()
+    };
     let (layers, lease) = packed(node, &weights, pack_all)?;
 
     let mut widths: Vec<_> = layers.iter().map(|layer| layer.width()).collect();
@@ -188,14 +273,27 @@ pub(super) fn kernel(node: &mut Node, sequences: Sequences, directions: &[Direct
     if is_merged {
         widths = vec![widths.iter().sum()];
     }
-    ensure!(node.output_count() == widths.len(), "it should have {} outputs", widths.len());
+    ensure!(
+        node.output_count() == widths.len(),
+        "it should have {} outputs",
+        widths.len()
+    );
     for (index, &width) in widths.iter().enumerate() {
         node.output(index)?.of_type(input.element_type())?;
         node.set_output_shape(index, &[leading, &[width]].concat())?;
     }
-    let scratch = layers.iter().map(|layer| layer.scratch_len(sequences, node.threads())).max().unwrap_or(0);
-    let matrices = weights.iter().filter_map(|&index| node.optional_input(index)).filter(|weights| weights.rank() == 2);
-    let multiply_adds = matrices.map(|weights| weights.element_count() as u64).sum::<u64>();
+    let scratch = layers
+        .iter()
+        .map(|layer| layer.scratch_len(sequences, node.threads()))
+        .max()
+        .unwrap_or(0);
+    let matrices = weights
+        .iter()
+        .filter_map(|&index| node.optional_input(index))
+        .filter(|weights| weights.rank() == 2);
+    let multiply_adds = matrices
+        .map(|weights| weights.element_count() as u64)
+        .sum::<u64>();
 
     let size = input.element_type().size();
     let kernel = Kernel::new(move |run| {
@@ -204,24 +302,37 @@ pub(super) fn kernel(node: &mut Node, sequences: Sequences, directions: &[Direct
             return Ok(());
         }
         let mut targets = run.outputs.iter_mut();
-        let mut next = |count: usize| [0, 1].map(|at| if at < count { targets.next() } else { None });
+        let mut next =
+            |count: usize| [0, 1].map(|at| if at < count { targets.next() } else { None });
         let outputs = next(widths.len()).map(Option::unwrap_or_default);
         for (way, (direction, layer)) in directions.iter().zip(&*layers).enumerate() {
-            let (output, first) = if is_merged { (0, way * layers[0].width()) } else { (way, 0) };
+            let (output, first) = if is_merged {
+                (0, way * layers[0].width())
+            } else {
+                (way, 0)
+            };
             let pass = Pass {
                 sequences,
                 input: run.inputs.bytes(direction.input)?,
-                auxiliary: direction.auxiliary.map_or(Ok(&[][..]), |index| run.inputs.bytes(index))?,
+                auxiliary: direction
+                    .auxiliary
+                    .map_or(Ok(&[][..]), |index| run.inputs.bytes(index))?,
                 threads: run.threads,
                 session: run.session,
                 is_backward: way == 1,
                 output: &mut outputs[output][first * size..],
                 row_bytes: widths[output] * size,
             };
-            layer.run(pass, next(direction.states.len()).map(Option::unwrap_or_default), run.scratch)?;
+            layer.run(
+                pass,
+                next(direction.states.len()).map(Option::unwrap_or_default),
+                run.scratch,
+            )?;
         }
         Ok(())
     });
-    let kernel = kernel.with_scratch(scratch).with_multiply_adds(multiply_adds.saturating_mul(sequences.rows() as u64));
+    let kernel = kernel
+        .with_scratch(scratch)
+        .with_multiply_adds(multiply_adds.saturating_mul(sequences.rows() as u64));
     Ok(kernel.updating(states).not_reading(weights))
 }

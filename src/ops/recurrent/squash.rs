@@ -1,6 +1,8 @@
-//! The logistic function and the hyperbolic tangent in the 16-bit fixed point that defines the integer LSTMs.
+//! The logistic function and the hyperbolic tangent in the 16-bit fixed point that defines the
+//! integer LSTMs.
 //!
-//! Results have 15 fraction bits. Both functions are symmetric, so a table holds one for each magnitude of the input.
+//! Results have 15 fraction bits. Both functions are symmetric, so a table holds one for each
+//! magnitude of the input.
 
 use std::sync::OnceLock;
 
@@ -25,19 +27,31 @@ impl Squash {
     pub fn logistic() -> Squash {
         static TABLE: OnceLock<Vec<i16>> = OnceLock::new();
         let function = |x| saturate(doubled_inverse(exp_of_negative(x, GATE_BITS)) << 1);
-        Squash { by_magnitude: TABLE.get_or_init(|| tabulate(1 << 14, &function)), mirror: i16::MAX }
+        Squash {
+            by_magnitude: TABLE.get_or_init(|| tabulate(1 << 14, &function)),
+            mirror: i16::MAX,
+        }
     }
 
     pub fn tanh(whole_bits: u32) -> Squash {
-        static TABLES: [OnceLock<Vec<i16>>; MOST_WHOLE_BITS as usize + 1] = [const { OnceLock::new() }; _];
-        let function = |x| saturate((doubled_inverse(exp_of_negative(x, whole_bits + 1)) - (1 << 13)) << 2);
-        Squash { by_magnitude: TABLES[whole_bits as usize].get_or_init(|| tabulate(0, &function)), mirror: 0 }
+        static TABLES: [OnceLock<Vec<i16>>; MOST_WHOLE_BITS as usize + 1] =
+            [const { OnceLock::new() }; _];
+        let function =
+            |x| saturate((doubled_inverse(exp_of_negative(x, whole_bits + 1)) - (1 << 13)) << 2);
+        Squash {
+            by_magnitude: TABLES[whole_bits as usize].get_or_init(|| tabulate(0, &function)),
+            mirror: 0,
+        }
     }
 
     #[inline(always)]
     pub fn at(self, x: i16) -> i16 {
         let result = self.by_magnitude[usize::from(x.unsigned_abs())];
-        if x < 0 { self.mirror.wrapping_sub(result) } else { result }
+        if x < 0 {
+            self.mirror.wrapping_sub(result)
+        } else {
+            result
+        }
     }
 
     pub fn apply(self, values: &mut [i16]) {
@@ -46,7 +60,10 @@ impl Squash {
 }
 
 fn tabulate(at_zero: i16, of_negative: &dyn Fn(i32) -> i16) -> Vec<i16> {
-    [at_zero].into_iter().chain((1..=1 << 15).map(|magnitude| of_negative(-magnitude))).collect()
+    [at_zero]
+        .into_iter()
+        .chain((1..=1 << 15).map(|magnitude| of_negative(-magnitude)))
+        .collect()
 }
 
 #[inline(always)]
@@ -77,14 +94,18 @@ fn exp_of_negative(x: i32, whole_bits: u32) -> i32 {
     let tail = shift_right_rounded(times(cubic, THIRD) + square, 1);
     let near = (POWERS[0] + times(POWERS[0], t + tail)).min(ONE);
     let quarters = (rest - x) >> quarter_bit;
-    (0..7).filter(|bit| quarters >> bit & 1 == 1).fold(near, |result, bit| times(result, POWERS[bit + 1]))
+    (0..7)
+        .filter(|bit| quarters >> bit & 1 == 1)
+        .fold(near, |result, bit| times(result, POWERS[bit + 1]))
 }
 
 /// `2 / (1 + x)` with 13 fraction bits, by three Newton steps, for `x` from 0 to 1.
 fn doubled_inverse(x: i32) -> i32 {
     let half = (x + ONE + 1) / 2;
     let first = 23130 + times(half, -15420);
-    (0..3).fold(first, |guess, _| guess + (times(guess, (1 << 13) - times(half, guess)) << 2))
+    (0..3).fold(first, |guess, _| {
+        guess + (times(guess, (1 << 13) - times(half, guess)) << 2)
+    })
 }
 
 #[cfg(test)]
@@ -96,7 +117,10 @@ mod tests {
         let check = |squash: Squash, whole_bits: u32, real: fn(f64) -> f64| {
             for x in (i16::MIN..=i16::MAX).step_by(7) {
                 let expected = real(f64::from(x) / f64::from(1 << (15 - whole_bits))) * 32768.0;
-                assert!((f64::from(squash.at(x)) - expected).abs() < 16.0, "{x} with {whole_bits} whole bits");
+                assert!(
+                    (f64::from(squash.at(x)) - expected).abs() < 16.0,
+                    "{x} with {whole_bits} whole bits"
+                );
             }
         };
         check(Squash::logistic(), GATE_BITS, |x| 1.0 / (1.0 + (-x).exp()));

@@ -20,8 +20,13 @@ pub(super) fn l2(node: &mut Node) -> OpResult<Kernel> {
             node,
             #[inline(always)]
             |values: &[f32], results: &mut [f32]| {
-                let norm = fold(values, 0.0, |value| value * value, |a, b| a + b).sqrt().max(LEAST_NORM);
-                results.iter_mut().zip(values).for_each(|(result, value)| *result = value / norm);
+                let norm = fold(values, 0.0, |value| value * value, |a, b| a + b)
+                    .sqrt()
+                    .max(LEAST_NORM);
+                results
+                    .iter_mut()
+                    .zip(values)
+                    .for_each(|(result, value)| *result = value / norm);
             },
         );
     }
@@ -40,15 +45,20 @@ pub(super) fn l2(node: &mut Node) -> OpResult<Kernel> {
 pub(super) fn local_response(node: &mut Node) -> OpResult<Kernel> {
     const SHORT_WINDOW: usize = 100;
     let radius: usize = node.option("radius")?;
-    let (bias, alpha, beta): (f32, f32, f32) = (node.option("bias")?, node.option("alpha")?, node.option("beta")?);
+    let (bias, alpha, beta): (f32, f32, f32) = (
+        node.option("bias")?,
+        node.option("alpha")?,
+        node.option("beta")?,
+    );
     by_row(node, move |values: &[f32], results: &mut [f32]| {
         for (channel, result) in results.iter_mut().enumerate() {
-            let near = &values[channel.saturating_sub(radius)..(channel + radius + 1).min(values.len())];
+            let near =
+                &values[channel.saturating_sub(radius)..(channel + radius + 1).min(values.len())];
             if near.len() > SHORT_WINDOW && interrupt::is_requested() {
                 return;
             }
-            *result =
-                values[channel] * (bias + alpha * fold(near, 0.0, |value| value * value, |a, b| a + b)).powf(-beta);
+            *result = values[channel]
+                * (bias + alpha * fold(near, 0.0, |value| value * value, |a, b| a + b)).powf(-beta);
         }
     })
 }

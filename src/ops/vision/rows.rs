@@ -17,9 +17,16 @@ pub(super) fn by_row<T: Value, U: Value>(
 ) -> OpResult<Kernel> {
     let ([input, output], cpu) = (one_to_one(node)?, node.cpu());
     holding::<T>(input).and(holding::<U>(output))?;
-    let len = *input.shape().last().ok_or_else(|| invalid!("{input} should have a dimension"))?;
+    let len = *input
+        .shape()
+        .last()
+        .ok_or_else(|| invalid!("{input} should have a dimension"))?;
     Ok(Kernel::new(move |run| {
-        let rows = run.inputs.get(0)?.chunks_exact(len).zip(run.outputs.get(0)?.chunks_exact_mut(len));
+        let rows = run
+            .inputs
+            .get(0)?
+            .chunks_exact(len)
+            .zip(run.outputs.get(0)?.chunks_exact_mut(len));
         vectorize(
             cpu,
             #[inline(always)]
@@ -35,7 +42,12 @@ pub(super) fn by_row<T: Value, U: Value>(
 
 /// Combines what `term` makes of each value, in an order that vectorises.
 #[inline(always)]
-pub(super) fn fold(values: &[f32], identity: f32, term: impl Fn(f32) -> f32, combine: impl Fn(f32, f32) -> f32) -> f32 {
+pub(super) fn fold(
+    values: &[f32],
+    identity: f32,
+    term: impl Fn(f32) -> f32,
+    combine: impl Fn(f32, f32) -> f32,
+) -> f32 {
     let ((groups, rest), mut totals) = (values.as_chunks::<LANES>(), [identity; LANES]);
     for group in groups {
         for lane in 0..LANES {
@@ -47,5 +59,6 @@ pub(super) fn fold(values: &[f32], identity: f32, term: impl Fn(f32) -> f32, com
             totals[lane] = combine(totals[lane], totals[lane + half]);
         }
     }
-    rest.iter().fold(totals[0], |total, &value| combine(total, term(value)))
+    rest.iter()
+        .fold(totals[0], |total, &value| combine(total, term(value)))
 }

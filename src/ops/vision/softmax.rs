@@ -17,7 +17,12 @@ use crate::{
 
 #[inline(always)]
 fn largest(values: &[f32]) -> f32 {
-    fold(values, f32::MIN, |value| value, |a, b| if b > a { b } else { a })
+    fold(
+        values,
+        f32::MIN,
+        |value| value,
+        |a, b| if b > a { b } else { a },
+    )
 }
 
 pub(super) fn softmax(node: &mut Node) -> OpResult<Kernel> {
@@ -46,7 +51,10 @@ pub(super) fn softmax(node: &mut Node) -> OpResult<Kernel> {
         Int16 => wide_softmax(node, beta),
         _ => {
             let ([_, output], cpu, softmax) = (one_to_one(node)?, node.cpu(), tables(node, beta)?);
-            let len = *input.shape().last().ok_or_else(|| invalid!("{input} should have a dimension"))?;
+            let len = *input
+                .shape()
+                .last()
+                .ok_or_else(|| invalid!("{input} should have a dimension"))?;
             let flip = if input.code()?.signed { 0x80 } else { 0 };
             with_type!(output, U in [u8, i8, i16] => Ok(Kernel::new(move |run| {
                 let (codes, shares) = (run.inputs.bytes(0)?, run.outputs.get(0)?);
@@ -58,23 +66,37 @@ pub(super) fn softmax(node: &mut Node) -> OpResult<Kernel> {
 }
 
 fn tables(node: &Node, beta: f32) -> OpResult<Softmax> {
-    Ok(Softmax::new(f64::from(beta) * f64::from(node.input(0)?.quantized()?.scale)))
+    Ok(Softmax::new(
+        f64::from(beta) * f64::from(node.input(0)?.quantized()?.scale),
+    ))
 }
 
 fn wide_softmax(node: &mut Node, beta: f32) -> OpResult<Kernel> {
-    let factor = Multiplier::new(f64::from(node.input(0)?.quantized()?.scale) * f64::from(beta) / (10.0 / 65535.0));
+    let factor = Multiplier::new(
+        f64::from(node.input(0)?.quantized()?.scale) * f64::from(beta) / (10.0 / 65535.0),
+    );
     let power = Interpolated::new(f64::exp, [-10.0, 0.0], 32768.0);
     let inverse = Interpolated::new(|x: f64| 1.0 / (1.0 + x), [0.0, 1.0], 32768.0);
     by_row(node, move |codes: &[i16], results: &mut [i16]| {
         let largest = i32::from(codes.iter().copied().max().unwrap_or(0));
         for (result, &code) in results.iter_mut().zip(codes) {
-            *result = power.at(factor.apply(i32::from(code) - largest).saturating_add(32767).convert());
+            *result = power.at(factor
+                .apply(i32::from(code) - largest)
+                .saturating_add(32767)
+                .convert());
         }
-        let sum = results.iter().map(|&term| i64::from(term)).sum::<i64>().clamp(2, i32::MAX.into());
+        let sum = results
+            .iter()
+            .map(|&term| i64::from(term))
+            .sum::<i64>()
+            .clamp(2, i32::MAX.into());
         let bits = sum.ilog2() + 1;
-        let share = i64::from(inverse.at(((((sum << (31 - bits)) + (1 << 13)) >> 14) - (3 << 15)).convert()));
+        let share = i64::from(
+            inverse.at(((((sum << (31 - bits)) + (1 << 13)) >> 14) - (3 << 15)).convert()),
+        );
         for result in results {
-            *result = ((i64::from(*result) * share + (1 << (bits - 2))) >> (bits - 1)).clamp(0, 32767) as i16;
+            *result = ((i64::from(*result) * share + (1 << (bits - 2))) >> (bits - 1))
+                .clamp(0, 32767) as i16;
         }
     })
 }
@@ -94,7 +116,10 @@ pub(super) fn log_softmax(node: &mut Node) -> OpResult<Kernel> {
                     |a, b| a + b,
                 )
                 .ln();
-                results.iter_mut().zip(values).for_each(|(result, value)| *result = value - largest - logarithm);
+                results
+                    .iter_mut()
+                    .zip(values)
+                    .for_each(|(result, value)| *result = value - largest - logarithm);
             },
         );
     }

@@ -38,9 +38,13 @@ impl Simd for Avx2 {
 
     #[inline(always)]
     unsafe fn read_first(self, from: *const f32, count: usize) -> F32x8 {
-        // SAFETY: the caller vouches for the lanes that the mask selects, and no others are touched.
+        // SAFETY: the caller vouches for the lanes that the mask selects, and no others are
+        // touched.
         unsafe {
-            let mask = _mm256_cmpgt_epi32(_mm256_set1_epi32(count as i32), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+            let mask = _mm256_cmpgt_epi32(
+                _mm256_set1_epi32(count as i32),
+                _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7),
+            );
             F32x8(_mm256_maskload_ps(from, mask))
         }
     }

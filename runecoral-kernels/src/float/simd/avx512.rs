@@ -43,7 +43,8 @@ impl Simd for Avx512 {
 
     #[inline(always)]
     unsafe fn read_first(self, from: *const f32, count: usize) -> F32x16 {
-        // SAFETY: the caller vouches for the lanes that the mask selects, and no others are touched.
+        // SAFETY: the caller vouches for the lanes that the mask selects, and no others are
+        // touched.
         F32x16(unsafe { _mm512_maskz_loadu_ps(first_lanes(count), from) })
     }
 }
@@ -81,7 +82,8 @@ impl Vector for F32x16 {
 
     #[inline(always)]
     unsafe fn write_first(self, to: *mut f32, count: usize) {
-        // SAFETY: the caller vouches for the lanes that the mask selects, and no others are touched.
+        // SAFETY: the caller vouches for the lanes that the mask selects, and no others are
+        // touched.
         unsafe { _mm512_mask_storeu_ps(to, first_lanes(count), self.0) }
     }
 }

@@ -1,8 +1,9 @@
 //! Vectors of `f32`, so that a kernel is written once for every instruction set.
 //!
-//! A kernel is a [`Task`] that [`dispatch`] runs with the widest vectors of a [`Cpu`]. Everything between the task and
-//! the vector operations must be `#[inline(always)]`, closures included: code that is not inlined is compiled without
-//! the instruction set, which is still correct but many times slower.
+//! A kernel is a [`Task`] that [`dispatch`] runs with the widest vectors of a [`Cpu`]. Everything
+//! between the task and the vector operations must be `#[inline(always)]`, closures included: code
+//! that is not inlined is compiled without the instruction set, which is still correct but many
+//! times slower.
 
 use std::ops::{Add, Div, Mul, Sub};
 
@@ -55,10 +56,12 @@ pub trait Simd: Copy + Send + Sync {
     const LANES: usize;
     /// The number of vector registers.
     const REGISTERS: usize;
-    /// Whether a multiply can take one lane as its factor, which makes [`splat_lane`](Self::splat_lane) free.
+    /// Whether a multiply can take one lane as its factor, which makes
+    /// [`splat_lane`](Self::splat_lane) free.
     const LANE_FACTORS: bool = false;
 
-    /// Calls `work`, which must be `#[inline(always)]`, in a function of its own compiled for this instruction set.
+    /// Calls `work`, which must be `#[inline(always)]`, in a function of its own compiled for this
+    /// instruction set.
     fn vectorize<R>(self, work: impl FnOnce() -> R) -> R;
 
     /// One lane of `vector` in every lane.
@@ -100,7 +103,9 @@ pub trait Simd: Copy + Send + Sync {
 }
 
 /// A vector of floats. All operations work lane by lane unless they return one float.
-pub trait Vector: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + Div<Output = Self> {
+pub trait Vector:
+    Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + Div<Output = Self>
+{
     /// The number of floats in a vector.
     const LANES: usize;
 
@@ -163,10 +168,15 @@ pub trait Task {
 
 /// Runs `task` with the widest vectors of `cpu`; for [`Isa::Scalar`], with arrays of four floats.
 pub fn dispatch<T: Task>(cpu: Cpu, task: T) -> T::Output {
-    if cpu == Cpu::SCALAR { enter(plain::Plain, task) } else { dispatch_fast(cpu, task) }
+    if cpu == Cpu::SCALAR {
+        enter(plain::Plain, task)
+    } else {
+        dispatch_fast(cpu, task)
+    }
 }
 
-/// Like [`dispatch`], for a kernel that [`Isa::Scalar`] never uses, which then need not be compiled for arrays.
+/// Like [`dispatch`], for a kernel that [`Isa::Scalar`] never uses, which then need not be compiled
+/// for arrays.
 pub(super) fn dispatch_fast<T: Task>(cpu: Cpu, task: T) -> T::Output {
     match cpu.isa() {
         #[cfg(target_arch = "x86_64")]
@@ -190,8 +200,8 @@ fn enter<T: Task>(simd: impl Simd, task: T) -> T::Output {
     )
 }
 
-/// Compiles ordinary code once for each instruction set and runs the version for `cpu`, so that the compiler can
-/// vectorise its loops. Write `vectorize(cpu, #[inline(always)] || ...)`.
+/// Compiles ordinary code once for each instruction set and runs the version for `cpu`, so that the
+/// compiler can vectorise its loops. Write `vectorize(cpu, #[inline(always)] || ...)`.
 pub fn vectorize<R>(cpu: Cpu, work: impl FnOnce() -> R) -> R {
     struct Closure<F>(F);
 
@@ -217,7 +227,8 @@ pub(super) fn lanes(cpu: Cpu) -> usize {
 
 /// `cpu`, or its AVX2 where 512-bit vectors would waste too many lanes on rows of `channels`.
 pub(super) fn fitted(cpu: Cpu, channels: usize) -> Cpu {
-    // Zen 4, the only CPU with AVX-512 and SSE4a but no AVX-VNNI, does a 512-bit operation as two halves.
+    // Zen 4, the only CPU with AVX-512 and SSE4a but no AVX-VNNI, does a 512-bit operation as two
+    // halves.
     #[cfg(target_arch = "x86_64")]
     let halves = is_x86_feature_detected!("sse4a") && !is_x86_feature_detected!("avxvnni");
     #[cfg(not(target_arch = "x86_64"))]
@@ -236,8 +247,8 @@ pub(super) fn repeat<const N: usize>(mut body: impl FnMut(usize)) {
     steps!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19);
 }
 
-/// Hides where `pointer` came from. Without this, the compiler turns one pointer that steps through an unrolled loop
-/// into a pointer for each step, and runs out of registers.
+/// Hides where `pointer` came from. Without this, the compiler turns one pointer that steps through
+/// an unrolled loop into a pointer for each step, and runs out of registers.
 #[inline(always)]
 #[allow(unused_mut, clippy::pointers_in_nomem_asm_block)]
 pub(super) fn opaque(mut pointer: *const f32) -> *const f32 {
@@ -249,7 +260,8 @@ pub(super) fn opaque(mut pointer: *const f32) -> *const f32 {
     pointer
 }
 
-/// A loop that is always unrolled. Arrays of vectors stay in registers only while every index is a constant.
+/// A loop that is always unrolled. Arrays of vectors stay in registers only while every index is a
+/// constant.
 macro_rules! unroll {
     ($index:ident in $count:tt => $body:expr) => {
         $crate::float::simd::repeat::<$count>(
@@ -271,19 +283,29 @@ mod tests {
 
         fn run<S: Simd>(self, simd: S) {
             let left: Vec<f32> = (0..S::LANES).map(|lane| lane as f32 * 1.25 - 2.5).collect();
-            let right: Vec<f32> = (0..S::LANES).map(|lane| 0.5 - (lane * lane) as f32).collect();
+            let right: Vec<f32> = (0..S::LANES)
+                .map(|lane| 0.5 - (lane * lane) as f32)
+                .collect();
             let (a, b) = (simd.load(&left), simd.load(&right));
             let check = |vector: S::Vector, scalar: fn(f32, f32) -> f32| {
                 let mut lanes = vec![0.0; S::LANES];
                 vector.store(&mut lanes);
-                assert_eq!(lanes, left.iter().zip(&right).map(|(&a, &b)| scalar(a, b)).collect::<Vec<_>>());
+                assert_eq!(
+                    lanes,
+                    left.iter()
+                        .zip(&right)
+                        .map(|(&a, &b)| scalar(a, b))
+                        .collect::<Vec<_>>()
+                );
             };
             check((a + b) * a / b - a, |a, b| (a + b) * a / b - a);
             check(a.mul_add(b, a), |a, b| a * b + a);
             check(a.min(b), f32::min);
             check(a.max(b), f32::max);
             check(a.abs().sqrt(), |a, _| a.abs().sqrt());
-            check(a.round_ties_even().power_of_two(), |a, _| a.round_ties_even().exp2());
+            check(a.round_ties_even().power_of_two(), |a, _| {
+                a.round_ties_even().exp2()
+            });
             check(a.if_less(b, a + b, b), |a, b| if a < b { a + b } else { b });
             assert_eq!((a.sum(), b.largest()), (left.iter().sum(), 0.5));
             assert!(simd.splat(f32::NAN).max(a).min(b).sum().is_nan());
@@ -292,7 +314,10 @@ mod tests {
                 let mut lanes = vec![9.0; S::LANES + 1];
                 a.store_first(&mut lanes[..count]);
                 assert_eq!((&lanes[..count], lanes[count]), (&left[..count], 9.0));
-                assert_eq!(simd.load_first(&left[..count]).sum(), left[..count].iter().sum());
+                assert_eq!(
+                    simd.load_first(&left[..count]).sum(),
+                    left[..count].iter().sum()
+                );
             }
         }
     }

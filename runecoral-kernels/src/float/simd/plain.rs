@@ -41,7 +41,13 @@ impl Simd for Plain {
     #[inline(always)]
     unsafe fn read_first(self, from: *const f32, count: usize) -> Array {
         // SAFETY: the caller vouches for `count` floats.
-        Array(array::from_fn(|lane| if lane < count { unsafe { *from.add(lane) } } else { 0.0 }))
+        Array(array::from_fn(|lane| {
+            if lane < count {
+                unsafe { *from.add(lane) }
+            } else {
+                0.0
+            }
+        }))
     }
 }
 
@@ -95,12 +101,21 @@ impl Vector for Array {
 
     #[inline(always)]
     fn power_of_two(self) -> Self {
-        Array(self.0.map(|exponent| f32::from_bits(((exponent as i32).wrapping_add(127) as u32) << 23)))
+        Array(
+            self.0
+                .map(|exponent| f32::from_bits(((exponent as i32).wrapping_add(127) as u32) << 23)),
+        )
     }
 
     #[inline(always)]
     fn if_less(self, other: Self, then: Self, otherwise: Self) -> Self {
-        Array(array::from_fn(|lane| if self.0[lane] < other.0[lane] { then.0[lane] } else { otherwise.0[lane] }))
+        Array(array::from_fn(|lane| {
+            if self.0[lane] < other.0[lane] {
+                then.0[lane]
+            } else {
+                otherwise.0[lane]
+            }
+        }))
     }
 
     #[inline(always)]

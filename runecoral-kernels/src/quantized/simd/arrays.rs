@@ -23,7 +23,13 @@ impl<const LANES: usize> Simd for Arrays<LANES> {
     }
 
     unsafe fn widen<const SIGNED: bool>(bytes: *const u8) -> [[i32; LANES]; 4] {
-        let value = |byte: u8| if SIGNED { i32::from(byte as i8) } else { i32::from(byte) };
+        let value = |byte: u8| {
+            if SIGNED {
+                i32::from(byte as i8)
+            } else {
+                i32::from(byte)
+            }
+        };
         from_fn(|vector| load::<[u8; LANES], _>(bytes, vector).map(value))
     }
 
@@ -68,18 +74,36 @@ impl<const LANES: usize> Simd for Arrays<LANES> {
     }
 
     #[inline(never)]
-    unsafe fn rescale<const RECTIFIED: bool>(sums: [i32; LANES], factors: *const [i32; LANES]) -> [i32; LANES] {
+    unsafe fn rescale<const RECTIFIED: bool>(
+        sums: [i32; LANES],
+        factors: *const [i32; LANES],
+    ) -> [i32; LANES] {
         let [mantissas, exponents]: [[i32; LANES]; 2] = load(factors, 0);
-        from_fn(|lane| Multiplier { mantissa: mantissas[lane], exponent: exponents[lane] }.apply(sums[lane]))
+        from_fn(|lane| {
+            Multiplier {
+                mantissa: mantissas[lane],
+                exponent: exponents[lane],
+            }
+            .apply(sums[lane])
+        })
     }
 
     #[inline(never)]
-    unsafe fn narrow<const RECTIFIED: bool>(values: [[i32; LANES]; 4], clamp: &Clamp) -> [i32; LANES] {
+    unsafe fn narrow<const RECTIFIED: bool>(
+        values: [[i32; LANES]; 4],
+        clamp: &Clamp,
+    ) -> [i32; LANES] {
         let byte = |value: i32| {
-            let above_lowest = value.saturating_add((clamp.lift as i16).into()).clamp(0, clamp.span & 0xFF);
+            let above_lowest = value
+                .saturating_add((clamp.lift as i16).into())
+                .clamp(0, clamp.span & 0xFF);
             (above_lowest as u8).wrapping_add(clamp.lowest as u8)
         };
-        from_fn(|word| i32::from_ne_bytes(from_fn(|index| byte(values.as_flattened()[4 * word + index]))))
+        from_fn(|word| {
+            i32::from_ne_bytes(from_fn(|index| {
+                byte(values.as_flattened()[4 * word + index])
+            }))
+        })
     }
 }
 
@@ -90,12 +114,48 @@ fn by_halves(a: i32, b: i32, combine: fn(i16, i16) -> i16) -> i32 {
 
 /// The formats of the real instruction sets, in pairs of dense and depthwise.
 const FORMATS: [Format; 6] = [
-    Format { input: Staged::U8, weight_size: 1, depth: 4, adjacent: 4, depthwise: false },
-    Format { input: Staged::U8, weight_size: 1, depth: 4, adjacent: 4, depthwise: true },
-    Format { input: Staged::I8, weight_size: 1, depth: 8, adjacent: 8, depthwise: false },
-    Format { input: Staged::U16, weight_size: 2, depth: 2, adjacent: 2, depthwise: true },
-    Format { input: Staged::U16, weight_size: 2, depth: 4, adjacent: 1, depthwise: false },
-    Format { input: Staged::U16, weight_size: 2, depth: 1, adjacent: 1, depthwise: true },
+    Format {
+        input: Staged::U8,
+        weight_size: 1,
+        depth: 4,
+        adjacent: 4,
+        depthwise: false,
+    },
+    Format {
+        input: Staged::U8,
+        weight_size: 1,
+        depth: 4,
+        adjacent: 4,
+        depthwise: true,
+    },
+    Format {
+        input: Staged::I8,
+        weight_size: 1,
+        depth: 8,
+        adjacent: 8,
+        depthwise: false,
+    },
+    Format {
+        input: Staged::U16,
+        weight_size: 2,
+        depth: 2,
+        adjacent: 2,
+        depthwise: true,
+    },
+    Format {
+        input: Staged::U16,
+        weight_size: 2,
+        depth: 4,
+        adjacent: 1,
+        depthwise: false,
+    },
+    Format {
+        input: Staged::U16,
+        weight_size: 2,
+        depth: 1,
+        adjacent: 1,
+        depthwise: true,
+    },
 ];
 
 /// Products in one of the [`FORMATS`], straight from its definition.
@@ -129,19 +189,28 @@ impl<const LANES: usize, const FORMAT: usize> Dot for Plain<LANES, FORMAT> {
 
 #[inline(never)]
 unsafe fn add_products(format: Format, sums: &mut [i32], inputs: *const u8, weights: *const u8) {
-    let Format { depth, adjacent, .. } = format;
+    let Format {
+        depth, adjacent, ..
+    } = format;
     for element in 0..depth {
         let first = element / adjacent * sums.len() * adjacent + element % adjacent;
         for (column, sum) in sums.iter_mut().enumerate() {
-            let at = if format.depthwise { column * depth + element } else { element };
+            let at = if format.depthwise {
+                column * depth + element
+            } else {
+                element
+            };
             let input: i32 = match format.input {
                 Staged::U8 => load::<u8, _>(inputs, at).into(),
                 Staged::I8 => load::<i8, _>(inputs, at).into(),
                 Staged::U16 => load::<i16, _>(inputs, at).into(),
             };
             let at = first + column * adjacent;
-            let weight =
-                if format.weight_size == 1 { load::<i8, _>(weights, at).into() } else { load::<i16, _>(weights, at) };
+            let weight = if format.weight_size == 1 {
+                load::<i8, _>(weights, at).into()
+            } else {
+                load::<i16, _>(weights, at)
+            };
             *sum = sum.wrapping_add(input * i32::from(weight));
         }
     }

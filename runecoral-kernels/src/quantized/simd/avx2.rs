@@ -84,8 +84,15 @@ impl Simd for Avx2 {
     }
 
     /// The even lanes' 64-bit mantissas and roundings, then the odd lanes', then the shifts.
-    fn write_factor(Multiplier { mantissa, exponent }: Multiplier, lane: usize, factors: &mut [i32]) {
-        let (rounding, at) = ((1i64 << 30) + (1 << (30 - exponent)), 16 * (lane % 2) + lane / 2 * 2);
+    fn write_factor(
+        Multiplier { mantissa, exponent }: Multiplier,
+        lane: usize,
+        factors: &mut [i32],
+    ) {
+        let (rounding, at) = (
+            (1i64 << 30) + (1 << (30 - exponent)),
+            16 * (lane % 2) + lane / 2 * 2,
+        );
         factors[at..][..2].copy_from_slice(&[mantissa, 0]);
         factors[at + 8..][..2].copy_from_slice(&[rounding as i32, (rounding >> 32) as i32]);
         factors[32 + lane] = -exponent - 1;
@@ -95,14 +102,30 @@ impl Simd for Avx2 {
     #[inline(always)]
     unsafe fn rescale<const RECTIFIED: bool>(sums: __m256i, factors: *const __m256i) -> __m256i {
         let (even, odd) = if RECTIFIED {
-            (_mm256_mul_epi32(sums, load(factors, 0)), _mm256_mul_epi32(odd_down(sums), load(factors, 2)))
+            (
+                _mm256_mul_epi32(sums, load(factors, 0)),
+                _mm256_mul_epi32(odd_down(sums), load(factors, 2)),
+            )
         } else {
             let sizes = _mm256_abs_epi32(sums);
-            (_mm256_mul_epu32(sizes, load(factors, 0)), _mm256_mul_epu32(odd_down(sizes), load(factors, 2)))
+            (
+                _mm256_mul_epu32(sizes, load(factors, 0)),
+                _mm256_mul_epu32(odd_down(sizes), load(factors, 2)),
+            )
         };
-        let (even, odd) = (_mm256_add_epi64(even, load(factors, 1)), _mm256_add_epi64(odd, load(factors, 3)));
-        let results = _mm256_srav_epi32(_mm256_blend_epi32::<0xAA>(odd_down(even), odd), load(factors, 4));
-        if RECTIFIED { results } else { _mm256_sign_epi32(results, sums) }
+        let (even, odd) = (
+            _mm256_add_epi64(even, load(factors, 1)),
+            _mm256_add_epi64(odd, load(factors, 3)),
+        );
+        let results = _mm256_srav_epi32(
+            _mm256_blend_epi32::<0xAA>(odd_down(even), odd),
+            load(factors, 4),
+        );
+        if RECTIFIED {
+            results
+        } else {
+            _mm256_sign_epi32(results, sums)
+        }
     }
 
     #[inline(always)]
@@ -110,7 +133,10 @@ impl Simd for Avx2 {
         let (mut first, mut second) = (_mm256_packs_epi32(a, b), _mm256_packs_epi32(c, d));
         if !RECTIFIED {
             let lift = Self::splat(clamp.lift);
-            (first, second) = (_mm256_adds_epi16(first, lift), _mm256_adds_epi16(second, lift));
+            (first, second) = (
+                _mm256_adds_epi16(first, lift),
+                _mm256_adds_epi16(second, lift),
+            );
         }
         let bytes = _mm256_min_epu8(_mm256_packus_epi16(first, second), Self::splat(clamp.span));
         let bytes = _mm256_add_epi8(bytes, Self::splat(clamp.lowest));
@@ -124,21 +150,27 @@ unsafe fn odd_down(words: __m256i) -> __m256i {
     _mm256_shuffle_epi32::<0xF5>(words)
 }
 
-/// 32 flipped bytes, ordered so that unpacking, which works on each half alone, leaves them in order.
+/// 32 flipped bytes, ordered so that unpacking, which works on each half alone, leaves them in
+/// order.
 #[inline(always)]
 unsafe fn dealt(row: *const u8, flip: u8) -> __m256i {
     let bytes = _mm256_xor_si256(load(row, 0), _mm256_set1_epi8(flip as i8));
     _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 2, 4, 6, 1, 3, 5, 7))
 }
 
-/// `vpmaddwd`: two 16-bit products in each lane, since the 8-bit `vpmaddubsw` saturates. Weights of `WEIGHT_SIZE` 1 are
-/// extended as they are loaded, which suits layers that wait for memory.
+/// `vpmaddwd`: two 16-bit products in each lane, since the 8-bit `vpmaddubsw` saturates. Weights of
+/// `WEIGHT_SIZE` 1 are extended as they are loaded, which suits layers that wait for memory.
 pub struct Pairs<const DEPTHWISE: bool, const WEIGHT_SIZE: usize>;
 
 impl<const DEPTHWISE: bool, const WEIGHT_SIZE: usize> Dot for Pairs<DEPTHWISE, WEIGHT_SIZE> {
     type Simd = Avx2;
-    const FORMAT: Format =
-        Format { input: Staged::U16, weight_size: WEIGHT_SIZE, depth: 2, adjacent: 2, depthwise: DEPTHWISE };
+    const FORMAT: Format = Format {
+        input: Staged::U16,
+        weight_size: WEIGHT_SIZE,
+        depth: 2,
+        adjacent: 2,
+        depthwise: DEPTHWISE,
+    };
 
     #[inline(always)]
     unsafe fn step<const ROWS: usize, const VECTORS: usize>(
@@ -162,7 +194,11 @@ impl<const DEPTHWISE: bool, const WEIGHT_SIZE: usize> Dot for Pairs<DEPTHWISE, W
                 to.add(half).write_unaligned(_mm256_cvtepu8_epi16(bytes));
             });
         }
-        let (a, b, zero) = (dealt(rows[0], flip), dealt(rows[1], flip), _mm256_setzero_si256());
+        let (a, b, zero) = (
+            dealt(rows[0], flip),
+            dealt(rows[1], flip),
+            _mm256_setzero_si256(),
+        );
         let pairs = [_mm256_unpacklo_epi8(a, b), _mm256_unpackhi_epi8(a, b)];
         unroll!(half in 2 => {
             to.add(2 * half).write_unaligned(_mm256_unpacklo_epi8(pairs[half], zero));
@@ -171,12 +207,19 @@ impl<const DEPTHWISE: bool, const WEIGHT_SIZE: usize> Dot for Pairs<DEPTHWISE, W
     }
 }
 
-/// 256-bit `vpdpbusd`. With `EVEX` it has AVX-512's encoding, so that CPUs with only that one can test these kernels.
+/// 256-bit `vpdpbusd`. With `EVEX` it has AVX-512's encoding, so that CPUs with only that one can
+/// test these kernels.
 pub struct Quads<const DEPTHWISE: bool, const EVEX: bool>;
 
 impl<const DEPTHWISE: bool, const EVEX: bool> Dot for Quads<DEPTHWISE, EVEX> {
     type Simd = Avx2;
-    const FORMAT: Format = Format { input: Staged::U8, weight_size: 1, depth: 4, adjacent: 4, depthwise: DEPTHWISE };
+    const FORMAT: Format = Format {
+        input: Staged::U8,
+        weight_size: 1,
+        depth: 4,
+        adjacent: 4,
+        depthwise: DEPTHWISE,
+    };
 
     #[inline(always)]
     unsafe fn enter<R>(work: impl FnOnce() -> R) -> R {
@@ -185,7 +228,11 @@ impl<const DEPTHWISE: bool, const EVEX: bool> Dot for Quads<DEPTHWISE, EVEX> {
         fn with_vnni<R>(work: impl FnOnce() -> R) -> R {
             work()
         }
-        if EVEX { super::avx512::with_vnni(work) } else { with_vnni(work) }
+        if EVEX {
+            super::avx512::with_vnni(work)
+        } else {
+            with_vnni(work)
+        }
     }
 
     #[inline(always)]
@@ -206,9 +253,17 @@ impl<const DEPTHWISE: bool, const EVEX: bool> Dot for Quads<DEPTHWISE, EVEX> {
     unsafe fn stage(rows: [*const u8; 4], flip: u8, to: *mut u8) {
         let to = to.cast::<__m256i>();
         if !DEPTHWISE {
-            return to.write_unaligned(_mm256_xor_si256(load(rows[0], 0), _mm256_set1_epi8(flip as i8)));
+            return to.write_unaligned(_mm256_xor_si256(
+                load(rows[0], 0),
+                _mm256_set1_epi8(flip as i8),
+            ));
         }
-        let (a, b, c, d) = (dealt(rows[0], flip), dealt(rows[1], flip), dealt(rows[2], flip), dealt(rows[3], flip));
+        let (a, b, c, d) = (
+            dealt(rows[0], flip),
+            dealt(rows[1], flip),
+            dealt(rows[2], flip),
+            dealt(rows[3], flip),
+        );
         let upper = [_mm256_unpacklo_epi8(a, b), _mm256_unpackhi_epi8(a, b)];
         let lower = [_mm256_unpacklo_epi8(c, d), _mm256_unpackhi_epi8(c, d)];
         unroll!(half in 2 => {

@@ -83,28 +83,51 @@ impl Simd for Avx512 {
     unsafe fn high_product(a: __m512i, mantissas: __m512i) -> __m512i {
         let half = _mm512_set1_epi64(1 << 30);
         let even = _mm512_add_epi64(_mm512_mul_epi32(a, mantissas), half);
-        let odd = _mm512_mul_epi32(_mm512_srli_epi64::<32>(a), _mm512_srli_epi64::<32>(mantissas));
+        let odd = _mm512_mul_epi32(
+            _mm512_srli_epi64::<32>(a),
+            _mm512_srli_epi64::<32>(mantissas),
+        );
         let odd = _mm512_add_epi64(odd, half);
-        _mm512_mask_blend_epi32(0xAAAA, _mm512_srli_epi64::<31>(even), _mm512_slli_epi64::<1>(odd))
+        _mm512_mask_blend_epi32(
+            0xAAAA,
+            _mm512_srli_epi64::<31>(even),
+            _mm512_slli_epi64::<1>(odd),
+        )
     }
 
-    /// Below -14, sums that [`rescale`](Self::rescale) cannot take no longer saturate. The rounding takes up part of 2^48.
+    /// Below -14, sums that [`rescale`](Self::rescale) cannot take no longer saturate. The rounding
+    /// takes up part of 2^48.
     fn exact_reach(exponent: i32) -> i64 {
-        if exponent < -14 { (1 << 24) - (1 << (6 - exponent)) - (1 << 6) } else { i64::MAX }
+        if exponent < -14 {
+            (1 << 24) - (1 << (6 - exponent)) - (1 << 6)
+        } else {
+            i64::MAX
+        }
     }
 
-    fn write_factor(Multiplier { mantissa, exponent }: Multiplier, lane: usize, factors: &mut [i32]) {
+    fn write_factor(
+        Multiplier { mantissa, exponent }: Multiplier,
+        lane: usize,
+        factors: &mut [i32],
+    ) {
         let power = |exponent: i32| f32::from_bits(((127 + exponent) as u32) << 23);
-        let [low, high] = [mantissa & 0xFF_FFFF, mantissa & !0xFF_FFFF].map(|part| part as f32 * power(exponent - 31));
-        let rounding = 0.5 + if exponent < 0 { power(exponent - 1) } else { 0.0 };
+        let [low, high] = [mantissa & 0xFF_FFFF, mantissa & !0xFF_FFFF]
+            .map(|part| part as f32 * power(exponent - 31));
+        let rounding = 0.5
+            + if exponent < 0 {
+                power(exponent - 1)
+            } else {
+                0.0
+            };
         for (vector, factor) in [low, high, rounding].into_iter().enumerate() {
             factors[16 * vector + lane] = factor.to_bits() as i32;
         }
     }
 
-    /// Two truncating multiply-adds give the exact integer. Counted in units of the mantissa's last bit, the second
-    /// product and every rounding boundary are multiples of 2^24, so only that much of the first result matters. It is
-    /// below 2^48 while the output is in range, so a float keeps that much.
+    /// Two truncating multiply-adds give the exact integer. Counted in units of the mantissa's last
+    /// bit, the second product and every rounding boundary are multiples of 2^24, so only that
+    /// much of the first result matters. It is below 2^48 while the output is in range, so a
+    /// float keeps that much.
     #[inline(always)]
     unsafe fn rescale<const RECTIFIED: bool>(sums: __m512i, factors: *const __m512i) -> __m512i {
         const TRUNCATE: i32 = _MM_FROUND_TO_ZERO | _MM_FROUND_NO_EXC;
@@ -112,18 +135,33 @@ impl Simd for Avx512 {
         let mut rounding = load(factors, 2);
         if !RECTIFIED {
             const A_AND_B_OR_C: i32 = 0xEA;
-            rounding = _mm512_ternarylogic_epi32::<A_AND_B_OR_C>(sums, Self::splat(i32::MIN), rounding);
+            rounding =
+                _mm512_ternarylogic_epi32::<A_AND_B_OR_C>(sums, Self::splat(i32::MIN), rounding);
         }
-        let low = _mm512_fmadd_round_ps::<TRUNCATE>(values, load(factors, 0), _mm512_castsi512_ps(rounding));
-        _mm512_cvttps_epi32(_mm512_fmadd_round_ps::<TRUNCATE>(values, load(factors, 1), low))
+        let low = _mm512_fmadd_round_ps::<TRUNCATE>(
+            values,
+            load(factors, 0),
+            _mm512_castsi512_ps(rounding),
+        );
+        _mm512_cvttps_epi32(_mm512_fmadd_round_ps::<TRUNCATE>(
+            values,
+            load(factors, 1),
+            low,
+        ))
     }
 
     #[inline(always)]
     unsafe fn rescale_real(sums: __m512i, factors: *const f64) -> __m512i {
         const SMALLER_MAGNITUDE_WITH_FIRST_SIGN: i32 = 0b0010;
         const A_AND_B_OR_C: i32 = 0xEA;
-        let (sign, nearly_half) = (_mm512_set1_epi64(i64::MIN), _mm512_set1_epi64(0.5f64.next_down().to_bits() as i64));
-        let mut halves = [_mm512_castsi512_si256(sums), _mm512_extracti64x4_epi64::<1>(sums)];
+        let (sign, nearly_half) = (
+            _mm512_set1_epi64(i64::MIN),
+            _mm512_set1_epi64(0.5f64.next_down().to_bits() as i64),
+        );
+        let mut halves = [
+            _mm512_castsi512_si256(sums),
+            _mm512_extracti64x4_epi64::<1>(sums),
+        ];
         unroll!(half in 2 => {
             let product = _mm512_mul_pd(_mm512_cvtepi32_pd(halves[half]), load(factors, half));
             let bounded = _mm512_range_pd::<SMALLER_MAGNITUDE_WITH_FIRST_SIGN>(product, _mm512_set1_pd(512.0));
@@ -143,7 +181,10 @@ impl Simd for Avx512 {
         let (mut first, mut second) = (_mm512_packs_epi32(a, b), _mm512_packs_epi32(c, d));
         if !RECTIFIED {
             let lift = Self::splat(clamp.lift);
-            (first, second) = (_mm512_adds_epi16(first, lift), _mm512_adds_epi16(second, lift));
+            (first, second) = (
+                _mm512_adds_epi16(first, lift),
+                _mm512_adds_epi16(second, lift),
+            );
         }
         let bytes = _mm512_min_epu8(_mm512_packus_epi16(first, second), Self::splat(clamp.span));
         transpose(_mm512_add_epi8(bytes, Self::splat(clamp.lowest)))
@@ -158,13 +199,16 @@ impl Simd for Avx512 {
             (1, 2) => _mm_mask_storeu_epi8(to, mask as u16, _mm512_extracti32x4_epi32::<2>(bytes)),
             (1, _) => _mm_mask_storeu_epi8(to, mask as u16, _mm512_extracti32x4_epi32::<3>(bytes)),
             (2, 0) => _mm256_mask_storeu_epi8(to, mask as u32, _mm512_castsi512_si256(bytes)),
-            (2, _) => _mm256_mask_storeu_epi8(to, mask as u32, _mm512_extracti64x4_epi64::<1>(bytes)),
+            (2, _) => {
+                _mm256_mask_storeu_epi8(to, mask as u32, _mm512_extracti64x4_epi64::<1>(bytes))
+            }
             _ => _mm512_mask_storeu_epi8(to, mask, bytes),
         }
     }
 }
 
-/// Swaps the roles of the 128-bit lanes and of the words in them, since packing and unpacking work lane by lane.
+/// Swaps the roles of the 128-bit lanes and of the words in them, since packing and unpacking work
+/// lane by lane.
 #[inline(always)]
 unsafe fn transpose(words: __m512i) -> __m512i {
     /// A compiler that knows the order makes three shuffles of this one.
@@ -174,7 +218,12 @@ unsafe fn transpose(words: __m512i) -> __m512i {
         asm!("/* {0} */", inout(zmm_reg) order, options(pure, nomem, nostack, preserves_flags));
         order
     }
-    _mm512_permutexvar_epi32(hidden(_mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15)), words)
+    _mm512_permutexvar_epi32(
+        hidden(_mm512_setr_epi32(
+            0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15,
+        )),
+        words,
+    )
 }
 
 /// `vpmaddwd`, as in [`avx2::Pairs`](super::avx2::Pairs).
@@ -208,7 +257,10 @@ impl<const DEPTHWISE: bool, const WEIGHT_SIZE: usize> Dot for Pairs<DEPTHWISE, W
         }
         let (mut bytes, zero) = ([_mm512_set1_epi8(flip as i8); 2], _mm512_setzero_si512());
         unroll!(row in 2 => bytes[row] = transpose(_mm512_xor_si512(load(rows[row], 0), bytes[row])));
-        let pairs = [_mm512_unpacklo_epi8(bytes[0], bytes[1]), _mm512_unpackhi_epi8(bytes[0], bytes[1])];
+        let pairs = [
+            _mm512_unpacklo_epi8(bytes[0], bytes[1]),
+            _mm512_unpackhi_epi8(bytes[0], bytes[1]),
+        ];
         unroll!(half in 2 => {
             to.add(2 * half).write_unaligned(_mm512_unpacklo_epi8(pairs[half], zero));
             to.add(2 * half + 1).write_unaligned(_mm512_unpackhi_epi8(pairs[half], zero));
@@ -228,7 +280,13 @@ pub struct Quads<const DEPTHWISE: bool>;
 
 impl<const DEPTHWISE: bool> Dot for Quads<DEPTHWISE> {
     type Simd = Avx512;
-    const FORMAT: Format = Format { input: Staged::U8, weight_size: 1, depth: 4, adjacent: 4, depthwise: DEPTHWISE };
+    const FORMAT: Format = Format {
+        input: Staged::U8,
+        weight_size: 1,
+        depth: 4,
+        adjacent: 4,
+        depthwise: DEPTHWISE,
+    };
 
     #[inline(always)]
     unsafe fn enter<R>(work: impl FnOnce() -> R) -> R {
@@ -257,10 +315,13 @@ impl<const DEPTHWISE: bool> Dot for Quads<DEPTHWISE> {
         let [a, b, c, d] = bytes;
         let (upper, lower) = (_mm512_unpacklo_epi8(a, b), _mm512_unpacklo_epi8(c, d));
         to.write_unaligned(_mm512_unpacklo_epi16(upper, lower));
-        to.add(1).write_unaligned(_mm512_unpackhi_epi16(upper, lower));
+        to.add(1)
+            .write_unaligned(_mm512_unpackhi_epi16(upper, lower));
         let (upper, lower) = (_mm512_unpackhi_epi8(a, b), _mm512_unpackhi_epi8(c, d));
-        to.add(2).write_unaligned(_mm512_unpacklo_epi16(upper, lower));
-        to.add(3).write_unaligned(_mm512_unpackhi_epi16(upper, lower));
+        to.add(2)
+            .write_unaligned(_mm512_unpacklo_epi16(upper, lower));
+        to.add(3)
+            .write_unaligned(_mm512_unpackhi_epi16(upper, lower));
     }
 }
 

@@ -1,9 +1,10 @@
-//! What the kernels need from an instruction set: vectors of `i32` ([`Simd`]) and a multiply-add ([`Dot`]).
+//! What the kernels need from an instruction set: vectors of `i32` ([`Simd`]) and a multiply-add
+//! ([`Dot`]).
 //!
 //! # Safety
 //!
-//! Every unsafe method here needs a CPU with the implementation's instructions, and pointers that are valid for the
-//! bytes that it names. They need no alignment.
+//! Every unsafe method here needs a CPU with the implementation's instructions, and pointers that
+//! are valid for the bytes that it names. They need no alignment.
 
 // These functions are one or two intrinsics each, all under the contract above.
 #![allow(unsafe_op_in_unsafe_fn)]
@@ -55,10 +56,12 @@ pub trait Simd {
     unsafe fn shift_left(a: Self::Vector, counts: Self::Vector) -> Self::Vector;
     /// Keeps the sign. Counts are below 32.
     unsafe fn shift_right(a: Self::Vector, counts: Self::Vector) -> Self::Vector;
-    /// [`doubling_high_product`](crate::doubling_high_product), for mantissas that are not negative.
+    /// [`doubling_high_product`](crate::doubling_high_product), for mantissas that are not
+    /// negative.
     unsafe fn high_product(a: Self::Vector, mantissas: Self::Vector) -> Self::Vector;
 
-    /// The magnitude of sums below which [`rescale`](Self::rescale) is exact, for one of its exponents.
+    /// The magnitude of sums below which [`rescale`](Self::rescale) is exact, for one of its
+    /// exponents.
     fn exact_reach(_exponent: i32) -> i64 {
         i64::MAX
     }
@@ -66,16 +69,26 @@ pub trait Simd {
     /// Writes one lane's constants for [`rescale`](Self::rescale).
     fn write_factor(multiplier: Multiplier, lane: usize, factors: &mut [i32]);
 
-    /// The quickest form of [`Multiplier::apply`]. It may round the magnitude and restore the sign, and results beyond
-    /// ±255 need only stay beyond. If `RECTIFIED`, negative results need only not be positive.
-    unsafe fn rescale<const RECTIFIED: bool>(sums: Self::Vector, factors: *const Self::Vector) -> Self::Vector;
+    /// The quickest form of [`Multiplier::apply`]. It may round the magnitude and restore the sign,
+    /// and results beyond ±255 need only stay beyond. If `RECTIFIED`, negative results need
+    /// only not be positive.
+    unsafe fn rescale<const RECTIFIED: bool>(
+        sums: Self::Vector,
+        factors: *const Self::Vector,
+    ) -> Self::Vector;
 
     /// [`rescale_real`], with a factor for each lane.
     #[inline(always)]
     unsafe fn rescale_real(sums: Self::Vector, factors: *const f64) -> Self::Vector {
         let mut lanes = [0; MAX_LANES];
-        lanes.as_mut_ptr().cast::<Self::Vector>().write_unaligned(sums);
-        rescale_real(&mut lanes[..Self::LANES], std::slice::from_raw_parts(factors, Self::LANES));
+        lanes
+            .as_mut_ptr()
+            .cast::<Self::Vector>()
+            .write_unaligned(sums);
+        rescale_real(
+            &mut lanes[..Self::LANES],
+            std::slice::from_raw_parts(factors, Self::LANES),
+        );
         load(lanes.as_ptr(), 0)
     }
 
@@ -83,15 +96,21 @@ pub trait Simd {
     #[inline(always)]
     unsafe fn prefetch(_address: *const u8) {}
 
-    /// Adds the zero point, clamps, and packs four vectors in order into the bytes of one. `RECTIFIED` promises that
-    /// the lower bound is the zero point.
-    unsafe fn narrow<const RECTIFIED: bool>(values: [Self::Vector; 4], clamp: &Clamp) -> Self::Vector;
+    /// Adds the zero point, clamps, and packs four vectors in order into the bytes of one.
+    /// `RECTIFIED` promises that the lower bound is the zero point.
+    unsafe fn narrow<const RECTIFIED: bool>(
+        values: [Self::Vector; 4],
+        clamp: &Clamp,
+    ) -> Self::Vector;
 
     /// Stores `len` bytes from `count` quarters of a vector, starting with quarter `first`. Without
     /// [`MASKED_STORES`](Self::MASKED_STORES), `len` must be all of them.
     #[inline(always)]
     unsafe fn store(bytes: Self::Vector, first: usize, count: usize, _len: usize, to: *mut u8) {
-        to.copy_from_nonoverlapping((&raw const bytes).cast::<u8>().add(first * Self::LANES), count * Self::LANES);
+        to.copy_from_nonoverlapping(
+            (&raw const bytes).cast::<u8>().add(first * Self::LANES),
+            count * Self::LANES,
+        );
     }
 }
 
@@ -113,16 +132,21 @@ pub struct Format {
     pub weight_size: usize,
     /// Products that one step adds to each lane.
     pub depth: usize,
-    /// How many of a lane's weights are adjacent. A step's weights are `[depth / adjacent][columns][adjacent]`.
+    /// How many of a lane's weights are adjacent. A step's weights are `[depth /
+    /// adjacent][columns][adjacent]`.
     pub adjacent: usize,
-    /// Whether each lane has its own inputs, one from each of `depth` image rows. Otherwise all lanes share `depth`
-    /// consecutive inputs.
+    /// Whether each lane has its own inputs, one from each of `depth` image rows. Otherwise all
+    /// lanes share `depth` consecutive inputs.
     pub depthwise: bool,
 }
 
 impl Format {
     pub const fn input_size(self) -> usize {
-        if matches!(self.input, Staged::U16) { 2 } else { 1 }
+        if matches!(self.input, Staged::U16) {
+            2
+        } else {
+            1
+        }
     }
 
     /// Image rows that are interleaved into one staged row.
@@ -159,7 +183,10 @@ pub trait Dot {
 
     /// Converts a tile to the order that [`step`](Self::step) keeps it in, or back.
     #[inline(always)]
-    unsafe fn rearrange<const ROWS: usize, const VECTORS: usize>(_sums: &mut [[Sums<Self>; VECTORS]; ROWS]) {}
+    unsafe fn rearrange<const ROWS: usize, const VECTORS: usize>(
+        _sums: &mut [[Sums<Self>; VECTORS]; ROWS],
+    ) {
+    }
 
     /// Interleaves `4 * LANES` bytes from each of the format's rows, exclusive-ored with `flip`.
     unsafe fn stage(rows: [*const u8; 4], flip: u8, to: *mut u8);
@@ -171,8 +198,8 @@ pub unsafe fn load<T, P>(base: *const P, index: usize) -> T {
     base.cast::<T>().add(index).read_unaligned()
 }
 
-/// Repeats a statement for each index below a constant of at most 8. Tiles stay in registers only if every index is
-/// known, which the compiler's own unrolling does not promise.
+/// Repeats a statement for each index below a constant of at most 8. Tiles stay in registers only
+/// if every index is known, which the compiler's own unrolling does not promise.
 macro_rules! unroll {
     ($index:ident in $count:expr => $body:expr) => {
         unroll!(@ $index, $count, $body, 0 1 2 3 4 5 6 7)

@@ -33,10 +33,18 @@ impl Simd for Neon {
         let halves = if SIGNED {
             [vmovl_s8(load(bytes, 0)), vmovl_s8(load(bytes, 1))]
         } else {
-            [vreinterpretq_s16_u16(vmovl_u8(load(bytes, 0))), vreinterpretq_s16_u16(vmovl_u8(load(bytes, 1)))]
+            [
+                vreinterpretq_s16_u16(vmovl_u8(load(bytes, 0))),
+                vreinterpretq_s16_u16(vmovl_u8(load(bytes, 1))),
+            ]
         };
         let [low, high] = halves;
-        [vmovl_s16(vget_low_s16(low)), vmovl_high_s16(low), vmovl_s16(vget_low_s16(high)), vmovl_high_s16(high)]
+        [
+            vmovl_s16(vget_low_s16(low)),
+            vmovl_high_s16(low),
+            vmovl_s16(vget_low_s16(high)),
+            vmovl_high_s16(high),
+        ]
     }
 
     #[inline(always)]
@@ -51,12 +59,18 @@ impl Simd for Neon {
 
     #[inline(always)]
     unsafe fn add_halves(a: int32x4_t, b: int32x4_t) -> int32x4_t {
-        vreinterpretq_s32_s16(vaddq_s16(vreinterpretq_s16_s32(a), vreinterpretq_s16_s32(b)))
+        vreinterpretq_s32_s16(vaddq_s16(
+            vreinterpretq_s16_s32(a),
+            vreinterpretq_s16_s32(b),
+        ))
     }
 
     #[inline(always)]
     unsafe fn sub_halves(a: int32x4_t, b: int32x4_t) -> int32x4_t {
-        vreinterpretq_s32_s16(vsubq_s16(vreinterpretq_s16_s32(a), vreinterpretq_s16_s32(b)))
+        vreinterpretq_s32_s16(vsubq_s16(
+            vreinterpretq_s16_s32(a),
+            vreinterpretq_s16_s32(b),
+        ))
     }
 
     #[inline(always)]
@@ -90,26 +104,46 @@ impl Simd for Neon {
 
     /// The rounding shift takes halves upward, so negative values are first lowered by one.
     #[inline(always)]
-    unsafe fn rescale<const RECTIFIED: bool>(sums: int32x4_t, factors: *const int32x4_t) -> int32x4_t {
+    unsafe fn rescale<const RECTIFIED: bool>(
+        sums: int32x4_t,
+        factors: *const int32x4_t,
+    ) -> int32x4_t {
         let high = vqrdmulhq_s32(sums, load(factors, 0));
-        vrshlq_s32(if RECTIFIED { high } else { vsraq_n_s32::<31>(high, high) }, load(factors, 1))
+        vrshlq_s32(
+            if RECTIFIED {
+                high
+            } else {
+                vsraq_n_s32::<31>(high, high)
+            },
+            load(factors, 1),
+        )
     }
 
     #[inline(always)]
-    unsafe fn narrow<const RECTIFIED: bool>([a, b, c, d]: [int32x4_t; 4], clamp: &Clamp) -> int32x4_t {
-        let (mut first, mut second) = (vqmovn_high_s32(vqmovn_s32(a), b), vqmovn_high_s32(vqmovn_s32(c), d));
+    unsafe fn narrow<const RECTIFIED: bool>(
+        [a, b, c, d]: [int32x4_t; 4],
+        clamp: &Clamp,
+    ) -> int32x4_t {
+        let (mut first, mut second) = (
+            vqmovn_high_s32(vqmovn_s32(a), b),
+            vqmovn_high_s32(vqmovn_s32(c), d),
+        );
         if !RECTIFIED {
             let lift = vreinterpretq_s16_s32(Self::splat(clamp.lift));
             (first, second) = (vqaddq_s16(first, lift), vqaddq_s16(second, lift));
         }
         let bytes = vqmovun_high_s16(vqmovun_s16(first), second);
         let bytes = vminq_u8(bytes, vreinterpretq_u8_s32(Self::splat(clamp.span)));
-        vreinterpretq_s32_u8(vaddq_u8(bytes, vreinterpretq_u8_s32(Self::splat(clamp.lowest))))
+        vreinterpretq_s32_u8(vaddq_u8(
+            bytes,
+            vreinterpretq_u8_s32(Self::splat(clamp.lowest)),
+        ))
     }
 }
 
-/// `smlal` by element: four 16-bit inputs from one 64-bit load, each times a row of weights. Every sum is used once
-/// before any is used again, which an in-order core needs. Weights of `WEIGHT_SIZE` 1 are extended as they are loaded.
+/// `smlal` by element: four 16-bit inputs from one 64-bit load, each times a row of weights. Every
+/// sum is used once before any is used again, which an in-order core needs. Weights of
+/// `WEIGHT_SIZE` 1 are extended as they are loaded.
 pub struct Widening<const WEIGHT_SIZE: usize>;
 
 impl<const WEIGHT_SIZE: usize> Widening<WEIGHT_SIZE> {
@@ -131,8 +165,13 @@ impl<const WEIGHT_SIZE: usize> Widening<WEIGHT_SIZE> {
 
 impl<const WEIGHT_SIZE: usize> Dot for Widening<WEIGHT_SIZE> {
     type Simd = Neon;
-    const FORMAT: Format =
-        Format { input: Staged::U16, weight_size: WEIGHT_SIZE, depth: 4, adjacent: 1, depthwise: false };
+    const FORMAT: Format = Format {
+        input: Staged::U16,
+        weight_size: WEIGHT_SIZE,
+        depth: 4,
+        adjacent: 1,
+        depthwise: false,
+    };
 
     #[inline(always)]
     unsafe fn step<const ROWS: usize, const VECTORS: usize>(
@@ -159,7 +198,13 @@ pub struct WideningLanes;
 
 impl Dot for WideningLanes {
     type Simd = Neon;
-    const FORMAT: Format = Format { input: Staged::U16, weight_size: 2, depth: 1, adjacent: 1, depthwise: true };
+    const FORMAT: Format = Format {
+        input: Staged::U16,
+        weight_size: 2,
+        depth: 1,
+        adjacent: 1,
+        depthwise: true,
+    };
 
     #[inline(always)]
     unsafe fn step<const ROWS: usize, const VECTORS: usize>(
@@ -179,7 +224,8 @@ impl Dot for WideningLanes {
     #[inline(always)]
     unsafe fn stage(rows: [*const u8; 4], flip: u8, to: *mut u8) {
         let bytes = flipped(rows[0], flip);
-        to.cast::<[uint16x8_t; 2]>().write_unaligned([vmovl_u8(vget_low_u8(bytes)), vmovl_high_u8(bytes)]);
+        to.cast::<[uint16x8_t; 2]>()
+            .write_unaligned([vmovl_u8(vget_low_u8(bytes)), vmovl_high_u8(bytes)]);
     }
 }
 
@@ -200,16 +246,37 @@ macro_rules! instruction {
     };
 }
 
-instruction!(sdot, "dotprod", "sdot {0:v}.4s, {1:v}.16b, {2:v}.16b", int8x16_t);
-instruction!(sdot_shared, "dotprod", "sdot {0:v}.4s, {1:v}.16b, {2:v}.4b[0]", f32);
-instruction!(smmla, "i8mm", "smmla {0:v}.4s, {1:v}.16b, {2:v}.16b", int8x16_t);
+instruction!(
+    sdot,
+    "dotprod",
+    "sdot {0:v}.4s, {1:v}.16b, {2:v}.16b",
+    int8x16_t
+);
+instruction!(
+    sdot_shared,
+    "dotprod",
+    "sdot {0:v}.4s, {1:v}.16b, {2:v}.4b[0]",
+    f32
+);
+instruction!(
+    smmla,
+    "i8mm",
+    "smmla {0:v}.4s, {1:v}.16b, {2:v}.16b",
+    int8x16_t
+);
 
 /// `sdot`: four products of two `i8` in each lane.
 pub struct Quads<const DEPTHWISE: bool>;
 
 impl<const DEPTHWISE: bool> Dot for Quads<DEPTHWISE> {
     type Simd = Neon;
-    const FORMAT: Format = Format { input: Staged::I8, weight_size: 1, depth: 4, adjacent: 4, depthwise: DEPTHWISE };
+    const FORMAT: Format = Format {
+        input: Staged::I8,
+        weight_size: 1,
+        depth: 4,
+        adjacent: 4,
+        depthwise: DEPTHWISE,
+    };
 
     #[inline]
     #[target_feature(enable = "neon,dotprod")]
@@ -244,19 +311,30 @@ impl<const DEPTHWISE: bool> Dot for Quads<DEPTHWISE> {
             return vst1q_u8(to, a);
         }
         // Zipping first is quicker than a four-way store on most cores.
-        let (b, c, d) = (flipped(rows[1], flip), flipped(rows[2], flip), flipped(rows[3], flip));
+        let (b, c, d) = (
+            flipped(rows[1], flip),
+            flipped(rows[2], flip),
+            flipped(rows[3], flip),
+        );
         let (even, odd) = (vzipq_u8(a, c), vzipq_u8(b, d));
-        to.cast::<[uint8x16x2_t; 2]>().write_unaligned([vzipq_u8(even.0, odd.0), vzipq_u8(even.1, odd.1)]);
+        to.cast::<[uint8x16x2_t; 2]>()
+            .write_unaligned([vzipq_u8(even.0, odd.0), vzipq_u8(even.1, odd.1)]);
     }
 }
 
-/// `smmla`: two pixels by two channels by eight inputs. While summing, a pair of rows holds both pixels' first two
-/// channels in its first vector and their last two in its second.
+/// `smmla`: two pixels by two channels by eight inputs. While summing, a pair of rows holds both
+/// pixels' first two channels in its first vector and their last two in its second.
 pub struct Matrices;
 
 impl Dot for Matrices {
     type Simd = Neon;
-    const FORMAT: Format = Format { input: Staged::I8, weight_size: 1, depth: 8, adjacent: 8, depthwise: false };
+    const FORMAT: Format = Format {
+        input: Staged::I8,
+        weight_size: 1,
+        depth: 8,
+        adjacent: 8,
+        depthwise: false,
+    };
 
     #[inline]
     #[target_feature(enable = "neon,dotprod,i8mm")]
@@ -271,7 +349,10 @@ impl Dot for Matrices {
         weights: *const u8,
     ) {
         if ROWS == 1 {
-            let (input, zero) = (vcombine_s8(load(inputs[0], 0), load(inputs[0], 0)), vdupq_n_s32(0));
+            let (input, zero) = (
+                vcombine_s8(load(inputs[0], 0), load(inputs[0], 0)),
+                vdupq_n_s32(0),
+            );
             return unroll!(vector in VECTORS => {
                 let [first, second]: [int8x16_t; 2] = load(weights, vector);
                 sums[0][vector] = vaddq_s32(sums[0][vector], vpaddq_s32(sdot(zero, input, first), sdot(zero, input, second)));
@@ -285,7 +366,9 @@ impl Dot for Matrices {
     }
 
     #[inline(always)]
-    unsafe fn rearrange<const ROWS: usize, const VECTORS: usize>(sums: &mut [[int32x4_t; VECTORS]; ROWS]) {
+    unsafe fn rearrange<const ROWS: usize, const VECTORS: usize>(
+        sums: &mut [[int32x4_t; VECTORS]; ROWS],
+    ) {
         const { assert!(ROWS == 1 || ROWS.is_multiple_of(2)) };
         unroll!(pair in ROWS / 2 => unroll!(vector in VECTORS => {
             let (upper, lower) = (sums[2 * pair][vector], sums[2 * pair + 1][vector]);

@@ -1,4 +1,5 @@
-//! The three vector loops of [`Winograd`](super::Winograd): into points, the products there, and back into pixels.
+//! The three vector loops of [`Winograd`](super::Winograd): into points, the products there, and
+//! back into pixels.
 
 use std::mem::MaybeUninit;
 
@@ -26,9 +27,16 @@ pub struct InputTile {
 ///
 /// # Safety
 ///
-/// The CPU has the instructions of `S`. Each of the tile's pixels and points is valid up to a whole number of vectors.
+/// The CPU has the instructions of `S`. Each of the tile's pixels and points is valid up to a whole
+/// number of vectors.
 pub unsafe fn spread<S: Simd>(tile: &InputTile) {
-    let InputTile { corner, pitch, pixel_len, points, point_stride } = *tile;
+    let InputTile {
+        corner,
+        pitch,
+        pixel_len,
+        points,
+        point_stride,
+    } = *tile;
     // SAFETY: the caller's contract.
     unsafe {
         S::enter(
@@ -63,7 +71,10 @@ unsafe fn mix_inputs<S: Simd>([a, b, c, d, e, f]: [S::Vector; SPAN]) -> [S::Vect
     unsafe {
         let (even, odd) = (S::sub_halves(e, c), S::sub_halves(d, b));
         let twice_odd = S::add_halves(odd, odd);
-        let (steep_even, steep_odd) = (S::sub_halves(e, quadruple::<S>(c)), S::sub_halves(d, quadruple::<S>(b)));
+        let (steep_even, steep_odd) = (
+            S::sub_halves(e, quadruple::<S>(c)),
+            S::sub_halves(d, quadruple::<S>(b)),
+        );
         [
             S::add_halves(quadruple::<S>(S::sub_halves(a, c)), even),
             S::add_halves(steep_even, steep_odd),
@@ -102,7 +113,8 @@ pub struct Products {
 ///
 /// # Safety
 ///
-/// The CPU has the instructions of `D`, the weights are `VECTORS` wide in its format, and all three parts are valid.
+/// The CPU has the instructions of `D`, the weights are `VECTORS` wide in its format, and all three
+/// parts are valid.
 pub unsafe fn multiply<D: Dot, const ROWS: usize, const VECTORS: usize>(products: &Products) {
     // SAFETY: the caller's contract.
     unsafe {
@@ -156,7 +168,10 @@ unsafe fn multiply_some<D: Dot, const ROWS: usize, const VECTORS: usize>(
             }
             weights = weights.add(step_len);
         }
-        let to = products.sums.cast::<[Sums<D>; VECTORS]>().add(first * POINTS + point);
+        let to = products
+            .sums
+            .cast::<[Sums<D>; VECTORS]>()
+            .add(first * POINTS + point);
         unroll!(row in ROWS => to.add(row * POINTS).write_unaligned(sums[row]));
     }
 }
@@ -178,8 +193,8 @@ pub struct OutputTile<'a> {
 ///
 /// # Safety
 ///
-/// The CPU has the instructions of `S`, for which the block was packed with `VECTORS`. The sums and the wanted rows
-/// of the output are valid.
+/// The CPU has the instructions of `S`, for which the block was packed with `VECTORS`. The sums and
+/// the wanted rows of the output are valid.
 pub unsafe fn gather<S: Simd, const VECTORS: usize>(tile: &OutputTile) {
     // SAFETY: the caller's contract. The first loop writes all of `results`.
     unsafe {
@@ -208,9 +223,21 @@ pub unsafe fn gather<S: Simd, const VECTORS: usize>(tile: &OutputTile) {
                     });
                 }
                 for (row, &sums) in results.assume_init_ref().iter().enumerate().take(tile.rows) {
-                    let OutputTile { block, clamp, pixels, .. } = *tile;
+                    let OutputTile {
+                        block,
+                        clamp,
+                        pixels,
+                        ..
+                    } = *tile;
                     let output = tile.corner.add(row * tile.row_len);
-                    let sweep = Sweep { block, pixels, input: tile.sums, output, clamp, next: 0 };
+                    let sweep = Sweep {
+                        block,
+                        pixels,
+                        input: tile.sums,
+                        output,
+                        clamp,
+                        next: 0,
+                    };
                     conclude::<S, SIDE, VECTORS>(&sweep, pixels, sums);
                 }
             },
@@ -218,12 +245,14 @@ pub unsafe fn gather<S: Simd, const VECTORS: usize>(tile: &OutputTile) {
     }
 }
 
-/// The output transform along one axis, which gives 24 times the sums. The last point's weights lack a factor of four.
+/// The output transform along one axis, which gives 24 times the sums. The last point's weights
+/// lack a factor of four.
 #[inline(always)]
 unsafe fn mix_sums<S: Simd>([a, b, c, d, e, f]: [S::Vector; SPAN]) -> [S::Vector; SIDE] {
     // SAFETY: the caller has the instructions.
     unsafe {
-        let (near_even, near_odd, far_even, far_odd) = (S::add(b, c), S::sub(b, c), S::add(d, e), S::sub(d, e));
+        let (near_even, near_odd, far_even, far_odd) =
+            (S::add(b, c), S::sub(b, c), S::add(d, e), S::sub(d, e));
         let (twice_far_odd, two) = (S::add(far_odd, far_odd), S::splat(2));
         [
             S::add(S::add(a, near_even), far_even),

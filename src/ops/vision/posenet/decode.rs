@@ -52,7 +52,11 @@ pub(super) struct Decoder<'a> {
 
 impl Decoder<'_> {
     /// Fills the start of `poses`, best first, and returns that part.
-    pub fn decode<'p>(&self, seeds: &mut BinaryHeap<Ranked<Seed>>, poses: &'p mut [Pose]) -> &'p mut [Pose] {
+    pub fn decode<'p>(
+        &self,
+        seeds: &mut BinaryHeap<Ranked<Seed>>,
+        poses: &'p mut [Pose],
+    ) -> &'p mut [Pose] {
         self.find_seeds(seeds);
         let mut count = 0;
         while count < poses.len()
@@ -66,11 +70,13 @@ impl Decoder<'_> {
         }
 
         // A keypoint adds nothing to the score of a pose if a better pose has it too.
-        let best_first = |poses: &mut [Pose]| poses.sort_unstable_by(|a, b| b.score.total_cmp(&a.score));
+        let best_first =
+            |poses: &mut [Pose]| poses.sort_unstable_by(|a, b| b.score.total_cmp(&a.score));
         best_first(&mut poses[..count]);
         for index in (0..count).take_while(|_| !interrupt::is_requested()) {
-            let own = izip!(0.., poses[index].points, poses[index].scores)
-                .filter(|&(keypoint, point, _)| !self.is_taken(Seed { keypoint, point }, &poses[..index]));
+            let own = izip!(0.., poses[index].points, poses[index].scores).filter(
+                |&(keypoint, point, _)| !self.is_taken(Seed { keypoint, point }, &poses[..index]),
+            );
             poses[index].score = own.map(|(.., score)| score).sum::<f32>() / KEYPOINTS as f32;
         }
         best_first(&mut poses[..count]);
@@ -91,35 +97,52 @@ impl Decoder<'_> {
                         .all(|(y, x)| heat.at(y, x, keypoint) <= score)
                 {
                     let point = self.refine([y as f32, x as f32], keypoint, 1);
-                    seeds.push(Ranked { score, item: Seed { keypoint, point } });
+                    seeds.push(Ranked {
+                        score,
+                        item: Seed { keypoint, point },
+                    });
                 }
             }
         }
     }
 
     fn refine(&self, point: Point, keypoint: usize, times: usize) -> Point {
-        self.short_offsets.follow(point, [keypoint, KEYPOINTS + keypoint], times)
+        self.short_offsets
+            .follow(point, [keypoint, KEYPOINTS + keypoint], times)
     }
 
     fn is_taken(&self, seed: Seed, poses: &[Pose]) -> bool {
-        poses.iter().any(|pose| squared_distance(pose.points[seed.keypoint], seed.point) <= self.radius * self.radius)
+        poses.iter().any(|pose| {
+            squared_distance(pose.points[seed.keypoint], seed.point) <= self.radius * self.radius
+        })
     }
 
-    /// In a tree there is one path from the seed to each keypoint: first inward to the nose, then outward.
+    /// In a tree there is one path from the seed to each keypoint: first inward to the nose, then
+    /// outward.
     fn grow(&self, seed: Seed) -> Pose {
         let mut points = [None; KEYPOINTS];
         points[seed.keypoint] = Some(seed.point);
         let limbs = SKELETON.into_iter().enumerate();
-        let inward = limbs.clone().rev().map(|(limb, [inner, outer])| (2 * LIMBS + limb, [outer, inner]));
+        let inward = limbs
+            .clone()
+            .rev()
+            .map(|(limb, [inner, outer])| (2 * LIMBS + limb, [outer, inner]));
         for (channel, [from, to]) in inward.chain(limbs) {
             if let (Some(start), None) = (points[from], points[to]) {
-                let end = self.limb_offsets.follow(start, [channel, LIMBS + channel], 1);
+                let end = self
+                    .limb_offsets
+                    .follow(start, [channel, LIMBS + channel], 1);
                 points[to] = Some(self.refine(end, to, REFINEMENTS));
             }
         }
         let points = points.map(Option::unwrap_or_default);
-        let scores =
-            std::array::from_fn(|keypoint| 1.0 / (1.0 + (-self.heat.sample(points[keypoint], keypoint)).exp()));
-        Pose { points, scores, score: scores.iter().sum::<f32>() / KEYPOINTS as f32 }
+        let scores = std::array::from_fn(|keypoint| {
+            1.0 / (1.0 + (-self.heat.sample(points[keypoint], keypoint)).exp())
+        });
+        Pose {
+            points,
+            scores,
+            score: scores.iter().sum::<f32>() / KEYPOINTS as f32,
+        }
     }
 }

@@ -31,8 +31,12 @@ impl<'a> Field<'a> {
             operand.quantized()?;
         }
         match *operand.shape() {
-            [1, height, width, channels] if channels == depth && height * width > 0 => Ok([height, width]),
-            _ => Err(invalid!("{operand} should be one image with {depth} channels")),
+            [1, height, width, channels] if channels == depth && height * width > 0 => {
+                Ok([height, width])
+            }
+            _ => Err(invalid!(
+                "{operand} should be one image with {depth} channels"
+            )),
         }
     }
 
@@ -44,8 +48,17 @@ impl<'a> Field<'a> {
             Int8 => Values::Signed(operand.values()?),
             _ => Values::Real(operand.values()?),
         };
-        let (zero_point, scale) = operand.quantization().map_or((0.0, 1.0), |own| (own.zero_point as f32, own.scale));
-        Ok(Field { values, zero_point, scale: scale * gain, height, width, depth })
+        let (zero_point, scale) = operand
+            .quantization()
+            .map_or((0.0, 1.0), |own| (own.zero_point as f32, own.scale));
+        Ok(Field {
+            values,
+            zero_point,
+            scale: scale * gain,
+            height,
+            width,
+            depth,
+        })
     }
 
     #[inline]
@@ -65,16 +78,22 @@ impl<'a> Field<'a> {
             let before = (place as usize).min(size - 1);
             (before, (before + 1).min(size - 1), place - before as f32)
         };
-        let ((top, bottom, down), (left, right, across)) = (neighbours(y, self.height), neighbours(x, self.width));
-        let row = |y| (1.0 - across) * self.at(y, left, channel) + across * self.at(y, right, channel);
+        let ((top, bottom, down), (left, right, across)) =
+            (neighbours(y, self.height), neighbours(x, self.width));
+        let row =
+            |y| (1.0 - across) * self.at(y, left, channel) + across * self.at(y, right, channel);
         (1.0 - down) * row(top) + down * row(bottom)
     }
 
-    /// Moves `point` by the offset that two channels hold there, `times` over, without leaving the field.
+    /// Moves `point` by the offset that two channels hold there, `times` over, without leaving the
+    /// field.
     pub fn follow(&self, point: Point, [down, across]: [usize; 2], times: usize) -> Point {
         (0..times).fold(point, |point @ [y, x], _| {
             let (y, x) = (y + self.sample(point, down), x + self.sample(point, across));
-            [y.clamp(0.0, (self.height - 1) as f32), x.clamp(0.0, (self.width - 1) as f32)]
+            [
+                y.clamp(0.0, (self.height - 1) as f32),
+                x.clamp(0.0, (self.width - 1) as f32),
+            ]
         })
     }
 }
