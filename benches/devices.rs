@@ -1,17 +1,14 @@
 //! What isolation costs, and how a pool scales.
 //!
-//!     cargo bench --bench devices                  on the stand-in for libedgetpu
-//!     cargo bench --bench devices -- MODEL         a compiled model, on Google's release 16 and
-//! the virtual USB device
+//!     cargo bench --bench devices             on the stand-in for libedgetpu
+//!     cargo bench --bench devices -- MODEL    on Google's release 16 and the virtual USB device
 //!
 //! The second needs `RUNECORAL_TEST_LIBEDGETPU`; see `docs/libedgetpu.md`.
-
-#[path = "../tests/device/fixtures.rs"]
-mod fixtures;
 
 use std::{env, error::Error, process::Command, time::Instant};
 
 use runecoral::{Backend, InferenceContext, Model, Tensor, TensorMut, device::Pool};
+use runecoral_testing::fixtures;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 

@@ -1,15 +1,17 @@
 //! How load time and memory grow with the number of operators, and that memory does not grow with
 //! use.
 
-#[path = "../tests/safety/heap.rs"]
-mod heap;
-#[path = "../tests/safety/sums.rs"]
-mod sums;
-
 use std::{fs, time::Instant};
 
+use itertools::iproduct;
 use runecoral::InferenceContext;
-use sums::sums;
+use runecoral_testing::{
+    heap,
+    sums::{Outputs, sums},
+};
+
+#[global_allocator]
+static ALLOCATOR: heap::CountingAllocator = heap::CountingAllocator;
 
 fn load(bytes: &[u8]) -> InferenceContext {
     InferenceContext::builder().load_bytes(bytes).unwrap()
@@ -27,8 +29,8 @@ fn resident() -> String {
 }
 
 fn main() {
-    for (is_wide, count) in [(false, 1000), (false, 10_000), (true, 1000), (true, 10_000)] {
-        let bytes = sums(count, is_wide);
+    for (outputs, count) in iproduct!([Outputs::Last, Outputs::All], [1000, 10_000]) {
+        let bytes = sums(count, outputs);
         let time = |_| {
             let start = Instant::now();
             let _context = load(&bytes);
@@ -38,14 +40,14 @@ fn main() {
             (0..100).map(time).min().unwrap(),
             heap::measure(|| load(&bytes)).1,
         );
-        let outputs = if is_wide { count } else { 1 };
+        let outputs = if outputs == Outputs::All { count } else { 1 };
         println!(
             "{count} operators, {outputs} output(s): loaded in {best:.2?}, with a peak of {} bytes",
             usage.peak
         );
     }
 
-    let mut context = load(&sums(10, false));
+    let mut context = load(&sums(10, Outputs::Last));
     context.invoke().unwrap();
     let before = resident();
     let ((), usage) = heap::measure(|| (0..1_000_000).for_each(|_| context.invoke().unwrap()));

@@ -1,8 +1,7 @@
 //! Loads a model and runs it.
 #![no_main]
 
-#[path = "../../tests/safety/exercise.rs"]
-mod exercise;
+use runecoral_testing::exercise;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| drop(exercise::load_and_run(
     bytes,

@@ -11,11 +11,11 @@ use runecoral::{
     Distribution, Element, ElementType, InferError, InferenceContext, StringBuffer, Tensor,
     TensorInfo, TensorMut, bf16, f16,
 };
+use runecoral_npy::Array;
 use serde_json::json;
 
 use crate::{
     common::Common,
-    npy::Array,
     profile::Profile,
     subject::Subject,
     terminal::{milliseconds, print_json},

@@ -5,7 +5,6 @@ mod common;
 mod doctor;
 mod images;
 mod inspect;
-mod npy;
 mod ops;
 mod pack;
 mod profile;

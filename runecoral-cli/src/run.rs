@@ -9,11 +9,11 @@ use std::{
 
 use anyhow::{Context, Result};
 use itertools::Itertools;
+use runecoral_npy::{self as npy, Array};
 use serde_json::json;
 
 use crate::{
     common::Common,
-    npy::{self, Array},
     subject::Subject,
     terminal::{milliseconds, print_json, printable},
 };

@@ -8,11 +8,9 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 use runecoral::InferenceContext;
+use runecoral_npy::Array;
 
-use crate::{
-    common::{BadUsage, Common, read_model},
-    npy::Array,
-};
+use crate::common::{BadUsage, Common, read_model};
 
 #[derive(clap::Args)]
 pub struct Subject {

@@ -1,14 +1,6 @@
 //! Holds the interpreter to what LiteRT's reference kernels compute, with one test for each case.
 //! `docs/testing.md` describes the cases and the environment variables.
 
-mod compare;
-mod corpus;
-#[path = "../safety/heap.rs"]
-mod heap;
-#[allow(dead_code, reason = "the command uses the rest")]
-#[path = "../../runecoral-cli/src/npy.rs"]
-mod npy;
-
 use std::{
     env, fs,
     path::{Path, PathBuf},
@@ -18,8 +10,14 @@ use std::{
 use itertools::Itertools;
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
 use runecoral::{InferenceContext, Isa, Model};
+use runecoral_npy as npy;
+use runecoral_testing::{
+    compare::{Tolerance, compare, is_integer},
+    corpus, heap,
+};
 
-use crate::compare::{Tolerance, compare, is_integer};
+#[global_allocator]
+static ALLOCATOR: heap::CountingAllocator = heap::CountingAllocator;
 
 /// These give other numbers on a second call.
 const RANDOM: [&str; 3] = ["MULTINOMIAL", "RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM"];

@@ -3,8 +3,9 @@
 use std::{ffi::CStr, ptr};
 
 use runecoral::{TensorDescriptor, ffi::*};
+use runecoral_testing::fixtures::*;
 
-use crate::{fixtures::*, harness::Test, support::*, tflite::unpadded};
+use crate::{harness::Test, support::*, tflite::unpadded};
 
 pub fn tests() -> Vec<Test> {
     vec![

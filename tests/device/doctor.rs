@@ -11,8 +11,9 @@ use runecoral::{
     AccelerationBackend, Backend,
     doctor::{self, ProblemKind, ProblemKind::*},
 };
+use runecoral_testing::fixtures::*;
 
-use crate::{fixtures::*, harness::Test, support::*};
+use crate::{harness::Test, support::*};
 
 const STICK: &str = "root/sys/bus/usb/devices/2-1";
 const NODE: &str = "root/dev/bus/usb/002/005";

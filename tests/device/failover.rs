@@ -7,8 +7,9 @@ use runecoral::{
     InferError, Tensor,
     device::{DeviceError, DeviceEvent},
 };
+use runecoral_testing::fixtures::*;
 
-use crate::{fixtures::*, harness::Test, support::*};
+use crate::{harness::Test, support::*};
 
 /// Long enough for a device that works, even on a busy machine.
 const DEADLINE: Duration = Duration::from_secs(2);

@@ -1,12 +1,5 @@
 //! Real compiled models on Google's own libedgetpu, with the virtual USB device below it.
 
-#[allow(dead_code)]
-#[path = "../conformance/compare.rs"]
-mod compare;
-#[allow(dead_code)]
-#[path = "../../runecoral-cli/src/npy.rs"]
-mod npy;
-
 use std::fs;
 
 use itertools::Itertools;
@@ -14,12 +7,10 @@ use runecoral::{
     Backend, ContextBuilder, InferenceContext, Model, Tensor,
     device::{ClockSpeed, Pipeline},
 };
+use runecoral_npy as npy;
+use runecoral_testing::{compare, fixtures::device_bytes, paths::shared};
 
-use crate::{
-    fixtures::device_bytes,
-    harness::{Test, shared},
-    support::*,
-};
+use crate::{harness::Test, support::*};
 
 const MOBILENET: &str = "mobilenet_v1_025";
 const STATE_OVER_USB: &str = "USB_ENABLE_BULK_DESCRIPTORS_FROM_DEVICE";

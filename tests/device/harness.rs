@@ -4,15 +4,14 @@ use std::{
     env,
     ffi::OsString,
     fs::{self, File},
-    path::{Path, PathBuf},
+    path::PathBuf,
     process::{Command, ExitCode},
     thread,
     time::{Duration, Instant},
 };
 
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
-
-use crate::fixtures;
+use runecoral_testing::{fixtures, paths::shared};
 
 const CHILD_VARIABLE: &str = "RUNECORAL_DEVICE_TEST";
 /// Far above any test's time, so that a hang is a failure.
@@ -134,12 +133,6 @@ impl Test {
             .into()),
         }
     }
-}
-
-pub fn shared(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR"))
-        .join("../shared")
-        .join(path)
 }
 
 pub fn main(tests: Vec<Test>) -> ExitCode {

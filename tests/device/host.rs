@@ -8,8 +8,9 @@ use runecoral::{
     device::{self, Bus, ClockSpeed},
     ops::{Kernel, Node, Options, Registry},
 };
+use runecoral_testing::fixtures::*;
 
-use crate::{fixtures::*, harness::Test, support::*};
+use crate::{harness::Test, support::*};
 
 pub fn tests() -> Vec<Test> {
     let mut tests = vec![

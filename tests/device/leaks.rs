@@ -8,8 +8,9 @@ use std::{
 };
 
 use runecoral::{Backend, ContextBuilder, Tensor};
+use runecoral_testing::fixtures::*;
 
-use crate::{fixtures::*, harness::Test, support::*, tflite::unpadded};
+use crate::{harness::Test, support::*, tflite::unpadded};
 
 const CYCLES: usize = 1000;
 

@@ -11,7 +11,6 @@ mod harness;
 mod abi;
 mod doctor;
 mod failover;
-mod fixtures;
 mod google;
 mod host;
 mod leaks;

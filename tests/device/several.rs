@@ -6,8 +6,9 @@ use runecoral::{
     Backend, InferError, Model, Tensor,
     device::{Answer, DeviceEvent, Pipeline, Pool},
 };
+use runecoral_testing::fixtures::*;
 
-use crate::{fixtures::*, harness::Test, support::*};
+use crate::{harness::Test, support::*};
 
 pub fn tests() -> Vec<Test> {
     vec![

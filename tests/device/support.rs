@@ -11,8 +11,7 @@ use std::{
 use runecoral::{
     Backend, ContextBuilder, InferError, InferenceContext, Tensor, device::DeviceEvent,
 };
-
-use crate::fixtures::{SHAPE, device_answer, frame, twin_answer};
+use runecoral_testing::fixtures::{SHAPE, device_answer, frame, twin_answer};
 
 pub fn builder() -> ContextBuilder {
     InferenceContext::builder()

@@ -6,12 +6,9 @@ use runecoral::{
     AccelerationBackend, Backend, ContextBuilder, Delegate, InferenceContext, Model, Tensor,
     tasks::{image::imageops, open_photo},
 };
+use runecoral_testing::{fixtures::*, paths::shared};
 
-use crate::{
-    fixtures::*,
-    harness::{Test, shared},
-    support::*,
-};
+use crate::{harness::Test, support::*};
 
 pub fn tests() -> Vec<Test> {
     let tests = [

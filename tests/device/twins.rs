@@ -8,9 +8,10 @@ use std::{
 use runecoral::{
     Backend, ElementType, GraphBuilder, Model, Quantization, Tensor, TensorSpec, ops::Options,
 };
+use runecoral_testing::fixtures::*;
 use zip::{ZipWriter, write::SimpleFileOptions};
 
-use crate::{fixtures::*, harness::Test, support::*};
+use crate::{harness::Test, support::*};
 
 pub fn tests() -> Vec<Test> {
     vec![

@@ -12,8 +12,7 @@ use std::{
 };
 
 use runecoral::{Distribution, Element, Limits};
-
-use crate::{
+use runecoral_testing::{
     corpus,
     exercise::{load_and_run, tight_limits},
     heap,

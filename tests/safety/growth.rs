@@ -1,8 +1,12 @@
 //! Memory grows in step with a model, and not at all with its use.
 
 use runecoral::{InferenceContext, Model};
+use runecoral_testing::{
+    corpus,
+    sums::{Outputs, sums},
+};
 
-use super::{sums::sums, *};
+use super::*;
 
 fn load(bytes: &[u8]) -> InferenceContext {
     InferenceContext::builder().load_bytes(bytes).unwrap()
@@ -10,10 +14,10 @@ fn load(bytes: &[u8]) -> InferenceContext {
 
 #[test]
 fn memory_is_linear_in_the_number_of_operators() {
-    load(&sums(1, false));
-    for is_wide in [false, true] {
+    load(&sums(1, Outputs::Last));
+    for outputs in [Outputs::Last, Outputs::All] {
         let [small, large] = [1000, 10_000]
-            .map(|count| sums(count, is_wide))
+            .map(|count| sums(count, outputs))
             .map(|bytes| heap::measure(|| load(&bytes)).1);
         assert!(
             large.peak < 13 * small.peak && large.allocations < 11 * small.allocations,

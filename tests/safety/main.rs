@@ -1,20 +1,17 @@
 //! No model or input may crash, hang or exhaust the process. `docs/limits.md` has the longer runs.
 
-#[allow(dead_code, reason = "the conformance test uses the rest")]
-#[path = "../conformance/corpus.rs"]
-mod corpus;
 mod damage;
-mod exercise;
 mod growth;
-mod heap;
 mod interrupts;
-mod layers;
 mod limits;
 mod merges;
-mod sums;
 mod tensors;
 
 use runecoral::{ElementType, GraphBuilder, ModelBuilder, Quantization, TensorSpec, ops::Options};
+use runecoral_testing::heap;
+
+#[global_allocator]
+static ALLOCATOR: heap::CountingAllocator = heap::CountingAllocator;
 
 fn floats(shape: &[usize]) -> TensorSpec {
     TensorSpec::new("x", ElementType::Float32, shape)

@@ -1,6 +1,7 @@
 //! Merging operators at load changes no result, whatever their shapes.
 
 use runecoral::{Distribution, Element, InferenceContext, Isa};
+use runecoral_testing::layers;
 
 use super::*;
 

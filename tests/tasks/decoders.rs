@@ -5,8 +5,8 @@ use runecoral::{
     ops::Options,
     tasks::{Classifier, Detector, PoseEstimator, Segmenter, Settings, Task, TaskError},
 };
+use runecoral_testing::heap::assert_reuses_buffers;
 
-use crate::allocations::assert_reuses_buffers;
 use crate::support::{give, giving, load, model, picture, wide_frame};
 
 fn percent(score: f32) -> i32 {

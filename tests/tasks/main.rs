@@ -1,6 +1,10 @@
 //! The image tasks, on small models whose outputs are chosen constants.
 
-mod allocations;
 mod decoders;
 mod preprocessing;
 mod support;
+
+use runecoral_testing::heap;
+
+#[global_allocator]
+static ALLOCATOR: heap::CountingAllocator = heap::CountingAllocator;

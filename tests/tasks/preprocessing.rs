@@ -6,8 +6,8 @@ use runecoral::{
     ElementType, InferenceContext, ModelBuilder, Quantization, TensorElement, TensorSpec,
     tasks::{Classifier, Fit, Frame, Settings, TaskError, open_photo},
 };
+use runecoral_testing::heap::assert_reuses_buffers;
 
-use crate::allocations::assert_reuses_buffers;
 use crate::support::{give, giving, load, model, picture, wide_frame};
 
 /// Red, green, blue and white, in two rows with a byte of padding between them.

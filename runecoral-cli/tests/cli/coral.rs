@@ -13,9 +13,9 @@ use runecoral::{
         open_photo,
     },
 };
+use runecoral_testing::heap::assert_reuses_buffers;
 use serde_json::Value;
 
-use crate::allocations::assert_reuses_buffers;
 use crate::support::{Scratch, assert_fails, json, runecoral};
 
 crate::tests!(

@@ -1,8 +1,5 @@
 //! The commands and options for devices, on the stand-in for libedgetpu and on Google's release 16.
 
-#[path = "../../../tests/device/fixtures.rs"]
-pub mod fixtures;
-
 use std::{
     fs,
     io::{BufRead, BufReader},
@@ -11,9 +8,9 @@ use std::{
     time::Duration,
 };
 
-use fixtures::bytes;
 use itertools::Itertools;
 use runecoral::{GraphBuilder, ops::Options};
+use runecoral_testing::fixtures::{self, bytes};
 use serde_json::Value;
 
 use crate::{

@@ -1,7 +1,5 @@
 //! Tests of the command, as a user runs it.
 
-#[path = "../../../tests/tasks/allocations.rs"]
-mod allocations;
 mod coral;
 mod devices;
 mod images;
@@ -11,6 +9,10 @@ mod tensors;
 use std::{path::Path, process::ExitCode};
 
 use libtest_mimic::{Arguments, Completion, Trial};
+use runecoral_testing::{fixtures, heap};
+
+#[global_allocator]
+static ALLOCATOR: heap::CountingAllocator = heap::CountingAllocator;
 
 /// Pairs test functions with their names.
 macro_rules! tests {
@@ -23,7 +25,7 @@ use tests;
 fn main() -> ExitCode {
     let absent = (!Path::new(coral::FOLDER).exists()).then_some("../shared/coral is absent");
     let not_linux = (!cfg!(target_os = "linux")).then_some("the stand-ins need Linux");
-    let no_google = devices::fixtures::google_libedgetpu("16").is_err();
+    let no_google = fixtures::google_libedgetpu("16").is_err();
     let no_google =
         no_google.then_some("there is no $RUNECORAL_TEST_LIBEDGETPU/16/libedgetpu.so.1");
     let modules = [

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use npyz::{NpyFile, Order, WriteOptions, WriterBuilder};
+use itertools::Itertools;
 use runecoral::{ElementType, GraphBuilder, ModelBuilder, TensorSpec, ops::Options};
 use serde_json::json;
 
@@ -42,18 +42,30 @@ fn binary(scratch: &Scratch, operator: &str) -> String {
     scratch.write("model.tflite", ModelBuilder::new(graph).to_bytes().unwrap())
 }
 
-fn npy<T: npyz::AutoSerialize + Copy>(values: &[T], shape: &[u64], order: Order) -> Vec<u8> {
-    let mut file = Vec::new();
-    let mut writer = WriteOptions::new()
-        .default_dtype()
-        .shape(shape)
-        .order(order)
-        .writer(&mut file)
-        .begin_nd()
-        .unwrap();
-    writer.extend(values.iter().copied()).unwrap();
-    writer.finish().unwrap();
-    file
+#[derive(PartialEq)]
+enum Order {
+    C,
+    Fortran,
+}
+
+/// Floats as `numpy.save` writes them, without the command's own writer.
+fn npy<T: bytemuck::Pod>(values: &[T], shape: &[u64], order: Order) -> Vec<u8> {
+    let fortran_order = if order == Order::Fortran {
+        "True"
+    } else {
+        "False"
+    };
+    let shape = match shape {
+        [only] => format!("{only},"),
+        _ => shape.iter().join(", "),
+    };
+    let header = format!(
+        "{{'descr': '<f{}', 'fortran_order': {fortran_order}, 'shape': ({shape}), }}",
+        size_of::<T>()
+    );
+    let header = format!("{header:117}\n");
+    let data = bytemuck::cast_slice(values);
+    [b"\x93NUMPY\x01\x00\x76\x00", header.as_bytes(), data].concat()
 }
 
 fn run_resizes_to_its_inputs() {
@@ -78,9 +90,7 @@ fn run_resizes_to_its_inputs() {
         (&json!("cpu"), &json!([2, 2]))
     );
     let file = fs::read(scratch.path("out/output_0.npy")).unwrap();
-    let output = NpyFile::new(&file[..]).unwrap();
-    assert_eq!(output.shape(), [2, 2]);
-    assert_eq!(output.into_vec::<f32>().unwrap(), [9.0, 18.0, 29.0, 38.0]);
+    assert_eq!(file, npy(&[9.0f32, 18.0, 29.0, 38.0], &[2, 2], Order::C));
 
     json(&[
         "run",

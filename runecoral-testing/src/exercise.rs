@@ -1,4 +1,4 @@
-//! Puts a model that may be damaged through its paces. The fuzzer shares this with the tests.
+//! Loads and runs a model that may be damaged.
 
 use std::{
     error::Error,

@@ -7,7 +7,7 @@ use std::{
 
 use flate2::read::GzDecoder;
 
-const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+use crate::paths;
 
 /// The operator cases: the folder that `RUNECORAL_CORPUS` names, or else the committed archive,
 /// unpacked once.
@@ -15,12 +15,10 @@ pub fn operator_cases() -> io::Result<PathBuf> {
     if let Some(folder) = env::var_os("RUNECORAL_CORPUS") {
         return Ok(folder.into());
     }
-    let archive = fs::read(Path::new(ROOT).join("tests/conformance/ops.tar.gz"))?;
+    let archive = fs::read(paths::repository("tests/conformance/ops.tar.gz"))?;
     // A gzip file ends with the checksum and length of its contents.
     let trailer = u64::from_le_bytes(*archive.last_chunk().ok_or(io::ErrorKind::UnexpectedEof)?);
-    // Under emulation or on a board, the folder of the build may be missing.
-    let cache = Path::new(env!("CARGO_TARGET_TMPDIR"));
-    fs::create_dir_all(cache)?;
+    let cache = paths::cache()?;
     let unpacked = cache.join(format!("ops-{trailer:016x}"));
     if !unpacked.exists() {
         let staging = tempfile::tempdir_in(cache)?;
@@ -34,7 +32,7 @@ pub fn operator_cases() -> io::Result<PathBuf> {
 
 /// The whole networks, which are other people's files and stay outside the repository.
 pub fn model_cases() -> PathBuf {
-    Path::new(ROOT).join("../shared/conformance/models")
+    paths::shared("conformance/models")
 }
 
 /// Every case at or below `folder`, with its path from there appended to `name`.

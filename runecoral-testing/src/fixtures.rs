@@ -1,5 +1,4 @@
-//! Libraries and models for tests of devices. The command's tests and the benchmark use them too.
-#![allow(dead_code, reason = "each user needs only some")]
+//! Libraries and models for tests of devices.
 
 use std::{
     env, fs,
@@ -12,6 +11,8 @@ use runecoral::{
     ElementType, GraphBuilder, Model, ModelBuilder, Quantization, TensorSpec, ops::Options,
 };
 
+use crate::paths;
+
 pub const EDGETPU_OP: &str = "edgetpu-custom-op";
 /// The shape of the input and the output of [`compiled`] and [`twin`].
 pub const SHAPE: [usize; 2] = [1, 12];
@@ -21,13 +22,15 @@ pub const SHAPE: [usize; 2] = [1, 12];
 pub fn shared_library(name: &str, source: &str, flags: &[&str]) -> PathBuf {
     let mut hasher = DefaultHasher::new();
     (name, source, flags, env::consts::ARCH).hash(&mut hasher);
-    let folder =
-        Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("library-{:016x}", hasher.finish()));
+    let folder = paths::cache()
+        .unwrap()
+        .join(format!("library-{:016x}", hasher.finish()));
     let library = folder.join(name);
     if !library.exists() {
         fs::create_dir_all(&folder).unwrap();
         let staging = tempfile::tempdir_in(&folder).unwrap();
-        let (file, output) = (staging.path().join("source.c"), staging.path().join(name));
+        let file = staging.path().join("source.c");
+        let output = staging.path().join(name);
         fs::write(&file, source).unwrap();
         let mut compiler = Command::new(env::var_os("CC").unwrap_or("cc".into()));
         compiler
@@ -44,14 +47,18 @@ pub fn shared_library(name: &str, source: &str, flags: &[&str]) -> PathBuf {
 }
 
 pub fn stand_in() -> PathBuf {
-    shared_library("libedgetpu.so.1", include_str!("c/stand_in_edgetpu.c"), &[])
+    shared_library(
+        "libedgetpu.so.1",
+        include_str!("../c/stand_in_edgetpu.c"),
+        &[],
+    )
 }
 
 /// The folder to put on `LD_LIBRARY_PATH`, for Google's libedgetpu to find the virtual device.
 pub fn virtual_usb() -> PathBuf {
     let library = shared_library(
         "libusb-1.0.so.0",
-        include_str!("c/virtual_usb.c"),
+        include_str!("../c/virtual_usb.c"),
         &["-Wl,-soname,libusb-1.0.so.0"],
     );
     library.parent().unwrap().to_owned()
@@ -105,7 +112,9 @@ pub fn node(word: &str, inputs: &[TensorSpec], outputs: &[TensorSpec]) -> Model 
         inputs.push(graph.variable(bytes("state", &[1, 8])));
     }
     graph.operator(EDGETPU_OP, &inputs, &outputs, program(word));
-    outputs.into_iter().for_each(|output| graph.output(output));
+    for output in outputs {
+        graph.output(output);
+    }
     finish(graph)
 }
 

@@ -3,6 +3,7 @@
 use std::{
     alloc::{GlobalAlloc, Layout, System},
     cell::Cell,
+    hint::black_box,
 };
 
 /// What some work did to the heap.
@@ -25,8 +26,17 @@ thread_local! {
 }
 
 pub fn measure<T>(work: impl FnOnce() -> T) -> (T, Usage) {
-    USAGE.set(NOTHING);
+    drop(black_box(Box::new(0u8)));
+    let is_counting = USAGE.replace(NOTHING).allocations > 0;
+    assert!(is_counting, "CountingAllocator is not the global allocator");
     (work(), USAGE.get())
+}
+
+/// Runs `work` twice, and checks that the second time allocates nothing.
+#[track_caller]
+pub fn assert_reuses_buffers(mut work: impl FnMut()) {
+    work();
+    assert_eq!(measure(work).1.allocations, 0, "allocations");
 }
 
 fn count(change: isize) {
@@ -43,22 +53,20 @@ fn count(change: isize) {
     });
 }
 
-struct Counting;
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
+/// The `#[global_allocator]` that [`measure`] needs.
+pub struct CountingAllocator;
 
 // SAFETY: every call goes to the system's allocator unchanged.
-unsafe impl GlobalAlloc for Counting {
+unsafe impl GlobalAlloc for CountingAllocator {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         count(layout.size() as isize);
-        // SAFETY: the caller's promises are the same.
+        // SAFETY: `alloc` is never asked for a layout of size zero.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
         count(-(layout.size() as isize));
-        // SAFETY: the caller's promises are the same.
+        // SAFETY: `pointer` came from `alloc` above, and so from `System`, with this layout.
         unsafe { System.dealloc(pointer, layout) }
     }
 }

@@ -1,5 +1,4 @@
-//! Random stacks of image layers with odd shapes, strides, dilations and scales. The fuzzer shares
-//! this with the tests.
+//! Random stacks of image layers with odd shapes, strides, dilations and scales.
 //!
 //! Damage to a small model rarely reaches the planner's merges or the fast kernels' edges. These
 //! graphs do, and each must give what its operators give one at a time.

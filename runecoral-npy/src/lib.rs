@@ -1,9 +1,17 @@
-//! Tensors as numpy's `.npy` files. The conformance tests include this file too.
+//! Tensors as numpy's `.npy` files, for the `runecoral` command and the conformance tests.
+//!
+//! This interface may change in any release.
+#![forbid(unsafe_code)]
+
+mod header;
+#[cfg(test)]
+mod tests;
 
 use std::io::{Error, Result};
 
-use npyz::{DType, Endianness, NpyHeader, Order, TypeChar, TypeStr, WriteOptions, WriterBuilder};
 use runecoral::{ElementType, StringBuffer, Tensor, bf16};
+
+use crate::header::{ByteOrder, Dtype, Header, Order};
 
 /// numpy's name for each type that it shares with TensorFlow Lite. The first row for a name is its
 /// plain meaning.
@@ -30,6 +38,7 @@ const TYPES: [(&str, ElementType); 18] = [
 
 /// The contents of a file, in row-major order and this machine's byte order.
 pub struct Array {
+    /// The size of each dimension.
     pub shape: Vec<usize>,
     elements: Elements,
 }
@@ -40,6 +49,7 @@ enum Elements {
 }
 
 impl Array {
+    /// Numbers, from their bytes.
     pub fn of_numbers(shape: &[usize], element_type: ElementType, bytes: Vec<u8>) -> Array {
         Array {
             shape: shape.to_vec(),
@@ -47,6 +57,7 @@ impl Array {
         }
     }
 
+    /// Strings, one for each element of `shape`.
     pub fn of_strings(shape: &[usize], strings: StringBuffer) -> Array {
         Array {
             shape: shape.to_vec(),
@@ -54,70 +65,69 @@ impl Array {
         }
     }
 
-    pub fn parse(mut file: &[u8]) -> Result<Array> {
+    /// Reads the bytes of a file.
+    pub fn parse(file: &[u8]) -> Result<Array> {
         if file.starts_with(b"PK") {
             return Err(Error::other(
                 "it is an .npz archive; save each array with numpy.save",
             ));
         }
-        let header = NpyHeader::from_reader(&mut file)?;
-        let kind = match header.dtype() {
-            _ if header.uses_pickled_array() => {
-                return Err(Error::other(
-                    "it holds pickled objects; for strings, save array.astype('S')",
-                ));
-            }
-            DType::Plain(kind) => kind,
-            _ => return Err(Error::other("it holds records, not numbers or strings")),
-        };
-        let extent = header.shape().iter().try_fold(1i32, |count, &size| {
+        let (
+            Header {
+                dtype,
+                order,
+                shape,
+            },
+            data,
+        ) = Header::parse(file)?;
+        let size = dtype.size().ok_or_else(|| unsupported(&dtype))?;
+        let extent = shape.iter().try_fold(1i32, |count, &size| {
             count.checked_mul(size.max(1).try_into().ok()?)
         });
-        let (Some(_), Some(size @ 1..)) = (extent, kind.num_bytes()) else {
+        if extent.is_none() {
             return Err(Error::other(format!(
-                "a tensor cannot have the shape {:?} and type {kind}",
-                header.shape()
+                "a tensor cannot have the shape {shape:?}"
             )));
-        };
-        let shape: Vec<usize> = header.shape().iter().map(|&size| size as usize).collect();
+        }
         let needed = shape.iter().product::<usize>().saturating_mul(size);
-        if file.len() != needed {
+        if data.len() != needed {
             return Err(Error::other(format!(
                 "its shape needs {needed} bytes of data, but it has {}",
-                file.len()
+                data.len()
             )));
         }
 
-        let mut bytes = match header.order() {
-            Order::C => file.to_vec(),
-            Order::Fortran => to_row_major(file, &shape, size),
+        let mut bytes = match order {
+            Order::RowMajor => data.to_vec(),
+            Order::ColumnMajor => to_row_major(data, &shape, size),
         };
-        if ![Endianness::of_machine(), Endianness::Irrelevant].contains(&kind.endianness()) {
-            let word = match kind.type_char() {
-                TypeChar::Complex => size / 2,
-                TypeChar::UnicodeStr => 4,
-                TypeChar::ByteStr => 1,
+        if dtype.is_byte_swapped() {
+            let word_size = match dtype.letter() {
+                Some('c') => size.div_ceil(2),
+                Some('U') => 4,
+                Some('S') => 1,
                 _ => size,
             };
-            bytes.chunks_mut(word).for_each(<[u8]>::reverse);
+            for word in bytes.chunks_mut(word_size) {
+                word.reverse();
+            }
         }
-        Ok(Array {
-            shape,
-            elements: Elements::new(&kind, size, bytes)?,
-        })
+        let elements = Elements::new(&dtype, size, bytes)?;
+        Ok(Array { shape, elements })
     }
 
     /// Turns the numbers into those of a type that numpy lacks, if they are how [`save`] writes
     /// that type.
     pub fn adapted_to(mut self, wanted: ElementType) -> Array {
         if let Elements::Numbers(found, bytes) = &mut self.elements {
-            if (*found, wanted) == (ElementType::Float32, ElementType::BFloat16) {
+            if *found == ElementType::Float32 && wanted == ElementType::BFloat16 {
                 let floats = bytes
                     .as_chunks()
                     .0
                     .iter()
                     .map(|&float| bf16::from_f32(f32::from_ne_bytes(float)));
-                (*found, *bytes) = (wanted, floats.flat_map(bf16::to_ne_bytes).collect());
+                *bytes = floats.flat_map(bf16::to_ne_bytes).collect();
+                *found = wanted;
             } else if numpy_name(*found) == numpy_name(wanted) {
                 *found = wanted;
             }
@@ -125,6 +135,7 @@ impl Array {
         self
     }
 
+    /// A view of the elements.
     pub fn tensor(&self) -> Tensor<'_> {
         match &self.elements {
             Elements::Numbers(kind, bytes) => Tensor {
@@ -137,13 +148,13 @@ impl Array {
 }
 
 impl Elements {
-    fn new(kind: &TypeStr, size: usize, bytes: Vec<u8>) -> Result<Elements> {
+    fn new(dtype: &Dtype, size: usize, bytes: Vec<u8>) -> Result<Elements> {
         let strings = |items: Vec<Vec<u8>>| {
             Elements::Strings(StringBuffer::new(items.iter().map(|item| unpadded(item))))
         };
-        match kind.type_char() {
-            TypeChar::ByteStr => Ok(strings(bytes.chunks(size).map(Vec::from).collect())),
-            TypeChar::UnicodeStr => {
+        match dtype.letter() {
+            Some('S') => Ok(strings(bytes.chunks(size).map(Vec::from).collect())),
+            Some('U') => {
                 let letter = |code: &[u8; 4]| char::from_u32(u32::from_ne_bytes(*code));
                 let text = |item: &[u8]| {
                     item.as_chunks()
@@ -161,18 +172,17 @@ impl Elements {
                     .ok_or_else(|| Error::other("one of its strings is not Unicode"))
             }
             // How numpy saves the bfloat16 of ml_dtypes.
-            TypeChar::RawData if size == 2 => Ok(Elements::Numbers(ElementType::BFloat16, bytes)),
-            letter => match TYPES
-                .iter()
-                .find(|(name, _)| *name == format!("{}{size}", letter.to_str()))
-            {
+            Some('V') if size == 2 => Ok(Elements::Numbers(ElementType::BFloat16, bytes)),
+            _ => match TYPES.iter().find(|(name, _)| *name == dtype.name) {
                 Some(&(_, element_type)) => Ok(Elements::Numbers(element_type, bytes)),
-                None => Err(Error::other(format!(
-                    "no tensor has the element type {kind}"
-                ))),
+                None => Err(unsupported(dtype)),
             },
         }
     }
+}
+
+fn unsupported(dtype: &Dtype) -> Error {
+    Error::other(format!("no tensor has the element type {dtype}"))
 }
 
 fn numpy_name(element_type: ElementType) -> Option<&'static str> {
@@ -235,17 +245,15 @@ pub fn save(tensor: &Tensor) -> Result<Vec<u8>> {
             (name.to_owned(), tensor.buffer.to_vec())
         }
     };
-    let order = if tensor.element_type.size() > 1 {
-        Endianness::of_machine()
+    let byte_order = if tensor.element_type.size() > 1 {
+        ByteOrder::NATIVE
     } else {
-        Endianness::Irrelevant
+        ByteOrder::Irrelevant
     };
-    let kind = format!("{order}{name}").parse().map_err(Error::other)?;
-    let shape: Vec<u64> = tensor.shape.iter().map(|&size| size as u64).collect();
-    let options = WriteOptions::new_header_only()
-        .dtype(DType::Plain(kind))
-        .shape(&shape);
-    let mut file = options.writer(Vec::new()).write_header_only()?;
-    file.extend::<Vec<u8>>(data);
-    Ok(file)
+    let header = Header {
+        dtype: Dtype { byte_order, name },
+        order: Order::RowMajor,
+        shape: tensor.shape.iter().map(|&size| size as usize).collect(),
+    };
+    Ok([header.to_bytes()?, data].concat())
 }

@@ -1,15 +1,23 @@
-//! A model of any length. The benchmark of growth shares it with the tests.
+//! A model of any length.
 
 use runecoral::{ElementType, GraphBuilder, ModelBuilder, TensorSpec, ops::Options};
 
-/// A chain of sums. With `is_wide` all their results are outputs, and so are alive at once.
-pub fn sums(count: usize, is_wide: bool) -> Vec<u8> {
+/// Which sums are outputs of the model.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Outputs {
+    Last,
+    /// All are then alive at once.
+    All,
+}
+
+/// A chain of `count` sums.
+pub fn sums(count: usize, outputs: Outputs) -> Vec<u8> {
     let mut graph = GraphBuilder::new();
     let mut last = graph.input(TensorSpec::new("x", ElementType::Float32, &[16]));
     for index in 0..count {
         let term = graph.constant(&[index as f32; 16], &[16]);
         last = graph.apply("ADD", &[last, term], Options::new());
-        if is_wide || index + 1 == count {
+        if outputs == Outputs::All || index + 1 == count {
             graph.output(last);
         }
     }
