@@ -10,9 +10,11 @@ from pathlib import Path
 
 import numpy as np
 
-from . import graphs, judge, ops_array, ops_control, ops_math, ops_nn, ops_recurrent, ops_sharp, ops_signal, oracle  # noqa: F401
+from litert_support import oracle
+from litert_support.model import serialize
+
+from . import graphs, judge, ops_array, ops_control, ops_math, ops_nn, ops_recurrent, ops_sharp, ops_signal  # noqa: F401
 from .case import RECIPES, Case, Redraw
-from .model import serialize
 
 DRAWS = 60
 

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from . import oracle
-from .model import Graph, Node, Tensor, dtype, limits, serialize
+from litert_support import oracle
+from litert_support.model import Graph, Node, Tensor, dtype, limits, serialize
 
 NONE, RELU, RELU_N1_TO_1, RELU6, TANH = range(5)
 ACTIVATIONS = {"linear": NONE, "relu": RELU, "relu1": RELU_N1_TO_1, "relu6": RELU6, "tanh": TANH}

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from . import oracle
+from litert_support import oracle
 
 KERNELS = {"oracle": None, "optimized": oracle.OPTIMIZED, "xnnpack": oracle.XNNPACK}
 

@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from . import oracle
+from litert_support import oracle
+from litert_support.model import limits
+
 from .case import require
-from .model import limits
 
 EDGE_TPU = """ADD AVERAGE_POOL_2D CONCATENATION CONV_2D DEPTHWISE_CONV_2D EXPAND_DIMS FULLY_CONNECTED
     L2_NORMALIZATION LOGISTIC LSTM UNIDIRECTIONAL_SEQUENCE_LSTM MAXIMUM MAX_POOL_2D MEAN MINIMUM MUL PACK PAD PRELU

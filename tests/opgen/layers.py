@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 
+from litert_support.model import Tensor, limits, type_code
+
 from .case import FIT, NONE, SAME, quantize, require
-from .model import Tensor, limits, type_code
 
 
 def symmetric(c, real, kind="qi8", axis=None, largest=None, const=True):

@@ -14,8 +14,9 @@ from pathlib import Path
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from litert_support.model import KINDS, PACKED_BITS, Node, Tensor, dtype, limits
+
 from .check import load
-from .model import KINDS, PACKED_BITS, Node, Tensor, dtype, limits
 
 f32, i64 = np.float32, np.int64
 PRECISIONS = "f64", "f32product", "f32"

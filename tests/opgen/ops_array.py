@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 
+from litert_support.model import type_code
+
 from . import layers
 from .case import family, require
-from .model import type_code
 
 INTEGERS = "qu8 qi8 qi16 i32 i64"
 

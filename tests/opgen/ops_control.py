@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from litert_support.model import dtype, type_code
+
 from . import layers
 from .case import RELU, family
-from .model import dtype, type_code
 
 
 def call(c, name, inputs, results, /, **options):

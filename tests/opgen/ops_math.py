@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from litert_support.model import dtype, limits, type_code
+
 from . import layers
 from .case import FIT, NONE, RELU, family, quantize, require
-from .model import dtype, limits, type_code
 
 
 def broadcast_shapes(c):

@@ -4,9 +4,11 @@ import math
 
 import numpy as np
 
-from . import layers, oracle
+from litert_support import oracle
+from litert_support.model import limits
+
+from . import layers
 from .case import AWKWARD, FIT, NONE, RELU, RELU6, SAME, VALID, family, quantize, require
-from .model import limits
 
 CHANNELS = " ".join(f"channels{n}" for n in AWKWARD)
 

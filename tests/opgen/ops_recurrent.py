@@ -8,9 +8,10 @@ import math
 
 import numpy as np
 
+from litert_support.model import Tensor
+
 from . import layers
 from .case import NONE, RELU, TANH, family, quantize, require
-from .model import Tensor
 
 
 def matrix(c, *shape, gain=1.0):

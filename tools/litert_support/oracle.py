@@ -6,20 +6,26 @@ import pickle
 import signal
 import tempfile
 import traceback
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 try:
     from ai_edge_litert.interpreter import Interpreter, OpResolverType
 except ImportError:  # The checker also runs on the older package.
     from tflite_runtime.interpreter import Interpreter, OpResolverType
 
+Arrays = Sequence[NDArray[Any]]
+Result = TypeVar("Result")
+
 REFERENCE = "BUILTIN_REF"
 OPTIMIZED = "BUILTIN_WITHOUT_DEFAULT_DELEGATES"
 XNNPACK = "AUTO"
 
 
-def run(model, inputs, resolver=REFERENCE, keep_tensors=False):
+def run(model: bytes, inputs: Arrays, resolver: str = REFERENCE, keep_tensors: bool = False) -> Arrays:
     """One invoke on a fresh interpreter; returns the outputs in model order."""
     interpreter = Interpreter(
         model_content=model,
@@ -48,7 +54,7 @@ def run(model, inputs, resolver=REFERENCE, keep_tensors=False):
     return outputs
 
 
-def fill_new_memory(byte):
+def fill_new_memory(byte: int) -> None:
     """Makes glibc dirty fresh allocations, so a read of unset memory changes the result."""
     m_perturb = -6
     libc = ctypes.CDLL(None)
@@ -56,7 +62,7 @@ def fill_new_memory(byte):
         libc.mallopt(m_perturb, byte)
 
 
-def isolated(function, *args, seconds=60):
+def isolated(function: Callable[..., Result], *args: object, seconds: int = 60) -> tuple[Result | None, str | None]:
     """Calls function in a forked child. Returns (result, None) or (None, reason)."""
     read_end, write_end = os.pipe()
     with tempfile.TemporaryFile() as log:
@@ -65,6 +71,7 @@ def isolated(function, *args, seconds=60):
             try:
                 os.dup2(log.fileno(), 2)
                 signal.alarm(seconds)
+                answer: tuple[Result | None, str | None]
                 try:
                     answer = function(*args), None
                 except Exception as error:
@@ -81,10 +88,11 @@ def isolated(function, *args, seconds=60):
         if status or not data:
             log.seek(0)
             return None, f"died with status {status}: {log.read()[-200:].decode(errors='replace').strip()}"
-    return pickle.loads(data)
+    result, reason = pickle.loads(data)
+    return result, reason
 
 
-def mismatch(got, expected, atol=0, rtol=0):
+def mismatch(got: Arrays, expected: Arrays, atol: float = 0, rtol: float = 0) -> str | None:
     """None when every element has |got - expected| <= atol + rtol * |expected|, else a description."""
     for index, (a, b) in enumerate(zip(got, expected, strict=True)):
         if a.shape != b.shape or (a.dtype != b.dtype and not a.dtype.kind == b.dtype.kind == "S"):

@@ -1,14 +1,21 @@
 """A small in-memory graph and its .tflite serialization."""
 
 import struct
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import flatbuffers.flexbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+# An object of the schema's generated classes, which have no annotations.
+Table = Any
 
 # Element kind -> (schema type, numpy type holding its values). A leading "q" marks a quantized kind.
-KINDS = {
+KINDS: dict[str, tuple[str, type[np.generic]]] = {
     "f16": ("FLOAT16", np.float16),
     "f32": ("FLOAT32", np.float32),
     "f64": ("FLOAT64", np.float64),
@@ -43,15 +50,15 @@ SHARED_OPTIONS = {
 }
 
 
-def dtype(kind):
+def dtype(kind: str) -> type[Any]:
     return KINDS[kind.removeprefix("q")][1]
 
 
-def type_code(kind):
-    return getattr(schema.TensorType, KINDS[kind.removeprefix("q")][0])
+def type_code(kind: str) -> int:
+    return int(getattr(schema.TensorType, KINDS[kind.removeprefix("q")][0]))
 
 
-def limits(kind):
+def limits(kind: str) -> tuple[int, int]:
     bits = PACKED_BITS.get(kind.removeprefix("q"))
     if bits:
         return -(1 << bits - 1), (1 << bits - 1) - 1
@@ -62,19 +69,19 @@ def limits(kind):
 @dataclass(eq=False)
 class Tensor:
     kind: str
-    value: np.ndarray  # Constant data, the input to feed, or what the producing operator computed.
-    quant: tuple | None = None  # (scale, zero point); both are arrays when per channel.
+    value: Array  # Constant data, the input to feed, or what the producing operator computed.
+    quant: tuple[Any, Any] | None = None  # (scale, zero point); both are arrays when per channel.
     role: str = "computed"  # Or "input", "constant", "variable".
     axis: int = 0  # The quantized dimension.
-    free_dims: tuple = ()  # Declared as 1, with -1 in the shape signature.
+    free_dims: tuple[int, ...] = ()  # Declared as 1, with -1 in the shape signature.
     sets_shape: bool = False  # Its value decides its consumers' output shapes at run time.
-    sparse: tuple | None = None  # (block shape, per level whether it is compressed).
+    sparse: tuple[Sequence[int], Sequence[bool]] | None = None  # (block shape, per level whether it is compressed).
 
     @property
-    def shape(self):
+    def shape(self) -> tuple[int, ...]:
         return self.value.shape
 
-    def real(self):
+    def real(self) -> Array:
         if self.quant is None:
             return self.value
         view = [-1 if d == self.axis else 1 for d in range(self.value.ndim)]
@@ -85,28 +92,28 @@ class Tensor:
 @dataclass
 class Node:
     name: str
-    inputs: list  # None stands for an omitted optional input.
-    outputs: list
-    options: dict
-    intermediates: tuple = ()
+    inputs: Sequence[Tensor | None]  # None stands for an omitted optional input.
+    outputs: Sequence[Tensor]
+    options: dict[str, Any]
+    intermediates: Sequence[Tensor] = ()
 
 
 @dataclass
 class Graph:
-    inputs: list = field(default_factory=list)
-    nodes: list = field(default_factory=list)
-    outputs: list = field(default_factory=list)
+    inputs: list[Tensor] = field(default_factory=list)
+    nodes: list[Node] = field(default_factory=list)
+    outputs: list[Tensor] = field(default_factory=list)
 
 
-class AlignedBuffer(schema.BufferT):
+class AlignedBuffer(schema.BufferT):  # type: ignore[misc]
     """Starts its data on a 16-byte boundary, as converter output does."""
 
-    def Pack(self, builder):
+    def Pack(self, builder: flatbuffers.Builder) -> int:
         builder.Prep(16, len(self.data))
-        return super().Pack(builder)
+        return int(super().Pack(builder))
 
 
-def table(name, /, **fields):
+def table(name: str, /, **fields: object) -> Table:
     result = getattr(schema, name + "T")()
     for key, value in fields.items():
         if not hasattr(result, key):
@@ -115,7 +122,7 @@ def table(name, /, **fields):
     return result
 
 
-def encode(kind, value):
+def encode(kind: str, value: Array) -> bytes:
     kind = kind.removeprefix("q")
     if kind == "str":
         items = [bytes(s) for s in value.ravel()]
@@ -126,17 +133,17 @@ def encode(kind, value):
     if kind in PACKED_BITS:
         bits = PACKED_BITS[kind]
         flat = np.pad(value.ravel(), (0, -value.size % (8 // bits))).astype(np.int32) & ((1 << bits) - 1)
-        return (flat.reshape(-1, 8 // bits) << np.arange(0, 8, bits)).sum(1).astype(np.uint8).tobytes()
+        value = (flat.reshape(-1, 8 // bits) << np.arange(0, 8, bits)).sum(1).astype(np.uint8)
     return value.tobytes()
 
 
-def compress(value, block, compressed):
+def compress(value: Array, block: Sequence[int], compressed: Sequence[bool]) -> tuple[Array, Table]:
     """Returns the stored values and sparsity table of a tensor, traversed in dimension order."""
     rank = value.ndim
     block_map = [d for d in range(rank) if block[d] > 1]
     split = value.reshape([n for size, b in zip(value.shape, block, strict=True) for n in (size // b, b)])
     split = split.transpose([*range(0, 2 * rank, 2), *range(1, 2 * rank, 2)])
-    parts = [split.reshape(split.shape[:rank] + tuple(block[d] for d in block_map))]
+    parts: list[Array] = [split.reshape(split.shape[:rank] + tuple(block[d] for d in block_map))]
     levels = []
     for level, size in enumerate(parts[0].shape):
         if level >= rank or not compressed[level]:
@@ -160,7 +167,7 @@ def compress(value, block, compressed):
     return np.array(parts, value.dtype), sparsity
 
 
-def tensor_table(tensor, name, buffers):
+def tensor_table(tensor: Tensor, name: str, buffers: list[Table]) -> Table:
     result = table("Tensor", name=name, type=type_code(tensor.kind), hasRank=True, isVariable=tensor.role == "variable")
     result.shape = [1 if d in tensor.free_dims else n for d, n in enumerate(tensor.shape)]
     if tensor.free_dims:
@@ -180,7 +187,7 @@ def tensor_table(tensor, name, buffers):
     return result
 
 
-def set_options(operator, node):
+def set_options(operator: Table, node: Node) -> None:
     if not hasattr(schema.BuiltinOperator, node.name):
         operator.customOptions = list(flatbuffers.flexbuffers.Dumps(node.options))
         return
@@ -195,7 +202,7 @@ def set_options(operator, node):
         raise KeyError(f"{node.name} takes no options")
 
 
-def operator_code(name):
+def operator_code(name: str) -> Table:
     custom = not hasattr(schema.BuiltinOperator, name)
     code = getattr(schema.BuiltinOperator, "CUSTOM" if custom else name)
     return table(
@@ -207,13 +214,15 @@ def operator_code(name):
     )
 
 
-def serialize(graphs):
+def serialize(graphs: Sequence[Graph]) -> bytes:
     """The .tflite bytes of a model whose main graph is graphs[0]."""
-    names, buffers, subgraphs = {}, [table("Buffer")], []
+    names: dict[str, int] = {}
+    buffers = [table("Buffer")]
+    subgraphs = []
     for number, graph in enumerate(graphs):
-        seen = {}
+        seen: dict[Tensor, int] = {}
 
-        def indices(tensors, seen=seen):
+        def indices(tensors: Sequence[Tensor | None], seen: dict[Tensor, int] = seen) -> list[int]:
             return [-1 if t is None else seen.setdefault(t, len(seen)) for t in tensors]
 
         subgraph = table("SubGraph", name=f"graph{number}", inputs=indices(graph.inputs), operators=[])
