@@ -27,21 +27,15 @@ pub fn find(root: &Path, path: &Path) -> Option<PathBuf> {
     }
     let device = root.join("sys/bus/usb/devices").join(name);
     let attribute = |name| {
-        Some(
-            fs::read_to_string(device.join(name))
-                .ok()?
-                .trim()
-                .to_owned(),
-        )
+        let text = fs::read_to_string(device.join(name)).ok()?;
+        Some(text.trim().to_owned())
     };
     let number = |name| attribute(name)?.parse::<u32>().ok();
     // A virtual device's port may hold something else altogether.
     usb_firmware_loaded(&attribute("idVendor")?, &attribute("idProduct")?)?;
-    Some(root.join(format!(
-        "dev/bus/usb/{:03}/{:03}",
-        number("busnum")?,
-        number("devnum")?
-    )))
+    let bus = number("busnum")?;
+    let address = number("devnum")?;
+    Some(root.join(format!("dev/bus/usb/{bus:03}/{address:03}")))
 }
 
 /// Whether the USB Accelerator with these ids has been given its firmware. `None` for any other

@@ -8,8 +8,8 @@ use std::ptr::{self, NonNull};
 use std::slice;
 use std::sync::Arc;
 
-use crate::error::checked;
-use crate::{Error, ffi, raw};
+use crate::error::{Error, checked, succeeded};
+use crate::{ffi, raw};
 
 /// How a device is attached.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -48,30 +48,23 @@ pub fn version() -> Result<String, Error> {
 
 /// The bus and path of each attached device, in libedgetpu's order.
 pub fn list() -> Result<Vec<(Bus, String)>, Error> {
-    let (mut devices, mut count) = (ptr::null_mut(), 0);
+    let mut devices = ptr::null_mut();
+    let mut count = 0;
     // SAFETY: all three arguments are writable.
-    checked(|error| {
-        unsafe { raw::runecoral_edgetpu_list(&mut devices, &mut count, error) }.then_some(())
-    })?;
-    let listed = (0..count).map(|index| {
-        // SAFETY: the list has `count` entries, each with a C string, until it is freed below.
-        let (bus, path) = unsafe {
-            (
-                (*devices.add(index)).bus,
-                CStr::from_ptr((*devices.add(index)).path),
-            )
+    succeeded(|error| unsafe { raw::runecoral_edgetpu_list(&mut devices, &mut count, error) })?;
+    let mut listed = Vec::new();
+    for index in 0..count {
+        // SAFETY: the list has `count` entries until it is freed below.
+        let device = unsafe { &*devices.add(index) };
+        // SAFETY: each entry's path is a C string that lives as long as the list.
+        let path = unsafe { CStr::from_ptr(device.path) };
+        let bus = match device.bus {
+            raw::RuneCoralBus__Pci => Bus::Pci,
+            _ => Bus::Usb,
         };
-        (
-            if bus == raw::RuneCoralBus__Pci {
-                Bus::Pci
-            } else {
-                Bus::Usb
-            },
-            path.to_string_lossy().into_owned(),
-        )
-    });
-    let listed = listed.collect();
-    // SAFETY: this is the list that we were given, and nothing points into it any more.
+        listed.push((bus, path.to_string_lossy().into_owned()));
+    }
+    // SAFETY: this is null or the list that we were given, and nothing points into it any more.
     unsafe { raw::runecoral_edgetpu_free_list(devices) };
     Ok(listed)
 }
@@ -79,10 +72,9 @@ pub fn list() -> Result<Vec<(Bus, String)>, Error> {
 /// Checks that a compiled node's custom options are well formed. This needs neither libedgetpu nor
 /// a device.
 pub fn check_program(program: &[u8]) -> Result<(), Error> {
-    let (data, length) = (program.as_ptr().cast(), program.len());
-    // SAFETY: the pointer and the length are those of one slice.
-    checked(|error| {
-        unsafe { raw::runecoral_edgetpu_check_program(data, length, error) }.then_some(())
+    // SAFETY: the pointer and the length are those of one slice, and C reads only within it.
+    succeeded(|error| unsafe {
+        raw::runecoral_edgetpu_check_program(program.as_ptr().cast(), program.len(), error)
     })
 }
 
@@ -90,9 +82,9 @@ pub fn check_program(program: &[u8]) -> Result<(), Error> {
 #[derive(Debug)]
 pub struct Device(NonNull<raw::RuneCoralDevice>);
 
-// SAFETY: the handle is never changed, and libedgetpu locks the device around each use.
+// SAFETY: libedgetpu ties a device to no thread, so any may use and close it.
 unsafe impl Send for Device {}
-// SAFETY: as for `Send`.
+// SAFETY: the handle is never changed, and libedgetpu locks the device around each use.
 unsafe impl Sync for Device {}
 
 impl Device {
@@ -101,11 +93,15 @@ impl Device {
     pub fn open(path: &str, clock: Clock) -> Result<Self, Error> {
         let path = CString::new(path)
             .map_err(|_| Error::new("a device's path cannot hold a zero byte"))?;
-        // SAFETY: the path is a C string.
-        checked(|error| {
-            NonNull::new(unsafe { raw::runecoral_edgetpu_open(path.as_ptr(), clock as _, error) })
-        })
-        .map(Self)
+        // SAFETY: the path is a C string that outlives the call, and C keeps no pointer to it.
+        let handle = checked(|error| unsafe {
+            NonNull::new(raw::runecoral_edgetpu_open(
+                path.as_ptr(),
+                clock as _,
+                error,
+            ))
+        })?;
+        Ok(Self(handle))
     }
 
     pub(crate) fn as_ptr(&self) -> *mut raw::RuneCoralDevice {
@@ -115,7 +111,8 @@ impl Device {
 
 impl Drop for Device {
     fn drop(&mut self) {
-        // SAFETY: every kernel and interpreter holds its device, so none is left.
+        // SAFETY: the handle is open and ours. Every kernel and interpreter holds its device, so
+        // none is left.
         unsafe { raw::runecoral_edgetpu_close(self.as_ptr()) }
     }
 }
@@ -160,8 +157,10 @@ impl Kernel {
             zero_point: operand.zero_point,
         };
         let operands: Vec<_> = operands.iter().map(describe).collect();
-        // SAFETY: each pointer comes with the length of its slice, and the device is kept open
-        // below.
+        // SAFETY: the program, the operands and their shapes each come with the length of their
+        // slice, and C copies them. It refuses an `input_count` that leaves no output, and types
+        // and shapes that it cannot allocate; libedgetpu refuses those that differ from the
+        // program's. `_device` keeps the device open for as long as the kernel.
         let handle = checked(|error| unsafe {
             NonNull::new(raw::runecoral_edgetpu_prepare(
                 device.as_ptr(),
@@ -182,7 +181,9 @@ impl Kernel {
     /// The memory of an operand. It is empty if there is no such operand.
     pub fn buffer(&mut self, operand: usize) -> &mut [u8] {
         let mut size = 0;
-        // SAFETY: the kernel is alive. It owns the zeroed buffer, and touches it only in `invoke`.
+        // SAFETY: the kernel is alive, and C answers null for an operand that it lacks. Otherwise
+        // `data` has `size` initialised bytes, which only `invoke` and `drop` touch, and the borrow
+        // of `self` keeps both away.
         unsafe {
             let data = raw::runecoral_edgetpu_buffer(self.handle.as_ptr(), operand, &mut size);
             if data.is_null() {
@@ -197,9 +198,7 @@ impl Kernel {
     /// filled again.
     pub fn invoke(&mut self) -> Result<(), Error> {
         // SAFETY: the kernel is alive and nothing borrows its buffers.
-        checked(|error| {
-            unsafe { raw::runecoral_edgetpu_invoke(self.handle.as_ptr(), error) }.then_some(())
-        })
+        succeeded(|error| unsafe { raw::runecoral_edgetpu_invoke(self.handle.as_ptr(), error) })
     }
 }
 

@@ -44,3 +44,8 @@ pub(crate) fn checked<T>(call: impl FnOnce(&mut RuneCoralError) -> Option<T>) ->
     let mut error = RuneCoralError::default();
     call(&mut error).ok_or_else(|| Error::from(&error))
 }
+
+/// Makes a call that takes an error, and returns false when it has set it.
+pub(crate) fn succeeded(call: impl FnOnce(&mut RuneCoralError) -> bool) -> Result<(), Error> {
+    checked(|error| call(error).then_some(()))
+}

@@ -4,6 +4,10 @@
 //! one of its symbols. [`edgetpu`] and [`tflite`] own the C runtime's handles and are safe to call;
 //! [`ffi`] is librunecoral's raw ABI.
 //!
+//! Each safe function checks its arguments before C sees them. Two things cannot be checked, and
+//! are trusted as a linked library would be: the code of each library that is opened, and what
+//! TensorFlow Lite or libedgetpu does with a model that passes its own verifier.
+//!
 //! Applications should depend on the `runecoral` crate instead: but for [`ffi`], this interface may
 //! change in any release.
 
@@ -13,14 +17,7 @@ mod error;
 pub mod ffi;
 mod host;
 pub mod library;
+mod raw;
 pub mod tflite;
 
 pub use error::Error;
-
-/// The bindings to the runtime's other headers.
-#[allow(dead_code, nonstandard_style, clippy::undocumented_unsafe_blocks)]
-mod raw {
-    use crate::ffi::*;
-
-    include!(concat!(env!("RUNECORAL_BINDINGS"), "/extensions.rs"));
-}

@@ -6,8 +6,8 @@ use std::slice;
 use std::sync::Arc;
 
 use crate::edgetpu::Device;
-use crate::error::checked;
-use crate::{Error, ffi, raw};
+use crate::error::{Error, checked, succeeded};
+use crate::{ffi, raw};
 
 /// The library's version, such as `2.9.0`.
 pub fn version() -> Result<String, Error> {
@@ -24,7 +24,7 @@ pub fn has_gpu() -> bool {
     unsafe { raw::runecoral_tflite_has_gpu() }
 }
 
-/// An external delegate.
+/// An external delegate. Its library is run as it is, so it must be trusted.
 #[derive(Debug, Clone)]
 pub struct Plugin {
     /// Its library.
@@ -103,8 +103,9 @@ impl Interpreter {
                 .map_or(ptr::null_mut(), Device::as_ptr),
             gpu: options.gpu,
         };
-        // SAFETY: all that the options point to outlives the call, and the device is kept open
-        // below.
+        // SAFETY: the model and the plug-ins come with the lengths of their slices, and each
+        // plug-in has `option_count` keys and values, all C strings that outlive the call. C copies
+        // the model. `_device` keeps the device open for as long as the context.
         let context = checked(|error| unsafe {
             NonNull::new(raw::runecoral_tflite_create(
                 model.as_ptr().cast(),
@@ -128,15 +129,11 @@ impl Interpreter {
             ..Default::default()
         };
         let inputs: Vec<_> = shapes.iter().map(describe).collect();
-        // SAFETY: the context is alive, and each shape comes with its rank.
-        checked(|error| unsafe {
-            raw::runecoral_tflite_resize(
-                self.context.as_ptr(),
-                inputs.as_ptr(),
-                inputs.len(),
-                error,
-            )
-            .then_some(())
+        let context = self.context.as_ptr();
+        // SAFETY: the context is alive and nothing borrows from it. The inputs and each shape come
+        // with their lengths. C refuses a wrong count, a negative dimension and an overflow.
+        succeeded(|error| unsafe {
+            raw::runecoral_tflite_resize(context, inputs.as_ptr(), inputs.len(), error)
         })?;
         Ok(self)
     }
@@ -167,42 +164,42 @@ impl Interpreter {
             // SAFETY: both have `size` bytes, and the caller cannot hold a borrow of the context's.
             unsafe { ptr::copy_nonoverlapping(input.as_ptr(), buffer.as_ptr(), size) };
         }
-        // SAFETY: the context is alive and nothing borrows from it.
-        let invoke =
-            |error: &mut _| unsafe { raw::runecoral_tflite_invoke(self.context.as_ptr(), error) };
-        checked(|error| (invoke(error) == ffi::RuneCoralInferenceResult__Ok).then_some(()))?;
+        // SAFETY: the context is alive and nothing borrows from it. Every input has been filled,
+        // and C refuses to run a model with inputs of strings, which cannot be.
+        succeeded(|error| unsafe {
+            let status = raw::runecoral_tflite_invoke(self.context.as_ptr(), error);
+            status == ffi::RuneCoralInferenceResult__Ok
+        })?;
 
         let this = &*self;
         Ok(this.outputs().enumerate().map(move |(index, description)| {
             let (buffer, size) = this.buffer(input_count + index);
-            // SAFETY: the run has just filled the buffer, which stays as it is while `self` is
-            // borrowed.
-            (description, unsafe {
-                slice::from_raw_parts(buffer.as_ptr(), size)
-            })
+            // SAFETY: the run has just filled these `size` bytes, which stay as they are while
+            // `self` is borrowed.
+            let bytes = unsafe { slice::from_raw_parts(buffer.as_ptr(), size) };
+            (description, bytes)
         }))
     }
 
     fn buffer(&self, tensor: usize) -> (NonNull<u8>, usize) {
         let mut size = 0;
-        // SAFETY: the context is alive. A null answer comes with a size of 0.
+        // SAFETY: the context is alive. For a tensor that it lacks, C answers null and a size of 0.
         let data =
             unsafe { raw::runecoral_tflite_buffer(self.context.as_ptr(), tensor, &mut size) };
-        (
-            NonNull::new(data.cast()).unwrap_or(NonNull::dangling()),
-            size,
-        )
+        let data = NonNull::new(data.cast()).unwrap_or(NonNull::dangling());
+        (data, size)
     }
 
     fn describe(&self, list: TensorList) -> impl ExactSizeIterator<Item = Description<'_>> {
         let mut first = ptr::null();
-        // SAFETY: the context is alive, and its descriptions stay as they are while `self` is
-        // borrowed.
+        // SAFETY: the context is alive, so `list` points `first` at `count` descriptions, and never
+        // at null. They stay as they are while `self` is borrowed.
         let tensors = unsafe {
             let count = list(self.context.as_ptr(), &mut first);
             slice::from_raw_parts(first, count)
         };
-        // SAFETY: the runtime gives each description a name and a shape that are not null.
+        // SAFETY: each name is a C string and each shape has `rank` dimensions. Neither is null,
+        // and both last as long as their description.
         tensors.iter().map(|tensor| unsafe {
             Description {
                 name: CStr::from_ptr(tensor.name),

@@ -3,9 +3,12 @@
 use std::fs;
 
 use runecoral::{
-    AccelerationBackend, Backend, ContextBuilder, Delegate, InferenceContext, Model, Tensor,
+    AccelerationBackend, Backend, ContextBuilder, Delegate, ElementType, GraphBuilder,
+    InferenceContext, Model, Tensor, TensorSpec,
+    ops::Options,
     tasks::{image::imageops, open_photo},
 };
+use runecoral_sys::tflite::Interpreter;
 use runecoral_testing::{fixtures::*, paths::shared};
 
 use crate::{harness::Test, support::*};
@@ -18,6 +21,7 @@ pub fn tests() -> Vec<Test> {
         test!(a_plugin_gets_its_options),
         test!(the_gpu_delegate_is_used_where_it_loads).env("RUNECORAL_LIBTFLITE_GPU", "./gpu.so"),
         test!(the_librarys_refusals_come_back_as_plain_text),
+        test!(the_bindings_refuse_what_the_library_would_trust),
         test!(mobilenet_sees_the_cat_that_our_interpreter_sees).with_shared(),
     ];
     tests
@@ -167,6 +171,24 @@ fn the_librarys_refusals_come_back_as_plain_text() {
         on_tflite().load(&unpadded("broken")).unwrap().invoke(),
         &["The program is broken"],
     );
+}
+
+fn the_bindings_refuse_what_the_library_would_trust() {
+    let load = |model: Model| Interpreter::new(model.bytes(), &Default::default()).unwrap();
+    assert_error(load(twin()).resized(&[&[-1, 1]]), &["negative dimension"]);
+    assert_error(
+        load(twin()).resized(&[&[i32::MAX, 0, 2]]),
+        &["too many elements"],
+    );
+
+    let mut graph = GraphBuilder::new();
+    let words = graph.input(TensorSpec::new("words", ElementType::String, &[1]));
+    let same = graph.tensor(TensorSpec::new("same", ElementType::Bool, &[1]));
+    graph.operator("EQUAL", &[words, words], &[same], Options::new());
+    graph.output(same);
+    let mut interpreter = load(finish(graph));
+    let outcome = interpreter.invoke([&[][..]].into_iter());
+    assert_error(outcome.map(drop), &["input 0 holds strings"]);
 }
 
 fn mobilenet_sees_the_cat_that_our_interpreter_sees() {

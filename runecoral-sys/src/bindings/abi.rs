@@ -61,7 +61,7 @@ unsafe extern "C" {
     pub static mut RUNE_CORAL_MIME_TYPE__TFLITE: *const ::std::os::raw::c_char;
     /// The flags of the accelerators that `create_inference_context` can use now.
     pub fn availableAccelerationBackends() -> ::std::os::raw::c_int;
-    /// Loads a copy of `model`. `backend` is a preference, but a compiled model always asks for an Edge TPU.
+    /// Loads a copy of `model`. `backend` is a preference; a compiled model needs an Edge TPU.
     pub fn create_inference_context(
         mimetype: *const ::std::os::raw::c_char,
         model: *const ::std::os::raw::c_void,
@@ -71,7 +71,7 @@ unsafe extern "C" {
     ) -> RuneCoralLoadResult;
     /// The number of operators in the model file, over all its subgraphs.
     pub fn inference_opcount(context: *const RuneCoralContext) -> usize;
-    /// Points `tensors` at descriptions of the inputs, which the context owns, and returns their number.
+    /// Points `tensors` at the context's descriptions of the inputs, and returns their number.
     pub fn inference_inputs(
         context: *const RuneCoralContext,
         tensors: *mut *const RuneCoralTensor,

@@ -100,7 +100,7 @@ impl Default for RuneCoralPlugin {
         }
     }
 }
-/// All zeros asks for TensorFlow Lite's defaults. Delegates are applied in the order of the fields.
+/// All zeros asks for TensorFlow Lite's defaults. Delegates apply in the order of the fields.
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 pub struct RuneCoralOptions {
@@ -121,7 +121,7 @@ impl Default for RuneCoralOptions {
     }
 }
 unsafe extern "C" {
-    /// The path of the loaded library or executable that holds `address`, or null if none is known to.
+    /// The path of the loaded library or executable that is known to hold `address`, or null.
     pub fn runecoral_image_path(
         address: *const ::std::os::raw::c_void,
     ) -> *const ::std::os::raw::c_char;
@@ -150,7 +150,7 @@ unsafe extern "C" {
         program_len: usize,
         error: *mut RuneCoralError,
     ) -> bool;
-    /// Loads a node from its custom options and its operands: `input_count` inputs, then the outputs. Borrows nothing.
+    /// Loads copies of a node's custom options and operands: `input_count` inputs, then outputs.
     pub fn runecoral_edgetpu_prepare(
         device: *mut RuneCoralDevice,
         program: *const ::std::os::raw::c_void,
@@ -166,7 +166,7 @@ unsafe extern "C" {
         operand: usize,
         size: *mut usize,
     ) -> *mut ::std::os::raw::c_void;
-    /// Runs the node. Afterwards a state input holds the next state, and the other inputs must be filled again.
+    /// Runs the node. A state input then holds the next state; the others must be filled again.
     pub fn runecoral_edgetpu_invoke(
         kernel: *mut RuneCoralKernel,
         error: *mut RuneCoralError,
@@ -193,7 +193,7 @@ unsafe extern "C" {
         input_count: usize,
         error: *mut RuneCoralError,
     ) -> bool;
-    /// The memory of a tensor, counting the inputs and then the outputs, until the context next changes. May be null.
+    /// The memory of a tensor (inputs first, then outputs) until the context changes, or null.
     pub fn runecoral_tflite_buffer(
         context: *const RuneCoralContext,
         tensor: usize,

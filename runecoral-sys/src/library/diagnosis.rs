@@ -47,13 +47,16 @@ impl LibraryError {
             .as_deref()
             .and_then(architecture_of)
             .filter(|&found| found != env::consts::ARCH);
-        let cause = match (missing_file(&message), foreign) {
-            (Some(missing), _) if Path::new(missing).file_name() != tried.file_name() => {
-                Cause::MissingDependency(missing.to_owned())
-            }
-            (_, Some(architecture)) => Cause::WrongArchitecture(architecture),
-            _ if file.is_none() => Cause::NotFound,
-            _ => Cause::Refused(message),
+        let dependency = missing_file(&message)
+            .filter(|missing| Path::new(missing).file_name() != tried.file_name());
+        let cause = if let Some(name) = dependency {
+            Cause::MissingDependency(name.to_owned())
+        } else if let Some(architecture) = foreign {
+            Cause::WrongArchitecture(architecture)
+        } else if file.is_none() {
+            Cause::NotFound
+        } else {
+            Cause::Refused(message)
         };
         Self {
             library: library.clone(),
@@ -65,44 +68,35 @@ impl LibraryError {
 
 impl Display for LibraryError {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let (library, path) = (&self.library, self.path.display());
-        match (
-            &self.cause,
-            library
-                .variable()
-                .filter(|_| library.chosen_file().is_some()),
-        ) {
-            (Cause::NotFound, Some(variable)) => {
-                write!(f, "{library} is not at {path}, where {variable} puts it")
-            }
-            (Cause::NotFound, None) => write!(f, "{library} is not installed: there is no {path}"),
-            (Cause::WrongArchitecture(found), _) => {
-                write!(
-                    f,
-                    "{library} at {path} is built for {found}, and this program for {}",
-                    env::consts::ARCH
-                )
-            }
-            (Cause::MissingDependency(name), _) => {
-                write!(
-                    f,
-                    "{library} at {path} needs {name}, which is not installed"
-                )
-            }
-            (Cause::MissingSymbol(name), _) => write!(
+        let library = &self.library;
+        let path = self.path.display();
+        match &self.cause {
+            Cause::NotFound => match library.chosen_file().and(library.variable()) {
+                Some(variable) => write!(f, "{library} is not at {path}, where {variable} puts it"),
+                None => write!(f, "{library} is not installed: there is no {path}"),
+            },
+            Cause::WrongArchitecture(found) => write!(
+                f,
+                "{library} at {path} is built for {found}, and this program for {}",
+                env::consts::ARCH
+            ),
+            Cause::MissingDependency(name) => write!(
+                f,
+                "{library} at {path} needs {name}, which is not installed"
+            ),
+            Cause::MissingSymbol(name) => write!(
                 f,
                 "{path} is not {library}, or is too old: it has no {name}"
             ),
-            (Cause::Refused(message), _) => {
-                write!(f, "{library} at {path} does not load: {message}")
-            }
+            Cause::Refused(message) => write!(f, "{library} at {path} does not load: {message}"),
         }
     }
 }
 
 impl std::error::Error for LibraryError {}
 
-/// The file that the loader says it could not find, in the words of glibc, musl or macOS.
+/// The file that the loader says it could not find, in the words of glibc, musl or macOS. A loader
+/// has no status to say it with; a message in other words is reported as it stands.
 fn missing_file(message: &str) -> Option<&str> {
     let after = |prefix| message.split_once(prefix)?.1.split([':', '\n']).next();
     let glibc = message

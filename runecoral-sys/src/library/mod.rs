@@ -137,7 +137,7 @@ impl Library {
     }
 
     /// A symbol that tells this library from any other file.
-    fn telltale(&self) -> &'static CStr {
+    fn required_symbol(&self) -> &'static CStr {
         match self {
             Self::EdgeTpu => c"edgetpu_create_delegate",
             Self::TfLite => c"TfLiteInterpreterCreate",
@@ -149,15 +149,15 @@ impl Library {
     fn open_file(&self, file: &Path) -> Result<Opened, LibraryError> {
         let handle =
             open_eagerly(file).map_err(|error| LibraryError::diagnose(self, file, &error))?;
-        let telltale = address_of(&handle, self.telltale());
-        let telltale = telltale.map_err(|cause| LibraryError {
+        let address = address_of(&handle, self.required_symbol());
+        let address = address.map_err(|cause| LibraryError {
             library: self.clone(),
             path: file.into(),
             cause,
         })?;
         Ok(Opened {
             handle: Box::leak(Box::new(handle)),
-            path: image_path(telltale).unwrap_or_else(|| file.into()),
+            path: image_path(address).unwrap_or_else(|| file.into()),
         })
     }
 }
@@ -178,20 +178,20 @@ impl Display for Library {
 fn open_eagerly(file: &Path) -> Result<libloading::Library, libloading::Error> {
     use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 
-    // SAFETY: the file is one that the system or the user offers as this library, whose
-    // initialisers are harmless.
+    // SAFETY: opening runs the file's initialisers, and closing its finalisers. The system or the
+    // user offers it as this library, so they are trusted; see the crate's documentation.
     unsafe { Library::open(Some(file), RTLD_NOW | RTLD_LOCAL) }.map(Into::into)
 }
 
 #[cfg(not(unix))]
 fn open_eagerly(file: &Path) -> Result<libloading::Library, libloading::Error> {
-    // SAFETY: the file is one that the system or the user offers as this library, whose
-    // initialisers are harmless.
+    // SAFETY: opening runs the file's initialisers, and closing its finalisers. The system or the
+    // user offers it as this library, so they are trusted; see the crate's documentation.
     unsafe { libloading::Library::new(file) }
 }
 
 fn address_of(handle: &libloading::Library, name: &CStr) -> Result<*mut c_void, Cause> {
-    // SAFETY: any symbol's address is a valid raw pointer.
+    // SAFETY: the symbol is taken only as an address, which any symbol has, and not followed.
     let address = unsafe { handle.get::<*mut c_void>(name) }.map(|symbol| *symbol);
     address
         .ok()
