@@ -1,9 +1,14 @@
 //! Reading sequences in both directions, with models that read in only one.
 
+use runecoral_model::tensor::{
+    ElementType,
+    ElementType::{Float32, Int8, Int16, UInt8},
+    Quantization, Tensor, TensorInfo, element_count,
+};
+
 use crate::{
-    ElementType::{self, Float32, Int8, Int16, UInt8},
-    Error, InferError, InferenceContext, Quantization, Tensor, TensorInfo,
-    tensor::element_count,
+    context::InferenceContext,
+    error::{Error, InferError},
 };
 
 /// Makes a bidirectional layer of two one-way sequence models, which are all that an Edge TPU runs.

@@ -1,12 +1,21 @@
 //! What can go wrong when loading and running a model.
 
-use std::{ffi::NulError, fmt, io, path::Path, path::PathBuf};
+use std::{
+    ffi::NulError,
+    io,
+    path::{Path, PathBuf},
+};
 
 use itertools::Itertools;
-
-use crate::{
-    IsaError, TensorError, TensorInfo, device::DeviceError, ffi, ops::OpError, text::Printable,
+use runecoral_cpu::error::OpError;
+use runecoral_edgetpu::error::DeviceError;
+use runecoral_kernels::IsaError;
+use runecoral_model::{
+    error::OperatorFailure,
+    tensor::{TensorError, TensorInfo},
+    text::Printable,
 };
+use runecoral_sys::ffi;
 
 /// Why a model could not be read, written or loaded.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
@@ -112,9 +121,10 @@ fn twin_place(expected: Option<&Path>) -> String {
 
 fn unsupported(names: &[String]) -> String {
     let list = names.iter().map(|name| Printable(name)).join(", ");
-    let advice = match names.iter().any(|name| name.starts_with("Flex")) {
-        true => ". Flex operators need TensorFlow itself: convert the model without SELECT_TF_OPS",
-        false => "",
+    let advice = if names.iter().any(|name| name.starts_with("Flex")) {
+        ". Flex operators need TensorFlow itself: convert the model without SELECT_TF_OPS"
+    } else {
+        ""
     };
     format!("the model uses unsupported operators: {list}{advice}")
 }
@@ -220,44 +230,37 @@ fn list(tensors: &[TensorInfo]) -> String {
     format!("{} ({})", tensors.len(), tensors.iter().join("; "))
 }
 
-/// An operator's error, with the place in the model where it arose.
-#[derive(Debug, Clone, PartialEq)]
-#[non_exhaustive]
-pub struct OperatorFailure {
-    /// The operator's name, such as `CONV_2D`.
-    pub operator: String,
-    /// Its position in its subgraph.
-    pub index: usize,
-    /// The tensors that it reads.
-    pub inputs: Vec<TensorInfo>,
-    /// What it objects to.
-    pub cause: OpError,
-}
-
-impl fmt::Display for OperatorFailure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const SHOWN: usize = 5;
-        write!(
-            f,
-            "{} (operator {}): {}",
-            Printable(&self.operator),
-            self.index,
-            self.cause
-        )?;
-        if !self.inputs.is_empty() {
-            let more = if self.inputs.len() > SHOWN {
-                "; …"
-            } else {
-                ""
-            };
-            write!(
-                f,
-                " (its inputs are {}{more})",
-                self.inputs.iter().take(SHOWN).format("; ")
-            )?;
+impl From<OpError> for Error {
+    fn from(error: OpError) -> Error {
+        if let Some(cause) = device_error(&error) {
+            return Error::Device(cause);
         }
-        Ok(())
+        match error {
+            OpError::Inner(failure) => Error::Operator(failure),
+            OpError::TooLarge(reason) => Error::TooLarge(reason),
+            other => Error::InvalidModel(other.to_string()),
+        }
     }
 }
 
-impl std::error::Error for OperatorFailure {}
+impl From<OpError> for InferError {
+    fn from(error: OpError) -> InferError {
+        if let Some(cause) = device_error(&error) {
+            return InferError::Device(cause);
+        }
+        match error {
+            OpError::Inner(failure) => InferError::Operator(failure),
+            OpError::TooLarge(reason) => InferError::TooLarge(reason),
+            OpError::Cancelled => InferError::Cancelled,
+            OpError::TimedOut => InferError::TimedOut,
+            other => InferError::Refused(other.to_string()),
+        }
+    }
+}
+
+fn device_error(error: &OpError) -> Option<DeviceError> {
+    let OpError::External(external) = error else {
+        return None;
+    };
+    external.downcast_ref().cloned()
+}

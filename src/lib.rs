@@ -20,50 +20,45 @@
 //! | Add operators and write models | [`ops`], [`ModelBuilder`] |
 //! | Load models that you do not trust | [`Limits`] |
 
-#[macro_use]
-pub mod ops;
+#![forbid(unsafe_code)]
 
 pub mod device;
 pub mod doctor;
+pub mod ops;
 #[cfg(feature = "tasks")]
 pub mod tasks;
 
 mod backend;
 mod bidirectional;
 mod context;
-mod cpu;
 mod error;
-mod limits;
 mod model;
-mod tensor;
-mod text;
 
 pub use backend::{AccelerationBackend, Backend, Delegate};
 pub use bidirectional::Bidirectional;
-pub use context::{ContextBuilder, InferenceContext};
-pub use cpu::{Canceller, OperatorProfile};
-pub use error::{Error, InferError, LoadError, OperatorFailure};
-pub use half::{bf16, f16};
-pub use limits::Limits;
-pub use model::{GraphBuilder, Model, ModelBuilder, Signature, TensorId, TensorSpec};
-pub use num_complex::Complex;
-pub use runecoral_kernels::{Isa, IsaError, ThreadPool};
-pub use runecoral_sys::ffi;
-pub use tensor::{
-    Bool, Distribution, Element, ElementType, Precision, Quantization, StringBuffer, Strings,
-    Tensor, TensorDescriptor, TensorElement, TensorError, TensorInfo, TensorMut,
-};
-
 // The crates whose traits and types appear in this one's signatures.
 pub use bytemuck;
+pub use context::{ContextBuilder, InferenceContext, mimetype};
+pub use error::{Error, InferError, LoadError};
+pub use half::{bf16, f16};
+pub use model::{Model, ModelBuilder};
 #[cfg(feature = "ndarray")]
 pub use ndarray;
+pub use num_complex::Complex;
 pub use num_traits;
-
-/// The media type of the models that [`InferenceContext::create_context`] takes.
-pub fn mimetype() -> &'static str {
-    "application/tflite-model"
-}
+pub use runecoral_cpu::{interpreter::OperatorProfile, operator::Canceller};
+pub use runecoral_kernels::{Isa, IsaError, ThreadPool};
+pub use runecoral_model::{
+    build::{GraphBuilder, TensorId, TensorSpec},
+    error::OperatorFailure,
+    limits::Limits,
+    signature::Signature,
+    tensor::{
+        Bool, Distribution, Element, ElementType, Precision, Quantization, StringBuffer, Strings,
+        Tensor, TensorDescriptor, TensorElement, TensorError, TensorInfo, TensorMut,
+    },
+};
+pub use runecoral_sys::ffi;
 
 /// Compiles the manual's examples.
 #[cfg(all(doctest, feature = "tasks"))]

@@ -2,13 +2,17 @@
 
 use std::sync::Arc;
 
-use super::{Backend, Engine, Settings, failover::Failover};
-use crate::{
-    Canceller, Error, Model,
-    cpu::Interpreter,
-    device::{Connection, DeviceError, DeviceInfo, OpenRequest},
-    ops::edgetpu::{self, EDGETPU_OP},
+use runecoral_cpu::{interpreter, operator::Canceller};
+use runecoral_edgetpu::{
+    connection::{Connection, OpenRequest},
+    device::DeviceInfo,
+    error::DeviceError,
+    operator,
 };
+use runecoral_model::schema::EDGETPU_OP;
+
+use super::{Backend, Engine, Settings, failover::Failover, interpreted::Interpreted};
+use crate::{error::Error, model::Model};
 
 /// All that it takes to load a compiled model or its twin, now or after a failure.
 #[derive(Clone)]
@@ -20,7 +24,7 @@ pub(super) struct Loader {
 
 /// A compiled model that is loaded on a device.
 pub(super) struct Attached {
-    pub interpreter: Interpreter,
+    pub interpreter: Interpreted,
     pub device: DeviceInfo,
 }
 
@@ -54,7 +58,8 @@ impl Loader {
         // libedgetpu trusts these bytes, and damage is no reason to blame the device.
         let nodes = self
             .model
-            .contents
+            .file
+            .def
             .graphs
             .iter()
             .flat_map(|graph| &graph.nodes);
@@ -63,7 +68,7 @@ impl Loader {
                 .map_err(|error| Error::InvalidModel(error.to_string()))?;
         }
         let request = OpenRequest {
-            stateful: may_isolate && self.model.has_state(),
+            stateful: may_isolate && self.model.file.has_state(),
             ..self.settings.device.request.clone()
         };
         Ok(Connection::open(&request)?)
@@ -72,15 +77,18 @@ impl Loader {
     pub fn attach(&self) -> Result<Attached, Error> {
         let connection = self.connect(true)?;
         let device = connection.device().clone();
-        let registry =
-            edgetpu::on_device(&self.settings.registry, connection, self.settings.timeout);
-        let settings = Settings {
+        let registry = operator::on_device(
+            &self.settings.interpreter.registry,
+            connection,
+            self.settings.interpreter.timeout,
+        );
+        let settings = interpreter::Settings {
             registry,
-            ..self.settings.clone()
+            ..self.settings.interpreter.clone()
         };
-        let interpreter = Interpreter::new(
+        let interpreter = Interpreted::new(
             &self.model,
-            &settings,
+            settings,
             Backend::EdgeTpu,
             self.canceller.clone(),
         )?;
@@ -102,10 +110,10 @@ impl Loader {
         })
     }
 
-    pub fn load_twin(&self, cause: &DeviceError) -> Result<Interpreter, Error> {
-        Interpreter::new(
+    pub fn load_twin(&self, cause: &DeviceError) -> Result<Interpreted, Error> {
+        Interpreted::new(
             &self.find_twin(cause)?,
-            &self.settings,
+            self.settings.interpreter.clone(),
             Backend::Cpu,
             self.canceller.clone(),
         )

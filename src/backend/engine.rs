@@ -1,6 +1,11 @@
 //! What a context needs from any backend.
 
-use crate::{Backend, InferError, OperatorProfile, TensorInfo, device::DeviceInfo};
+use runecoral_cpu::interpreter::OperatorProfile;
+use runecoral_edgetpu::device::DeviceInfo;
+use runecoral_model::tensor::TensorInfo;
+
+use super::Backend;
+use crate::error::InferError;
 
 /// A loaded model that owns the memory of its inputs and outputs, aligned for their element types.
 ///

@@ -1,25 +1,27 @@
 //! The engine of a compiled model, which moves between a device and the twin.
 
 use itertools::Itertools;
+use runecoral_cpu::interpreter::OperatorProfile;
+use runecoral_edgetpu::{device::DeviceInfo, error::DeviceError};
+use runecoral_model::tensor::TensorInfo;
 
 use super::{
     Backend, Engine,
     compiled::{Attached, Loader},
+    event::DeviceEvent,
+    interpreted::Interpreted,
+    retry::{Backoff, Retry},
 };
-use crate::{
-    Error, InferError, OperatorProfile, TensorInfo,
-    cpu::Interpreter,
-    device::{Backoff, DeviceError, DeviceEvent, DeviceInfo, Retry},
-};
+use crate::error::{Error, InferError};
 
 pub(super) struct Failover {
     loader: Loader,
     /// Holds the tensors that the caller sees. With neither a device nor a twin, it is the lost
     /// device's.
-    active: Interpreter,
+    active: Interpreted,
     state: State,
     /// The twin, if it is loaded while the device works.
-    standby: Option<Interpreter>,
+    standby: Option<Interpreted>,
     retry: Option<Retry<Attached>>,
     backoff: Backoff,
 }
@@ -46,7 +48,7 @@ impl Failover {
         failover
     }
 
-    pub fn on_twin(loader: Loader, twin: Interpreter, cause: DeviceError) -> Self {
+    pub fn on_twin(loader: Loader, twin: Interpreted, cause: DeviceError) -> Self {
         let mut failover = Self::new(
             loader,
             twin,
@@ -58,7 +60,7 @@ impl Failover {
         failover
     }
 
-    fn new(loader: Loader, active: Interpreter, state: State) -> Self {
+    fn new(loader: Loader, active: Interpreted, state: State) -> Self {
         Failover {
             loader,
             active,
@@ -69,7 +71,7 @@ impl Failover {
         }
     }
 
-    fn load_twin(&self) -> Option<Interpreter> {
+    fn load_twin(&self) -> Option<Interpreted> {
         if self.loader.settings.backend == Some(Backend::EdgeTpu) {
             return None;
         }
@@ -95,7 +97,7 @@ impl Failover {
     /// Makes a call on the device, and again on the twin if the device fails it.
     fn call<T>(
         &mut self,
-        call: impl Fn(&mut Interpreter) -> Result<T, InferError>,
+        call: impl Fn(&mut Interpreted) -> Result<T, InferError>,
     ) -> Result<T, InferError> {
         self.take_back_device();
         if let State::Down(cause) = &self.state {
@@ -133,7 +135,7 @@ impl Failover {
             None => return Err(cause.into()),
         }
         self.retry_after(&cause);
-        let state_was_reset = self.loader.model.has_state();
+        let state_was_reset = self.loader.model.file.has_state();
         self.report(&DeviceEvent::Lost {
             device,
             cause: cause.clone(),
@@ -167,12 +169,12 @@ impl Failover {
         }
         self.report(&DeviceEvent::Returned {
             device,
-            state_was_reset: self.loader.model.has_state(),
+            state_was_reset: self.loader.model.file.has_state(),
         });
     }
 
     /// Gives `next` fresh state, and the shapes and values of the caller's inputs.
-    fn prepare_to_take_over(&self, mut next: Interpreter, name: &str) -> Option<Interpreter> {
+    fn prepare_to_take_over(&self, mut next: Interpreted, name: &str) -> Option<Interpreted> {
         let inputs = (0..self.active.input_count())
             .filter_map(|index| self.active.input(index))
             .collect_vec();
@@ -250,18 +252,18 @@ impl Engine for Failover {
     }
 
     fn invoke(&mut self) -> Result<(), InferError> {
-        self.call(Interpreter::invoke)
+        self.call(Interpreted::invoke)
     }
 
     fn profile(&mut self) -> Result<Vec<OperatorProfile>, InferError> {
-        self.call(Interpreter::profile)
+        self.call(Interpreted::profile)
     }
 
     fn reset(&mut self) -> Result<(), InferError> {
         match self.state {
             // The state went with the device.
             State::Down(_) => Ok(()),
-            _ => self.call(Interpreter::reset),
+            _ => self.call(Interpreted::reset),
         }
     }
 

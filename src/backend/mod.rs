@@ -2,23 +2,23 @@
 
 mod compiled;
 mod engine;
+pub(crate) mod event;
 mod failover;
+mod interpreted;
+pub(crate) mod retry;
 mod tflite;
 
-use std::{fmt, time::Duration};
+use std::fmt;
 
 use compiled::Loader;
 pub(crate) use engine::Engine;
-use runecoral_kernels::Cpu;
+use runecoral_cpu::{interpreter, operator::Canceller};
+use runecoral_edgetpu::{connection::OpenRequest, doctor, libedgetpu};
+use runecoral_model::schema::EDGETPU_OP;
 pub use tflite::Delegate;
 
-use crate::{
-    Canceller, Error, Limits, Model, ThreadPool,
-    cpu::Interpreter,
-    device::{self, Observer, OpenRequest},
-    doctor,
-    ops::{Registry, edgetpu::EDGETPU_OP},
-};
+use self::interpreted::Interpreted;
+use crate::{backend::event::Observer, error::Error, model::Model};
 
 bitflags::bitflags! {
     /// The accelerators that [`create_context`](crate::InferenceContext::create_context) may use.
@@ -38,7 +38,7 @@ impl AccelerationBackend {
     /// may open, and a GPU delegate that loads together with TensorFlow Lite.
     pub fn currently_available() -> Self {
         let mut available = Self::NONE;
-        let devices = device::list().unwrap_or_default();
+        let devices = libedgetpu::list().unwrap_or_default();
         available.set(
             Self::EDGETPU,
             devices
@@ -77,11 +77,7 @@ impl fmt::Display for Backend {
 pub(crate) struct Settings {
     /// `None` chooses for itself.
     pub backend: Option<Backend>,
-    pub registry: Registry,
-    pub cpu: Cpu,
-    pub threads: ThreadPool,
-    pub limits: Limits,
-    pub timeout: Option<Duration>,
+    pub interpreter: interpreter::Settings,
     pub device: DeviceSettings,
 }
 
@@ -100,10 +96,8 @@ pub(crate) fn open(
     canceller: Canceller,
 ) -> Result<Box<dyn Engine>, Error> {
     // An application may put an operator of its own in the device's place.
-    let is_replaced = settings
-        .registry
-        .get(EDGETPU_OP)
-        .is_some_and(|operator| !operator.is_builtin);
+    let registry = &settings.interpreter.registry;
+    let is_replaced = registry.get(EDGETPU_OP).is_some() && !registry.is_builtin(EDGETPU_OP);
     let loader = || Loader {
         model: model.clone(),
         settings: settings.clone(),
@@ -115,9 +109,9 @@ pub(crate) fn open(
         backend if model.is_compiled() && (!is_replaced || backend == Some(Backend::EdgeTpu)) => {
             loader().open()
         }
-        _ => Ok(Box::new(Interpreter::new(
+        _ => Ok(Box::new(Interpreted::new(
             model,
-            settings,
+            settings.interpreter.clone(),
             Backend::Cpu,
             canceller,
         )?)),

@@ -8,14 +8,23 @@ use std::{
 };
 
 use itertools::Itertools;
+use runecoral_cpu::{error::OpError, interpreter::OperatorProfile};
+use runecoral_edgetpu::{
+    connection::Connection,
+    device::DeviceInfo,
+    error::{DeviceError, with_advice},
+};
+use runecoral_model::{
+    limits,
+    memory::{AlignedBytes, Budget},
+    tensor::TensorInfo,
+};
 use runecoral_sys::tflite::{self as sys, Description};
 
 use super::{Backend, Engine, compiled::Loader};
 use crate::{
-    Error, InferError, Model, OperatorProfile, TensorInfo,
-    device::{Connection, DeviceError, DeviceInfo, with_advice},
-    limits,
-    tensor::{AlignedBytes, Budget},
+    error::{Error, InferError},
+    model::Model,
 };
 
 /// A delegate of the TensorFlow Lite library, which runs the operators that it knows on other
@@ -41,7 +50,7 @@ pub(super) fn open(loader: &Loader) -> Result<Box<dyn Engine>, Error> {
     } = loader;
     sys::version().map_err(failed)?;
     let mut options = sys::Options {
-        threads: settings.threads.threads(),
+        threads: settings.interpreter.threads.threads(),
         ..Default::default()
     };
     for delegate in &settings.device.delegates {
@@ -83,19 +92,21 @@ pub(super) fn open(loader: &Loader) -> Result<Box<dyn Engine>, Error> {
         }
     }
     // The library allocates whatever a model declares.
-    let limit = settings.limits.tensor_bytes;
+    let limit = settings.interpreter.limits.tensor_bytes;
     let largest = model
+        .file
         .main()
         .tensors
         .iter()
         .map(|tensor| tensor.info.byte_length())
         .max()
         .unwrap_or(0);
-    limits::check("bytes of tensors", largest, "tensor_bytes", limit).map_err(Error::TooLarge)?;
+    limits::check("bytes of tensors", largest, "tensor_bytes", limit)?;
 
-    let (budget, timeout) = (Budget::new(limit), settings.timeout);
+    let (budget, timeout) = (Budget::new(limit), settings.interpreter.timeout);
     let interpreter = sys::Interpreter::new(model.bytes(), &options).map_err(failed)?;
-    let (inputs, outputs) = ports(&model, &interpreter, &budget).map_err(Error::TfLite)?;
+    let (inputs, outputs) =
+        ports(&model, &interpreter, &budget).map_err(|error| Error::TfLite(error.to_string()))?;
     let engine = TfLite {
         interpreter,
         inputs,
@@ -141,7 +152,7 @@ impl Port {
         declared: &TensorInfo,
         description: Description<'_>,
         budget: &Budget,
-    ) -> Result<Port, String> {
+    ) -> Result<Port, OpError> {
         let mut port = Port {
             info: declared.clone(),
             bytes: AlignedBytes::default(),
@@ -151,7 +162,7 @@ impl Port {
         Ok(port)
     }
 
-    fn reshape(&mut self, shape: &[c_int]) -> Result<(), String> {
+    fn reshape(&mut self, shape: &[c_int]) -> Result<(), OpError> {
         if *self.info.descriptor().shape == *shape {
             return Ok(());
         }
@@ -161,14 +172,14 @@ impl Port {
             .collect_vec();
         self.info
             .set_shape(&shape)
-            .map_err(|error| format!("{}: {error}", self.info))
+            .map_err(|error| OpError::Invalid(format!("{}: {error}", self.info)))
     }
 
-    fn fill(&mut self, bytes: &[u8], budget: &Budget) -> Result<(), String> {
+    fn fill(&mut self, bytes: &[u8], budget: &Budget) -> Result<(), OpError> {
         self.info
             .view(bytes)
             .check()
-            .map_err(|error| format!("{}: {error}", self.info))?;
+            .map_err(|error| OpError::Invalid(format!("{}: {error}", self.info)))?;
         self.bytes.set_length(bytes.len(), budget)?;
         self.bytes.copy_from_slice(bytes);
         Ok(())
@@ -179,7 +190,7 @@ fn ports(
     model: &Model,
     interpreter: &sys::Interpreter,
     budget: &Budget,
-) -> Result<(Vec<Port>, Vec<Port>), String> {
+) -> Result<(Vec<Port>, Vec<Port>), OpError> {
     let port = |(declared, description)| Port::new(declared, description, budget);
     let inputs = model
         .inputs()
@@ -204,9 +215,7 @@ impl TfLite {
         for (port, shape) in self.inputs.iter().zip(shapes) {
             let mut info = port.info.clone();
             info.set_shape(shape).map_err(refused)?;
-            self.budget
-                .lease(info.byte_length())
-                .map_err(InferError::TooLarge)?;
+            self.budget.lease(info.byte_length())?;
             resized.push(info.descriptor().shape.into_owned());
         }
         let interpreter = sys::Interpreter::new(self.model.bytes(), &self.options)

@@ -1,14 +1,16 @@
 //! The settings of a new context.
 
-use std::{env, path::Path, time::Duration};
+use std::{path::Path, time::Duration};
 
-use runecoral_kernels::Cpu;
+use runecoral_cpu::{interpreter, isa::default_cpu, operator::Registry};
+use runecoral_kernels::{Cpu, Isa, ThreadPool};
+use runecoral_model::limits::Limits;
 
 use super::InferenceContext;
 use crate::{
-    Backend, Error, Isa, IsaError, Limits, Model, ThreadPool,
-    backend::{DeviceSettings, Settings},
-    ops::Registry,
+    backend::{Backend, DeviceSettings, Settings},
+    error::Error,
+    model::Model,
 };
 
 /// Makes [`InferenceContext`]s. Its errors say what went wrong.
@@ -40,13 +42,12 @@ impl ContextBuilder {
     /// A builder whose contexts know the operators of `registry`, in place of
     /// [`Registry::builtin`].
     pub fn with_registry(registry: Registry) -> ContextBuilder {
-        let (threads, limits) = (Threads::Own(1), Limits::default());
         ContextBuilder {
             registry,
             backend: None,
             isa: None,
-            threads,
-            limits,
+            threads: Threads::Own(1),
+            limits: Limits::default(),
             timeout: None,
             device: DeviceSettings::default(),
         }
@@ -128,19 +129,15 @@ impl ContextBuilder {
             }
             Threads::Shared(pool) => pool.clone(),
         };
-        let Self {
-            backend,
-            limits,
-            timeout,
-            ..
-        } = *self;
         let settings = Settings {
-            backend,
-            registry: self.registry.clone(),
-            cpu: self.cpu()?,
-            threads,
-            limits,
-            timeout,
+            backend: self.backend,
+            interpreter: interpreter::Settings {
+                registry: self.registry.clone(),
+                cpu: self.cpu()?,
+                threads,
+                limits: self.limits,
+                timeout: self.timeout,
+            },
             device: self.device.clone(),
         };
         InferenceContext::open(model.clone(), settings)
@@ -151,12 +148,5 @@ impl ContextBuilder {
             Some(isa) => Ok(Cpu::new(isa)?),
             None => default_cpu().map_err(Error::IsaVariable),
         }
-    }
-}
-
-pub(crate) fn default_cpu() -> Result<Cpu, IsaError> {
-    match env::var_os("RUNECORAL_ISA").filter(|name| !name.is_empty()) {
-        Some(name) => Cpu::new(name.to_string_lossy().parse()?),
-        None => Ok(Cpu::best()),
     }
 }

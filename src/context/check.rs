@@ -3,8 +3,12 @@
 use std::fmt::Display;
 
 use itertools::Itertools;
+use runecoral_model::{
+    tensor::{Tensor, TensorError, TensorInfo},
+    text::Printable,
+};
 
-use crate::{InferError, Tensor, TensorError, TensorInfo, text::Printable};
+use crate::error::InferError;
 
 /// Whether a tensor goes in or comes out.
 #[derive(Clone, Copy, PartialEq)]

@@ -3,7 +3,16 @@
 use std::ffi::CString;
 
 use super::InferenceContext;
-use crate::{AccelerationBackend, Backend, Delegate, Error, LoadError, Model};
+use crate::{
+    backend::{AccelerationBackend, Backend, Delegate},
+    error::{Error, LoadError},
+    model::Model,
+};
+
+/// The media type of the models that [`InferenceContext::create_context`] takes.
+pub fn mimetype() -> &'static str {
+    "application/tflite-model"
+}
 
 impl InferenceContext {
     /// Loads a copy of `model`, as the `hotg-runecoral` crate does.
@@ -16,7 +25,7 @@ impl InferenceContext {
         acceleration_backend: AccelerationBackend,
     ) -> Result<Self, Error> {
         CString::new(mimetype)?;
-        if mimetype != crate::mimetype() {
+        if mimetype != self::mimetype() {
             return Err(LoadError::IncorrectMimeType.into());
         }
         let mut builder = InferenceContext::builder();

@@ -1,9 +1,14 @@
 //! The builder's settings for accelerators.
 
+use runecoral_edgetpu::device::{ClockSpeed, DeviceInfo, Selector};
+
 use super::ContextBuilder;
 use crate::{
-    Backend, Delegate, Model,
-    device::{ClockSpeed, DeviceEvent, DeviceInfo, Observer, Selector},
+    backend::{
+        Backend, Delegate,
+        event::{DeviceEvent, Observer},
+    },
+    model::Model,
 };
 
 impl ContextBuilder {

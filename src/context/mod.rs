@@ -8,16 +8,25 @@ mod device_settings;
 use std::fmt;
 
 pub use builder::ContextBuilder;
-pub(crate) use builder::default_cpu;
 use check::{Role, same_but_for_ones};
 pub(crate) use check::{check_inputs, not_found};
+pub use compatible::mimetype;
+use runecoral_cpu::{
+    interpreter::OperatorProfile,
+    operator::{Canceller, Registry},
+};
+use runecoral_edgetpu::device::DeviceInfo;
+use runecoral_kernels::Isa;
+use runecoral_model::{
+    signature::Signature,
+    tensor::{Tensor, TensorDescriptor, TensorError, TensorInfo, TensorMut},
+};
 
 use crate::{
-    Backend, Canceller, Error, InferError, Isa, Model, OperatorProfile, Signature, Tensor,
-    TensorDescriptor, TensorError, TensorInfo, TensorMut,
-    backend::{self, Engine, Settings},
-    device::DeviceInfo,
-    ops::Registry,
+    backend,
+    backend::{Backend, Engine, Settings},
+    error::{Error, InferError},
+    model::Model,
 };
 
 /// A model that is ready to run, with the memory for its tensors.
@@ -82,7 +91,7 @@ impl InferenceContext {
         let signature = model
             .signatures()
             .iter()
-            .position(|signature| signature.graph == 0);
+            .position(|signature| signature.graph() == 0);
         Ok(InferenceContext {
             model,
             settings,
@@ -234,7 +243,7 @@ impl InferenceContext {
         let index = names.clone().position(|known| known == name);
         let index = index.ok_or_else(|| not_found("signature", format_args!("{name:?}"), names))?;
         self.engine
-            .select_graph(self.model.signatures()[index].graph)?;
+            .select_graph(self.model.signatures()[index].graph())?;
         self.signature = Some(index);
         Ok(())
     }
@@ -309,12 +318,12 @@ impl InferenceContext {
 
     /// The instruction set of the CPU kernels.
     pub fn isa(&self) -> Isa {
-        self.settings.cpu.isa()
+        self.settings.interpreter.cpu.isa()
     }
 
     /// The number of threads, the caller's included.
     pub fn threads(&self) -> usize {
-        self.settings.threads.threads()
+        self.settings.interpreter.threads.threads()
     }
 
     /// A handle with which another thread can stop this context's inferences.

@@ -8,12 +8,17 @@ use std::{
 };
 
 use itertools::Itertools;
+use runecoral_model::tensor::{Tensor, TensorInfo};
 
 use super::{
-    Answer,
-    queue::{self, InFlight, Reply, Value},
+    Answer, queue,
+    queue::{InFlight, Reply, Value},
 };
-use crate::{ContextBuilder, Error, InferError, InferenceContext, Model, Tensor, TensorInfo};
+use crate::{
+    context::{ContextBuilder, InferenceContext},
+    error::{Error, InferError},
+    model::Model,
+};
 
 /// One request runs in each segment while the next waits for it.
 const REQUESTS_PER_SEGMENT: usize = 2;
@@ -69,7 +74,8 @@ impl Pipeline {
             None => builder.clone(),
         };
         let placed = segments.iter().map(place).zip(segments).collect_vec();
-        let contexts = super::in_parallel(&placed, |(builder, model)| builder.load(model))?;
+        let contexts =
+            super::parallel::in_parallel(&placed, |(builder, model)| builder.load(model))?;
         let contexts: Vec<_> = contexts.into_iter().try_collect()?;
 
         let mut pipeline = Pipeline {

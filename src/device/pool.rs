@@ -8,12 +8,22 @@ use std::{
     time::Duration,
 };
 
+use runecoral_edgetpu::{device::DeviceInfo, error::DeviceError};
+use runecoral_model::tensor::{Tensor, TensorInfo};
+
 use super::{
-    Answer, Backoff, DeviceError, DeviceEvent, DeviceInfo, Retry,
-    queue::{self, InFlight, Reply, Value},
+    Answer, queue,
+    queue::{InFlight, Reply, Value},
 };
 use crate::{
-    Backend, ContextBuilder, Error, InferError, InferenceContext, Model, Tensor, TensorInfo,
+    backend::{
+        Backend,
+        event::DeviceEvent,
+        retry::{Backoff, Retry},
+    },
+    context::{ContextBuilder, InferenceContext},
+    error::{Error, InferError},
+    model::Model,
 };
 
 /// With this many requests for each device, none idles while an older answer is awaited.
@@ -56,7 +66,7 @@ impl Pool {
     /// With no device at all, it runs the model as one context of `builder` would. A model with
     /// state is refused, since each device would see only some of the requests.
     pub fn new(builder: &ContextBuilder, model: &Model) -> Result<Pool, Error> {
-        if model.has_state() {
+        if model.file.has_state() {
             return Err(Error::HasState);
         }
         let devices = builder.devices_for(model);
@@ -65,7 +75,7 @@ impl Pool {
             .map(|device| Member::new(builder, model, device))
             .collect();
         let builders: Vec<_> = members.iter().map(|member| &member.builder).collect();
-        let loaded = super::in_parallel(&builders, |builder| builder.load(model))?;
+        let loaded = super::parallel::in_parallel(&builders, |builder| builder.load(model))?;
         let mut cause = None;
         for (member, loaded) in members.iter_mut().zip(loaded) {
             match loaded {

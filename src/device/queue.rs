@@ -5,11 +5,15 @@ use std::{
     sync::mpsc::{self, Receiver, SyncSender, TryRecvError},
 };
 
-use super::DeviceInfo;
+use runecoral_edgetpu::device::DeviceInfo;
+use runecoral_model::{
+    memory::{AlignedBytes, Budget},
+    tensor::{Tensor, TensorInfo},
+};
+
 use crate::{
-    InferError, InferenceContext, Tensor, TensorInfo,
-    context::{check_inputs, not_found},
-    tensor::{AlignedBytes, Budget},
+    context::{InferenceContext, check_inputs, not_found},
+    error::InferError,
 };
 
 /// A copy of a tensor, to pass between threads.
@@ -20,8 +24,7 @@ pub(super) struct Value {
 
 impl Value {
     fn new(info: &TensorInfo, bytes: &[u8]) -> Result<Value, InferError> {
-        let bytes = AlignedBytes::copy_of(bytes, &Budget::new(bytes.len()))
-            .map_err(InferError::TooLarge)?;
+        let bytes = AlignedBytes::copy_of(bytes, &Budget::new(bytes.len()))?;
         Ok(Value {
             info: info.clone(),
             bytes,

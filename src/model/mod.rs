@@ -1,18 +1,6 @@
 //! `.tflite` files, read into checked graphs.
 
-mod archive;
-mod build;
-mod builtins;
-mod cache;
-pub(crate) mod flatbuffer;
-mod flexbuffer;
-mod graph;
-mod options;
-mod read;
-mod read_tensor;
-mod schema;
-mod signature;
-mod sparse;
+mod builder;
 mod twin;
 
 use std::{
@@ -23,16 +11,13 @@ use std::{
     sync::Arc,
 };
 
-pub use build::{GraphBuilder, ModelBuilder, TensorId, TensorSpec};
-pub(crate) use cache::{Cache, CacheKey};
-pub(crate) use graph::{Graph, NodeDef, TensorDef};
-pub use options::{FromOption, OptionValue, Options};
-pub use signature::Signature;
-
-use crate::{
-    Error, Limits, TensorInfo, limits,
-    tensor::{AlignedBytes, Budget, SharedBytes},
+pub use builder::ModelBuilder;
+use runecoral_cpu::operator::Cache;
+use runecoral_model::{
+    file::ModelFile, limits::Limits, read, signature::Signature, tensor::TensorInfo,
 };
+
+use crate::error::Error;
 
 /// A TensorFlow Lite model, read and checked. Clones are cheap, and contexts made from them share
 /// their weights.
@@ -53,19 +38,10 @@ use crate::{
 /// ```
 #[derive(Clone)]
 pub struct Model {
-    pub(crate) contents: Arc<Contents>,
+    pub(crate) file: Arc<ModelFile>,
+    /// The packed weights that its contexts share.
+    pub(crate) cache: Arc<Cache>,
     path: Option<PathBuf>,
-}
-
-pub(crate) struct Contents {
-    /// The main graph is the first.
-    pub graphs: Vec<Graph>,
-    pub cache: Arc<Cache>,
-    pub limits: Limits,
-    file: SharedBytes,
-    description: String,
-    metadata: Vec<(String, SharedBytes)>,
-    signatures: Vec<Signature>,
 }
 
 impl Model {
@@ -86,9 +62,10 @@ impl Model {
         let mut file = File::open(path).map_err(failed)?;
         let metadata = file.metadata().map_err(failed)?;
         let model = if metadata.is_file() {
-            let mut bytes = file_buffer(metadata.len().try_into().unwrap_or(usize::MAX), &limits)?;
+            let mut bytes =
+                read::file_buffer(metadata.len().try_into().unwrap_or(usize::MAX), &limits)?;
             file.read_exact(&mut bytes).map_err(failed)?;
-            Model::new(bytes, limits)?
+            Model::new(read::read(bytes.into(), limits)?)
         } else {
             // A pipe does not tell its length.
             let mut bytes = Vec::new();
@@ -105,16 +82,15 @@ impl Model {
 
     /// Reads a copy of `bytes`, within `limits`. They also bound its embedded files and its twin.
     pub fn from_bytes_within(bytes: &[u8], limits: Limits) -> Result<Model, Error> {
-        let mut copy = file_buffer(bytes.len(), &limits)?;
-        copy.copy_from_slice(bytes);
-        Model::new(copy, limits)
+        Ok(Model::new(read::read_copy(bytes, limits)?))
     }
 
-    fn new(bytes: AlignedBytes, limits: Limits) -> Result<Model, Error> {
-        Ok(Model {
-            contents: Arc::new(read::read(bytes.into(), limits)?),
+    fn new(file: ModelFile) -> Model {
+        Model {
+            file: Arc::new(file),
+            cache: Arc::default(),
             path: None,
-        })
+        }
     }
 
     /// The file that it was read from.
@@ -124,75 +100,66 @@ impl Model {
 
     /// The whole file.
     pub fn bytes(&self) -> &[u8] {
-        &self.contents.file
+        &self.file.bytes
     }
 
     /// The description that the converter left.
     pub fn description(&self) -> &str {
-        &self.contents.description
+        &self.file.def.description
     }
 
     /// The inputs of the main graph, as declared.
     pub fn inputs(&self) -> impl ExactSizeIterator<Item = &TensorInfo> {
-        self.main()
-            .inputs
-            .iter()
-            .map(|&index| &self.main().tensors[index].info)
+        self.file.main().input_infos()
     }
 
     /// The outputs of the main graph, as declared.
     pub fn outputs(&self) -> impl ExactSizeIterator<Item = &TensorInfo> {
-        self.main()
-            .outputs
-            .iter()
-            .map(|&index| &self.main().tensors[index].info)
+        self.file.main().output_infos()
     }
 
     /// The name of every operator in order: the main graph's, then those of the graphs that it
     /// calls.
     pub fn operators(&self) -> impl Iterator<Item = &str> {
-        self.contents
-            .graphs
-            .iter()
-            .flat_map(|graph| &graph.nodes)
-            .map(|node| &*node.operator)
+        self.file.operators()
     }
 
     /// The model's named entry points.
     pub fn signatures(&self) -> &[Signature] {
-        &self.contents.signatures
+        &self.file.def.signatures
     }
 
     /// The named metadata buffers, such as `TFLITE_METADATA`.
     pub fn metadata(&self) -> impl Iterator<Item = (&str, &[u8])> {
-        self.contents
+        self.file
+            .def
             .metadata
             .iter()
             .map(|(name, bytes)| (name.as_str(), &**bytes))
     }
 
-    /// Whether an inference can change what later ones give.
-    pub(crate) fn has_state(&self) -> bool {
-        self.main().tensors.iter().any(|tensor| tensor.is_variable)
-            || self.operators().any(|name| name == "VAR_HANDLE")
+    /// The names of the files embedded in the model.
+    pub fn embedded_files(&self) -> Vec<String> {
+        self.file.embedded_names()
     }
 
-    pub(crate) fn main(&self) -> &Graph {
-        &self.contents.graphs[0]
+    /// The contents of the embedded file `name`, if there is one.
+    pub fn embedded_file(&self, name: &str) -> Result<Option<Vec<u8>>, Error> {
+        Ok(self.file.embedded_file(name)?)
     }
-}
 
-fn file_buffer(length: usize, limits: &Limits) -> Result<AlignedBytes, Error> {
-    limits::check("bytes in the file", length, "file_bytes", limits.file_bytes)
-        .and_then(|()| AlignedBytes::zeroed(length, &Budget::new(length)))
-        .map_err(Error::TooLarge)
+    /// Like [`embedded_file`](Self::embedded_file), for a file that is to be parsed for labels.
+    #[cfg(feature = "tasks")]
+    pub(crate) fn embedded_labels(&self, name: &str) -> Result<Option<Vec<u8>>, Error> {
+        Ok(self.file.embedded_labels(name)?)
+    }
 }
 
 impl fmt::Debug for Model {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Model")
             .field("path", &self.path)
-            .field("file", &self.contents.file)
+            .field("file", &self.file.bytes)
             .finish_non_exhaustive()
     }
 }

@@ -8,7 +8,7 @@ use super::{
     pipeline::{Pipeline, accessors},
     sigmoid,
 };
-use crate::InferenceContext;
+use crate::context::InferenceContext;
 
 /// One answer of a [`Classifier`].
 #[derive(Debug, Clone, PartialEq)]

@@ -10,7 +10,7 @@ use super::{
     ssd::SsdHead,
     yolo::YoloHead,
 };
-use crate::InferenceContext;
+use crate::context::InferenceContext;
 
 /// A box, in pixels from the frame's top left corner.
 #[derive(Debug, Clone, Copy, PartialEq)]

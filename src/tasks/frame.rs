@@ -12,7 +12,7 @@ use image::{
 };
 
 use super::TaskError;
-use crate::Error;
+use crate::error::Error;
 
 const MAX_PIXELS: u64 = 120_000_000;
 /// A sliver within the pixel limit would still need huge rows.

@@ -2,11 +2,13 @@
 
 use std::fmt;
 
+use runecoral_model::{graph::NodeDef, tensor::TensorInfo};
+
 use super::{
     TaskError, classify::ScoresHead, pose::PoseHead, preprocess::Layout, segment::MaskHead,
     ssd::SsdHead, yolo::YoloHead,
 };
-use crate::{Model, TensorInfo, model::NodeDef};
+use crate::model::Model;
 
 /// What an image model is for. Displays as the name of the `runecoral` command that runs it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -143,7 +145,7 @@ impl<'a> Outline<'a> {
             "RESIZE_BILINEAR",
             "SQUEEZE",
         ];
-        let graph = self.model.main();
+        let graph = self.model.file.main();
         let mut tensor = *graph.outputs.get(index)?;
         for node in graph.nodes.iter().rev() {
             match node.outputs.iter().position(|&output| output == tensor) {

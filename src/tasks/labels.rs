@@ -3,9 +3,10 @@
 use std::{collections::BTreeMap, fs::File, io::Read, path::Path, sync::Arc};
 
 use itertools::Itertools;
+use runecoral_model::limits::Limits;
 
 use super::{TaskError, metadata::Metadata, ultralytics};
-use crate::{Error, Limits, Model};
+use crate::{error::Error, model::Model};
 
 const NOT_TEXT: &str = "it is not UTF-8 text; save it as UTF-8";
 

@@ -1,10 +1,9 @@
 //! What the image tasks use of a model's `TFLITE_METADATA`.
 
+use runecoral_model::flatbuffer::{FlatBuffer, Table};
+
 use super::Normalization;
-use crate::{
-    Error, Model,
-    model::flatbuffer::{FlatBuffer, Table},
-};
+use crate::{error::Error, model::Model};
 
 // Field slots and enum values of TensorFlow Lite's metadata schema.
 const MODEL_SUBGRAPHS: u16 = 3;

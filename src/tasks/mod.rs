@@ -36,16 +36,16 @@ pub use detect::{Bounds, Detection, Detector};
 pub use frame::{Frame, decode_photo, open_photo};
 pub use head::Task;
 pub use image;
+use itertools::Itertools;
 pub use labels::Labels;
 pub use pipeline::Timing;
 pub use pose::{Keypoint, Pose, PoseEstimator};
 pub use preprocess::{Fit, Normalization, Preprocessing};
+use runecoral_model::{tensor::TensorInfo, text::Printable};
 pub use segment::{Region, Segmentation, Segmenter};
 pub use settings::Settings;
 
-use itertools::Itertools;
-
-use crate::{Error, InferError, TensorInfo, text::Printable};
+use crate::error::{Error, InferError};
 
 /// Why a task failed.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]

@@ -3,8 +3,10 @@
 use std::time::{Duration, Instant};
 
 use bytemuck::Pod;
+use half::{bf16, f16};
 use num_traits::AsPrimitive;
 use runecoral_kernels::Cpu;
+use runecoral_model::tensor::{ElementType, Quantization, Tensor};
 
 use super::{
     Frame, Labels, Preprocessing, Settings, Task, TaskError,
@@ -12,7 +14,7 @@ use super::{
     preprocess::{Placement, Preprocessor},
     settings::Selection,
 };
-use crate::{ElementType, InferenceContext, Quantization, Tensor, bf16, f16};
+use crate::context::InferenceContext;
 
 /// Where the time for the last frame went.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -156,12 +158,12 @@ fn dequantize(tensor: &Tensor, quantization: Option<Quantization>, reals: &mut V
 macro_rules! accessors {
     () => {
         /// The context, which tells where the model runs.
-        pub fn context(&self) -> &crate::InferenceContext {
+        pub fn context(&self) -> &$crate::context::InferenceContext {
             &self.pipeline.context
         }
 
         /// Gives the context back.
-        pub fn into_context(self) -> crate::InferenceContext {
+        pub fn into_context(self) -> $crate::context::InferenceContext {
             self.pipeline.context
         }
 

@@ -8,7 +8,7 @@ use super::{
     pipeline::{Pipeline, accessors},
     preprocess::Placement,
 };
-use crate::InferenceContext;
+use crate::context::InferenceContext;
 
 /// The keypoints of COCO, in the order of both MoveNet and PoseNet.
 const NAMES: [&str; 17] = [

@@ -2,8 +2,10 @@
 
 use std::fmt;
 
+use half::f16;
 use itertools::Itertools;
 use runecoral_kernels::{Cpu, image::Resampler};
+use runecoral_model::tensor::{ElementType, TensorInfo};
 
 use super::{
     Frame,
@@ -12,7 +14,7 @@ use super::{
     pose::PoseHead,
     ultralytics::Export,
 };
-use crate::{ElementType, Model, TensorInfo, f16};
+use crate::model::Model;
 
 /// How a frame of another aspect ratio fills the model's input.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -61,10 +63,12 @@ impl Normalization {
         let reals = (0..3).flat_map(|at| {
             (0..=255u8).map(move |pixel| (f32::from(pixel) - self.mean[at]) / self.std[at])
         });
-        let codes = input.quantization().unwrap_or(crate::Quantization {
-            scale: 1.0,
-            zero_point: 0,
-        });
+        let codes = input
+            .quantization()
+            .unwrap_or(runecoral_model::tensor::Quantization {
+                scale: 1.0,
+                zero_point: 0,
+            });
         match input.element_type() {
             ElementType::UInt8 => reals.map(|real| codes.quantize::<u8>(real)).collect(),
             ElementType::Int8 => reals

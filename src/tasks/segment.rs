@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use runecoral_model::tensor::ElementType;
+
 use super::{
     Frame, Settings, Task, TaskError, best,
     head::{Head, Outline, are_logits},
@@ -9,7 +11,7 @@ use super::{
     preprocess::Placement,
     sigmoid,
 };
-use crate::{ElementType, InferenceContext};
+use crate::context::InferenceContext;
 
 /// The pixels of one class.
 #[derive(Debug, Clone, PartialEq)]
@@ -199,8 +201,11 @@ impl MaskHead {
             3 if width > outline.layout.size[0] => return None,
             1 if arg_max.is_some() || !(is_float || output.quantization().is_some()) => {
                 let scores = arg_max.and_then(|node| *node.inputs.first()?);
-                let scores =
-                    scores.map(|tensor| outline.model.main().tensors[tensor].info.element_count());
+                let scores = scores.map(|tensor| {
+                    outline.model.file.main().tensors[tensor]
+                        .info
+                        .element_count()
+                });
                 (
                     Format::Indices,
                     scores

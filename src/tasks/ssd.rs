@@ -1,9 +1,9 @@
 //! The four outputs of `TFLite_Detection_PostProcess`.
 
 use itertools::{Itertools, izip};
+use runecoral_model::options::Options;
 
 use super::{Bounds, Detection, head::Outline};
-use crate::model::Options;
 
 const OPERATOR: &str = "TFLite_Detection_PostProcess";
 

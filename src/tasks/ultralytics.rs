@@ -1,7 +1,7 @@
 //! The description that Ultralytics embeds in the models that it exports.
 
 use super::TaskError;
-use crate::{Error, Model};
+use crate::{error::Error, model::Model};
 
 /// From the newest releases back to YOLOv5.
 const FILE_NAMES: [&str; 4] = [

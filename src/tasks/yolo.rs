@@ -47,7 +47,7 @@ impl YoloHead {
             .filter(|node| &*node.operator == "CONCATENATION");
         let last_part = join
             .and_then(|node| *node.inputs.last()?)
-            .map(|at| outline.model.main().tensors[at].info.shape());
+            .map(|at| outline.model.file.main().tensors[at].info.shape());
         self.format == Format::V8
             && matches!(last_part, Some(&[1, fields, boxes]) if boxes == self.boxes && fields < self.fields - 4)
     }

@@ -1,0 +1,30 @@
+//! The interface between an operator and the interpreter.
+//!
+//! An [`Operator`] turns a [`Node`] into a [`Kernel`], which computes on a [`Run`].
+
+pub(crate) mod cache;
+pub(crate) mod environment;
+mod fusable;
+mod kernel;
+mod node;
+mod operand;
+mod registry;
+mod run;
+pub(crate) mod session;
+pub(crate) mod store;
+mod subgraph;
+
+pub use cache::Cache;
+pub(crate) use fusable::{Epilogues, Fusable};
+pub use kernel::Kernel;
+pub(crate) use kernel::Work;
+pub use node::Node;
+pub(crate) use node::{OutputShape, Stage};
+pub use operand::Operand;
+pub(crate) use registry::Row;
+pub use registry::{Operator, Registration, Registry};
+pub use run::{Inputs, Outputs, Run};
+pub(crate) use run::{Source, Target};
+pub use session::Canceller;
+pub(crate) use session::Session;
+pub(crate) use subgraph::{OnShapeMismatch, Subgraph};

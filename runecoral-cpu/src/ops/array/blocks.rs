@@ -1,0 +1,188 @@
+//! Moving blocks of an image into its channels or its batch, and back.
+
+use itertools::{Itertools, izip};
+
+use super::operands::margins;
+use crate::{
+    elementwise::Layout,
+    error::OpResult,
+    operator::{Kernel, Node, Operand},
+    ops::common::movement::{Transfer, element_size, fill, moving, rearranging, zero_of},
+};
+
+/// Bounds the number of pieces, which is up to three to this power.
+const MOST_BLOCK_AXES: usize = 4;
+
+pub(super) fn space_to_depth(node: &mut Node) -> OpResult<Kernel> {
+    let (input, block) = (node.input(0)?, node.option::<usize>("block_size")?);
+    let [batch, height, width, depth] = input.dimensions()?;
+    let fits = block > 0 && height.is_multiple_of(block) && width.is_multiple_of(block);
+    ensure!(fits, "{input} does not divide into blocks of {block}");
+    let (rows, columns) = (height / block, width / block);
+    let layout = Layout::contiguous(&[batch, rows, block, columns, block, depth])?
+        .permuted(&[0, 1, 3, 2, 4, 5])?;
+    rearranging(
+        node,
+        0,
+        layout,
+        &[batch, rows, columns, block * block * depth],
+    )
+}
+
+pub(super) fn depth_to_space(node: &mut Node) -> OpResult<Kernel> {
+    let (input, block) = (node.input(0)?, node.option::<usize>("block_size")?);
+    let ([batch, rows, columns, depth], area) = (input.dimensions()?, block.saturating_mul(block));
+    ensure!(
+        block > 0 && depth.is_multiple_of(area),
+        "the channels of {input} do not fill blocks of {block}"
+    );
+    let layout = Layout::contiguous(&[batch, rows, columns, block, block, depth / area])?;
+    rearranging(
+        node,
+        0,
+        layout.permuted(&[0, 1, 3, 2, 4, 5])?,
+        &[batch, rows * block, columns * block, depth / area],
+    )
+}
+
+/// The block sizes and the margins of the axes that follow the batch.
+struct Blocks {
+    sizes: Vec<usize>,
+    margins: Vec<[usize; 2]>,
+    volume: usize,
+}
+
+impl Blocks {
+    fn read([input, block, amounts]: [Operand; 3]) -> OpResult<Blocks> {
+        let count = block.element_count();
+        ensure!(
+            count < input.rank() && count <= MOST_BLOCK_AXES,
+            "{block} has too many axes for {input}"
+        );
+        let sizes = block.sizes()?;
+        ensure!(!sizes.contains(&0), "{block} holds a size of 0");
+        let volume = sizes
+            .iter()
+            .fold(1usize, |volume, &size| volume.saturating_mul(size));
+        Ok(Blocks {
+            margins: margins(amounts, count)?,
+            sizes,
+            volume,
+        })
+    }
+
+    /// Matching boxes of the two forms of a tensor, which together cover its `space` form.
+    fn pieces(&self, space: &[usize], batched: &[usize]) -> OpResult<Vec<[Layout; 2]>> {
+        if space.contains(&0) {
+            return Ok(Vec::new());
+        }
+        let (count, whole) = (self.sizes.len(), Layout::contiguous(space)?);
+        let rest = space[count + 1..].iter().product::<usize>();
+        // In the order batch, then cell and place in the cell for each axis, then the rest.
+        let order = [count]
+            .into_iter()
+            .chain((0..count).flat_map(|axis| [count + 1 + axis, axis]))
+            .chain([2 * count + 1]);
+        let cells =
+            Layout::contiguous(&[&self.sizes, &space[..1], &batched[1..=count], &[rest]].concat())?;
+        let cells = cells.permuted(&order.collect_vec())?;
+
+        let axes = izip!(&space[1..], &self.sizes, &self.margins);
+        let spans = axes.map(|(&size, &block, &[before, _])| spans(before, before + size, block));
+        let piece = |spans: Vec<Span>| {
+            let (mut boxed, mut strides, mut offset) = (cells.clone(), vec![whole.strides()[0]], 0);
+            for (axis, span, &block, [before, _]) in izip!(0.., spans, &self.sizes, &self.margins) {
+                boxed = boxed.sliced(1 + 2 * axis, span.start / block, span.cells, 1)?;
+                boxed = boxed.sliced(2 + 2 * axis, span.start % block, span.places, 1)?;
+                let stride = whole.strides()[axis + 1];
+                strides.extend([stride.wrapping_mul(block as isize), stride]);
+                offset += (span.start - before) * stride as usize;
+            }
+            strides.push(1);
+            Ok([Layout::new(boxed.shape(), &strides, offset)?, boxed])
+        };
+        spans.multi_cartesian_product().map(piece).collect()
+    }
+}
+
+/// Positions of a padded axis that take the same places in each of some cells.
+#[derive(Clone)]
+struct Span {
+    start: usize,
+    cells: usize,
+    places: usize,
+}
+
+/// Cuts `start..end` into the end of a cell, whole cells, and the start of one.
+fn spans(start: usize, end: usize, block: usize) -> Vec<Span> {
+    let first = start.next_multiple_of(block).min(end);
+    let last = (end - end % block).max(first);
+    let spans = [
+        (start, 1, first - start),
+        (first, (last - first) / block, block),
+        (last, 1, end - last),
+    ];
+    let spans = spans.into_iter().map(|(start, cells, places)| Span {
+        start,
+        cells,
+        places,
+    });
+    spans
+        .filter(|span| span.cells > 0 && span.places > 0)
+        .collect()
+}
+
+pub(super) fn space_to_batch(node: &mut Node) -> OpResult<Kernel> {
+    let inputs @ [input, block, amounts] = node.inputs()?;
+    let (size, zero) = (element_size(input)?, zero_of(node.output(0)?)?);
+    let blocks = Blocks::read(inputs)?;
+    let mut shape = input.shape().to_vec();
+    shape[0] = shape[0].saturating_mul(blocks.volume);
+    for (size, &side, [before, after]) in izip!(&mut shape[1..], &blocks.sizes, &blocks.margins) {
+        let padded = size.saturating_add(before + after);
+        ensure!(
+            padded.is_multiple_of(side),
+            "{input}, padded by {amounts}, does not divide into blocks of {block}"
+        );
+        *size = padded / side;
+    }
+    node.output_like(input, &shape)?;
+    let pieces = blocks.pieces(input.shape(), &shape)?.into_iter();
+    let transfers: Vec<_> = pieces
+        .map(|[space, batched]| Transfer::new(space, batched))
+        .try_collect()?;
+    Ok(Kernel::new(move |run| {
+        let (input, output) = (run.inputs.bytes(0)?, run.outputs.bytes(0)?);
+        if output.len() > input.len() {
+            fill(&zero, output);
+        }
+        transfers
+            .iter()
+            .try_for_each(|transfer| transfer.run(size, input, output))
+    }))
+}
+
+pub(super) fn batch_to_space(node: &mut Node) -> OpResult<Kernel> {
+    let inputs @ [input, block, crops] = node.inputs()?;
+    let blocks = Blocks::read(inputs)?;
+    let mut shape = input.shape().to_vec();
+    ensure!(
+        shape[0].is_multiple_of(blocks.volume),
+        "the batch of {input} does not fill blocks of {block}"
+    );
+    shape[0] /= blocks.volume;
+    for (size, &side, [before, after]) in izip!(&mut shape[1..], &blocks.sizes, &blocks.margins) {
+        let cropped = size.saturating_mul(side).checked_sub(before + after);
+        *size = cropped.ok_or_else(|| invalid!("{crops} crops more than there is of {input}"))?;
+    }
+    node.check_shape(&shape)?;
+    let pieces = blocks.pieces(&shape, input.shape())?.into_iter();
+    let transfers: Vec<_> = pieces
+        .map(|[space, batched]| Transfer::new(batched, space))
+        .try_collect()?;
+    moving(node, 0, &shape, move |_, size, from, to| {
+        transfers
+            .iter()
+            .try_for_each(|piece| piece.run(size, from, to))
+    })
+}

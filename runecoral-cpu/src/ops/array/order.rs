@@ -1,0 +1,219 @@
+//! Operators that compare a tensor's elements: sorting, searching and counting.
+
+use std::cmp::Ordering::Less;
+
+use bytemuck::pod_read_unaligned;
+use half::{bf16, f16};
+use itertools::izip;
+use runecoral_model::tensor::{
+    Element, ElementType,
+    ElementType::{Int16, Int32, Int64},
+};
+
+use super::operands::write_integers;
+use crate::{
+    error::OpResult,
+    operator::{Kernel, Node, Operand},
+    ops::common::{maps::one_to_one, movement::copy_bytes},
+};
+
+/// From an element's bytes to a number that sorts the other way: the largest first, and NaN last.
+type Rank = fn(&[u8]) -> u64;
+
+/// An element's rank and its position, which breaks ties.
+type Entry = [u64; 2];
+
+fn ranking(input: Operand) -> OpResult<Rank> {
+    fn float<T: Element>(bytes: &[u8]) -> u64 {
+        // Adding zero turns -0 into 0.
+        match pod_read_unaligned::<T>(bytes).convert::<f64>() + 0.0 {
+            value if value.is_nan() => u64::MAX,
+            value if value < 0.0 => value.to_bits(),
+            value => value.to_bits() ^ u64::MAX >> 1,
+        }
+    }
+    fn integer<T: Element + Into<i64>>(bytes: &[u8]) -> u64 {
+        pod_read_unaligned::<T>(bytes).into() as u64 ^ u64::MAX >> 1
+    }
+    match input.element_type() {
+        ElementType::Bool => Ok(|bytes| (bytes == [0]).into()),
+        ElementType::UInt64 => Ok(|bytes| !pod_read_unaligned::<u64>(bytes)),
+        _ => with_type!(input, T in [f32, f64, f16, bf16] => Ok(float::<T> as Rank))
+            .or_else(|_| with_type!(input, T in [i8, i16, i32, i64, u8, u16, u32] => Ok(integer::<T> as Rank))),
+    }
+}
+
+/// Checks that the second of two outputs can hold positions among `count`, and gives the size of
+/// one.
+fn position_size(node: &Node, count: usize) -> OpResult<usize> {
+    ensure!(node.output_count() == 2, "it should have two outputs");
+    node.output(0)?.of_type(node.input(0)?.element_type())?;
+    let positions = node.output(1)?.of_types(&[Int32, Int64, Int16])?;
+    ensure!(
+        positions.element_type() != Int16 || count <= 1 << 15,
+        "{positions} cannot number {count} elements"
+    );
+    Ok(positions.element_type().size())
+}
+
+pub(super) fn top_k(node: &mut Node) -> OpResult<Kernel> {
+    let [input, wanted] = node.inputs()?;
+    let (rank, size) = (ranking(input)?, input.element_type().size());
+    let (&length, batch) = input
+        .shape()
+        .split_last()
+        .ok_or_else(|| invalid!("{input} is a scalar"))?;
+    let (position_size, k) = (position_size(node, length)?, wanted.integer()?);
+    ensure!(
+        (0..=length as i64).contains(&k),
+        "{wanted} asks for {k} of the {length} elements in a row of {input}"
+    );
+    let k = k as usize;
+    (0..2).try_for_each(|output| node.set_output_shape(output, &[batch, &[k]].concat()))?;
+    let kernel = Kernel::new(move |run| {
+        let ([values, positions], entries) =
+            (run.outputs.split()?, bytemuck::cast_slice_mut(run.scratch));
+        let rows = run.inputs.bytes(0)?.chunks_exact(length * size);
+        for (row, values, positions) in izip!(
+            rows,
+            values.chunks_mut(k * size),
+            positions.chunks_mut(k * position_size)
+        ) {
+            let best = smallest(row.chunks_exact(size).map(rank), k, entries);
+            for (value, &[_, position]) in values.chunks_exact_mut(size).zip(best) {
+                copy_bytes(&row[position as usize * size..][..size], value);
+            }
+            write_integers(
+                best.iter().map(|&[_, position]| position as i64),
+                position_size,
+                positions,
+            );
+        }
+        Ok(())
+    });
+    Ok(kernel.with_scratch(
+        k.saturating_mul(2)
+            .max(16)
+            .saturating_mul(size_of::<Entry>()),
+    ))
+}
+
+/// The `k` smallest of at least as many `ranks`, in order. Whenever `entries` is full, all but `k`
+/// are dropped.
+fn smallest(ranks: impl Iterator<Item = u64>, k: usize, entries: &mut [Entry]) -> &[Entry] {
+    let (mut count, mut bar) = (0, None);
+    for (position, rank) in (0..).zip(ranks) {
+        if bar.is_none_or(|bar| rank < bar) {
+            entries[count] = [rank, position];
+            count += 1;
+            if count == entries.len() {
+                (count, bar) = (k, Some(entries.select_nth_unstable(k - 1).1[0]));
+            }
+        }
+    }
+    entries[..count].select_nth_unstable(k - 1);
+    entries[..k].sort_unstable();
+    &entries[..k]
+}
+
+pub(super) fn unique(node: &mut Node) -> OpResult<Kernel> {
+    let input = node.input(0)?;
+    let (rank, size, [length]) = (
+        ranking(input)?,
+        input.element_type().size(),
+        input.dimensions()?,
+    );
+    let position_size = position_size(node, length)?;
+    node.defer_output_shape(0)
+        .and(node.set_output_shape(1, &[length]))?;
+    let kernel = Kernel::new(move |run| {
+        let (input, (entries, labels)) = (
+            run.inputs.bytes(0)?,
+            run.scratch.split_at_mut(length * size_of::<Entry>()),
+        );
+        let (entries, labels): (&mut [Entry], &mut [u32]) = (
+            bytemuck::cast_slice_mut(entries),
+            bytemuck::cast_slice_mut(labels),
+        );
+        izip!(&mut *entries, input.chunks_exact(size), 0..)
+            .for_each(|(entry, value, at)| *entry = [rank(value), at]);
+        entries.sort_unstable();
+        // An element's label is first the position where its value first appears, and then that
+        // value's number.
+        let groups = entries.chunk_by(|a, b| a[0] == b[0]);
+        run.outputs.resize(0, &[groups.clone().count()])?;
+        groups.for_each(|group| {
+            group
+                .iter()
+                .for_each(|&[_, at]| labels[at as usize] = group[0][1] as u32)
+        });
+        let ([values, positions], mut count) = (run.outputs.split()?, 0);
+        for (at, value) in input.chunks_exact(size).enumerate() {
+            if labels[at] as usize == at {
+                copy_bytes(value, &mut values[count * size..][..size]);
+                labels[at] = count as u32;
+                count += 1;
+            } else {
+                labels[at] = labels[labels[at] as usize];
+            }
+        }
+        write_integers(
+            labels.iter().map(|&label| label.into()),
+            position_size,
+            positions,
+        );
+        Ok(())
+    });
+    Ok(kernel.with_scratch(length.saturating_mul(size_of::<Entry>() + size_of::<u32>())))
+}
+
+/// The coordinates of the elements that are not zero.
+pub(super) fn nonzero(node: &mut Node) -> OpResult<Kernel> {
+    let input = node.input(0)?;
+    let (rank, size) = (ranking(input)?, input.element_type().size());
+    ensure!(node.output_count() == 1, "it should have one output");
+    node.output(0)?.of_type(Int64)?;
+    node.defer_output_shape(0)?;
+    let zero = rank(&[0; 8][..size]);
+    Ok(Kernel::new(move |run| {
+        let input = run.inputs.operand(0)?;
+        let is_set = |value: &[u8]| {
+            if let [byte] = value {
+                *byte != 0
+            } else {
+                rank(value) != zero
+            }
+        };
+        let found = (0u32..)
+            .zip(input.bytes()?.chunks_exact(size))
+            .filter(|(_, value)| is_set(value));
+        run.outputs
+            .resize(0, &[found.clone().count(), input.rank()])?;
+        for (coordinates, (mut rest, _)) in run
+            .outputs
+            .get::<i64>(0)?
+            .chunks_mut(input.rank().max(1))
+            .zip(found)
+        {
+            for (coordinate, &size) in coordinates.iter_mut().zip(input.shape()).rev() {
+                (*coordinate, rest) = ((rest % size as u32).into(), rest / size as u32);
+            }
+        }
+        Ok(())
+    }))
+}
+
+pub(super) fn bucketize(node: &mut Node) -> OpResult<Kernel> {
+    let (input, boundaries) = (node.input(0)?, node.option::<Vec<f32>>("boundaries")?);
+    ensure!(boundaries.is_sorted(), "its boundaries should be sorted");
+    let [_, output] = one_to_one(node)?;
+    output.of_type(ElementType::Int32)?;
+    with_type!(input, T in [f32, f64, i32, i64] => Ok(Kernel::new(move |run| {
+        for (bucket, value) in run.outputs.get::<i32>(0)?.iter_mut().zip(run.inputs.get::<T>(0)?) {
+            // Integers are rounded to the boundaries' type, as LiteRT does.
+            let value: f64 = if T::PRECISION == runecoral_model::tensor::Precision::Integer { value.convert::<f32>().into() } else { value.convert() };
+            *bucket = boundaries.partition_point(|&edge| value.partial_cmp(&edge.into()) != Some(Less)) as i32;
+        }
+        Ok(())
+    })))
+}

@@ -1,0 +1,175 @@
+//! Adding elements around a tensor, or between its own.
+
+use itertools::{Itertools, izip};
+
+use super::operands::{check_scalar, margins, per_axis};
+use crate::{
+    elementwise::Layout,
+    error::OpResult,
+    operator::{Fusable, Kernel, Node},
+    ops::common::movement::{Transfer, copy_rows, element_size, fill, moving, zero_of},
+};
+
+/// A padded axis, with the sizes of the input's and the output's parts that one position along it
+/// holds.
+struct Axis {
+    size: usize,
+    margins: [usize; 2],
+    from_stride: usize,
+    to_stride: usize,
+}
+
+#[derive(Clone, Copy)]
+enum Border<'a> {
+    Constant(&'a [u8]),
+    /// A mirror image, which leaves out this many positions at the edge.
+    Mirror(usize),
+}
+
+/// The output's shape, and the axes up to the last one that has a margin.
+fn plan(node: &Node) -> OpResult<(Vec<usize>, Vec<Axis>)> {
+    let [input, amounts] = node.inputs()?;
+    let margins = margins(amounts, input.rank())?;
+    let padded =
+        |(size, [before, after]): (&usize, &[usize; 2])| size.saturating_add(before + after);
+    let shape = input.shape().iter().zip(&margins).map(padded).collect_vec();
+    node.check_shape(&shape)?;
+    let count = margins
+        .iter()
+        .rposition(|margins| margins != &[0, 0])
+        .map_or(0, |last| last + 1);
+    let axes = (0..count).map(|axis| Axis {
+        size: input.shape()[axis],
+        margins: margins[axis],
+        from_stride: input.shape()[axis + 1..].iter().product(),
+        to_stride: shape[axis + 1..].iter().product(),
+    });
+    let axes = axes.collect();
+    Ok((shape, axes))
+}
+
+pub(super) fn pad(node: &mut Node) -> OpResult<Kernel> {
+    let input = node.input(0)?;
+    let (size, zero) = (element_size(input)?, zero_of(node.output(0)?)?);
+    if node.optional_input(2).is_some() {
+        check_scalar(node, 2, input)?;
+    }
+    let (shape, axes) = plan(node)?;
+    node.output_like(input, &shape)?;
+    if axes.is_empty() {
+        return Ok(Kernel::identity());
+    }
+    let is_zeros = node
+        .optional_input(2)
+        .is_none_or(|value| value.is_constant() && value.bytes() == Ok(&*zero))
+        && input.channel_quantization() == node.output(0)?.channel_quantization();
+    let fusable = is_zeros.then_some(Fusable::ZeroPad(margins(node.input(1)?, input.rank())?));
+    let kernel = Kernel::new(move |run| {
+        let value = run
+            .inputs
+            .optional(2)
+            .map_or(Ok(&*zero), |value| value.bytes())?;
+        surround(
+            &axes,
+            size,
+            Border::Constant(value),
+            run.inputs.bytes(0)?,
+            run.outputs.bytes(0)?,
+        );
+        Ok(())
+    });
+    Ok(kernel.fusable_as(fusable))
+}
+
+pub(super) fn mirror_pad(node: &mut Node) -> OpResult<Kernel> {
+    let skipped = match node.option::<i64>("mode")? {
+        0 => 1,
+        1 => 0,
+        mode => return Err(unsupported!("mode {mode}")),
+    };
+    let [input, amounts] = node.inputs()?;
+    let (shape, axes) = plan(node)?;
+    let fits = |axis: &Axis| {
+        axis.margins
+            .iter()
+            .all(|&margin| margin <= axis.size.saturating_sub(skipped))
+    };
+    ensure!(
+        axes.iter().all(fits),
+        "{amounts} asks for more than a mirror image of {input}"
+    );
+    moving(node, 0, &shape, move |_, size, from, to| {
+        surround(&axes, size, Border::Mirror(skipped), from, to);
+        Ok(())
+    })
+}
+
+/// Pads elements of `size` bytes, into an output that is not empty.
+fn surround(axes: &[Axis], size: usize, border: Border, from: &[u8], to: &mut [u8]) {
+    let [axis, inner @ ..] = axes else {
+        return to.copy_from_slice(from);
+    };
+    let ([before, after], stride, from_stride) =
+        (axis.margins, axis.to_stride * size, axis.from_stride * size);
+    let end = before + axis.size;
+    let middle = &mut to[before * stride..end * stride];
+    match (inner, border) {
+        ([], _) => middle.copy_from_slice(from),
+        // Rows that stay in the cache are quicker to fill whole than margin by margin.
+        ([last], Border::Constant(value))
+            if middle.len() <= 32 << 10 && stride <= 512 && !middle.is_empty() =>
+        {
+            fill(value, middle);
+            let first = &mut middle[last.margins[0] * last.to_stride * size..];
+            copy_rows(axis.size, from_stride, (from, from_stride), (first, stride));
+        }
+        _ => {
+            for (index, to) in middle.chunks_exact_mut(stride).enumerate() {
+                surround(
+                    inner,
+                    size,
+                    border,
+                    &from[index * from_stride..][..from_stride],
+                    to,
+                );
+            }
+        }
+    }
+    match border {
+        Border::Constant(value) => {
+            fill(value, &mut to[..before * stride]);
+            fill(value, &mut to[end * stride..]);
+        }
+        Border::Mirror(skipped) => {
+            let leading =
+                (0..before).map(|distance| (before + skipped + distance, before - 1 - distance));
+            let trailing =
+                (0..after).map(|distance| (end - 1 - skipped - distance, end + distance));
+            for (original, image) in leading.chain(trailing) {
+                to.copy_within(original * stride..(original + 1) * stride, image * stride);
+            }
+        }
+    }
+}
+
+pub(super) fn dilate(node: &mut Node) -> OpResult<Kernel> {
+    let [input, dilations] = node.inputs()?;
+    let size = element_size(input)?;
+    check_scalar(node, 2, input)?;
+    let steps = per_axis(dilations, input.rank())?.sizes()?;
+    ensure!(!steps.contains(&0), "{dilations} holds a dilation of 0");
+    let spread =
+        |(&size, &step): (&usize, &usize)| size.saturating_mul(step).saturating_sub(step - 1);
+    let shape = input.shape().iter().zip(&steps).map(spread).collect_vec();
+    node.output_like(input, &shape)?;
+    let places = izip!(0.., input.shape(), steps)
+        .try_fold(Layout::contiguous(&shape)?, |all, (axis, &count, step)| {
+            all.sliced(axis, 0, count, step as isize)
+        })?;
+    let transfer = Transfer::scattering(places)?;
+    Ok(Kernel::new(move |run| {
+        let output = run.outputs.bytes(0)?;
+        fill(run.inputs.bytes(2)?, output);
+        transfer.run(size, run.inputs.bytes(0)?, output)
+    }))
+}

@@ -1,0 +1,119 @@
+//! Operators that keep their input's bytes.
+
+use std::cmp::Ordering;
+
+use itertools::Itertools;
+
+use super::operands::axis_from;
+use crate::{
+    error::OpResult,
+    operator::{Kernel, Node},
+    ops::common::{axis, movement::element_size},
+};
+
+fn relabel(node: &mut Node, shape: &[usize]) -> OpResult<Kernel> {
+    node.output_like(node.input(0)?, shape)
+        .map(|_| Kernel::identity())
+}
+
+pub(super) fn reshape(node: &mut Node) -> OpResult<Kernel> {
+    let input = node.input(0)?;
+    let source = node.optional_input(1).filter(|shape| shape.rank() == 1);
+    let wanted: Vec<i64> = match source {
+        Some(shape) => shape.integers()?.collect(),
+        // Old converters spell a scalar's shape as `[0]`.
+        None => Some(node.option::<Vec<i64>>("new_shape")?)
+            .filter(|shape| shape != &[0])
+            .unwrap_or_default(),
+    };
+    let shape = resolve(input.shape(), &wanted).ok_or_else(|| match source {
+        Some(source) => invalid!("{input} cannot take the shape {wanted:?} that {source} holds"),
+        None => invalid!("{input} cannot take the shape {wanted:?}"),
+    })?;
+    relabel(node, &shape)
+}
+
+/// Replaces a size of -1 with the one that keeps the number of elements.
+fn resolve(before: &[usize], wanted: &[i64]) -> Option<Vec<usize>> {
+    let sizes = wanted
+        .iter()
+        .map(|&size| usize::try_from(if size == -1 { 1 } else { size }).ok());
+    let mut shape: Vec<usize> = sizes.collect::<Option<_>>()?;
+    let product = |sizes: &[usize], skip_zeros: bool| {
+        sizes
+            .iter()
+            .filter(|&&size| size > 0 || !skip_zeros)
+            .try_fold(1usize, |all, &size| all.checked_mul(size))
+    };
+    if let Some(open) = wanted
+        .iter()
+        .positions(|&size| size == -1)
+        .at_most_one()
+        .ok()?
+    {
+        // Beside a size of zero anything would fit, so the other sizes decide.
+        let skip_zeros = shape.contains(&0);
+        shape[open] = product(before, skip_zeros)? / product(&shape, skip_zeros)?;
+    }
+    (product(&shape, false) == product(before, false)).then_some(shape)
+}
+
+pub(super) fn squeeze(node: &mut Node) -> OpResult<Kernel> {
+    let input = node.input(0)?;
+    let listed = node.option::<Vec<i64>>("squeeze_dims")?;
+    let axes: Vec<usize> = listed
+        .iter()
+        .map(|&spelled| axis(spelled, input.rank()))
+        .try_collect()?;
+    ensure!(
+        axes.iter().all(|&axis| input.shape()[axis] == 1),
+        "the axes {listed:?} of {input} should have size 1"
+    );
+    let is_kept = |&(axis, &size): &(usize, &usize)| {
+        if axes.is_empty() {
+            size != 1
+        } else {
+            !axes.contains(&axis)
+        }
+    };
+    relabel(
+        node,
+        &input
+            .shape()
+            .iter()
+            .enumerate()
+            .filter(is_kept)
+            .map(|(_, &size)| size)
+            .collect_vec(),
+    )
+}
+
+pub(super) fn expand_dims(node: &mut Node) -> OpResult<Kernel> {
+    let [input, axis] = node.inputs()?;
+    let mut shape = input.shape().to_vec();
+    shape.insert(axis_from(axis, axis.integer()?, input.rank() + 1)?, 1);
+    relabel(node, &shape)
+}
+
+/// Sparse constants are already dense when the model has been read.
+pub(super) fn densify(node: &mut Node) -> OpResult<Kernel> {
+    relabel(node, node.input(0)?.shape())
+}
+
+pub(super) fn bitcast(node: &mut Node) -> OpResult<Kernel> {
+    let input = node.input(0)?;
+    ensure!(node.output_count() == 1, "it should have one output");
+    let (from, to) = (element_size(input)?, element_size(node.output(0)?)?);
+    let mut shape = input.shape().to_vec();
+    match from.cmp(&to) {
+        Ordering::Greater => shape.push(from / to),
+        Ordering::Less => ensure!(
+            shape.pop() == Some(to / from),
+            "the last size of {input} should be {}",
+            to / from
+        ),
+        Ordering::Equal => {}
+    }
+    node.set_output_shape(0, &shape)
+        .map(|()| Kernel::identity())
+}

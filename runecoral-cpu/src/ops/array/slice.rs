@@ -1,0 +1,187 @@
+//! Reading and replacing a box of a tensor.
+
+use itertools::{Itertools, izip};
+
+use super::operands::{indices, per_axis};
+use crate::{
+    elementwise::Layout,
+    error::OpResult,
+    operator::{Kernel, Node, Operand},
+    ops::common::movement::{Transfer, element_size, moving, rearranging},
+};
+
+/// The box of `shape` at the origin of `whole`.
+fn corner(whole: Operand, shape: &[usize]) -> OpResult<Layout> {
+    Layout::new(shape, Layout::contiguous(whole.shape())?.strides(), 0)
+}
+
+pub(super) fn slice(node: &mut Node) -> OpResult<Kernel> {
+    let [input, begin, sizes] = node.inputs()?;
+    per_axis(indices(begin)?, input.rank())?;
+    let mut shape = Vec::new();
+    for (axis, (size, &whole)) in per_axis(sizes, input.rank())?
+        .integers()?
+        .zip(input.shape())
+        .enumerate()
+    {
+        // Only an open size needs the start now. Otherwise the shape is static wherever the box
+        // lies.
+        let start = if size == -1 {
+            begin.integers()?.nth(axis).unwrap_or(0)
+        } else {
+            0
+        };
+        let size = if size == -1 {
+            whole as i64 - start.clamp(0, whole as i64)
+        } else {
+            size
+        };
+        ensure!(
+            (0..=whole as i64).contains(&size),
+            "{sizes} holds {size}, which does not fit axis {axis} of {input}"
+        );
+        shape.push(size as usize);
+    }
+    let layout = corner(input, &shape)?;
+    if begin.is_constant() || shape.contains(&0) {
+        let layout = Layout::new(&shape, layout.strides(), box_start(input, begin, &shape)?)?;
+        return rearranging(node, 0, layout, &shape);
+    }
+    let transfer = Transfer::gathering(layout)?;
+    moving(node, 0, &shape.clone(), move |inputs, size, from, to| {
+        transfer.run(
+            size,
+            &from[box_start(inputs.operand(0)?, inputs.operand(1)?, &shape)? * size..],
+            to,
+        )
+    })
+}
+
+/// The position in `input` of a box of `shape` that starts at `begin`.
+fn box_start(input: Operand, begin: Operand, shape: &[usize]) -> OpResult<usize> {
+    izip!(0.., begin.integers()?, shape, input.shape()).try_fold(
+        0usize,
+        |position, (axis, start, &size, &whole)| {
+            ensure!(
+                (0..=(whole - size) as i64).contains(&start),
+                "{begin} holds {start}, from which {size} positions do not fit axis {axis} of \
+                 {input}"
+            );
+            Ok(position
+                .saturating_mul(whole)
+                .saturating_add(start as usize))
+        },
+    )
+}
+
+pub(super) fn strided_slice(node: &mut Node) -> OpResult<Kernel> {
+    let [input, begin, end, strides] = node.inputs()?;
+    let count = begin.element_count();
+    ensure!(
+        count <= 32
+            && [end, strides]
+                .iter()
+                .all(|other| other.element_count() == count),
+        "{begin}, {end} and {strides} should have one length, of at most 32"
+    );
+    let mask = |name| {
+        node.option::<i64>(name)
+            .map(|mask| move |entry: usize| mask >> entry & 1 == 1)
+    };
+    let (from_edge, to_edge, is_shrunk) = (
+        mask("begin_mask")?,
+        mask("end_mask")?,
+        mask("shrink_axis_mask")?,
+    );
+    let (is_ellipsis, is_new) = (mask("ellipsis_mask")?, mask("new_axis_mask")?);
+    let end_is_length: bool = node.option("offset")?;
+    ensure!(
+        (0..count).filter(|&entry| is_ellipsis(entry)).count() <= 1,
+        "it should have at most one ellipsis"
+    );
+    let named = (0..count)
+        .filter(|&entry| !is_ellipsis(entry) && !is_new(entry))
+        .count();
+    let unnamed = input
+        .rank()
+        .checked_sub(named)
+        .ok_or_else(|| invalid!("{begin} has more axes than {input}"))?;
+
+    let (mut layout, mut shape, mut axis) = (Layout::contiguous(input.shape())?, Vec::new(), 0);
+    for (entry, first, last, step) in
+        izip!(0.., begin.integers()?, end.integers()?, strides.integers()?)
+    {
+        if is_ellipsis(entry) {
+            shape.extend(&input.shape()[axis..axis + unnamed]);
+            axis += unnamed;
+            continue;
+        } else if is_new(entry) {
+            shape.push(1);
+            continue;
+        }
+        ensure!(step != 0, "{strides} holds a stride of 0");
+        let (size, step) = (
+            input.shape()[axis] as i64,
+            step.clamp(-i64::from(i32::MAX), i32::MAX.into()),
+        );
+        let (near, far) = if step > 0 { (0, size) } else { (size - 1, -1) };
+        let place = |index: i64| {
+            (if index < 0 { index + size } else { index }).clamp(near.min(far), near.max(far))
+        };
+        let start = if from_edge(entry) { near } else { place(first) };
+        let length = if is_shrunk(entry) {
+            let is_inside = size > 0 && (from_edge(entry) || (-size..size).contains(&first));
+            ensure!(
+                is_inside,
+                "{begin} holds the index {first}, outside axis {axis} of {input}"
+            );
+            1
+        } else {
+            let last = if end_is_length {
+                start.saturating_add(last)
+            } else {
+                last
+            };
+            let distance = (if to_edge(entry) { far } else { place(last) } - start) * step.signum();
+            let length = (distance.max(0) as usize).div_ceil(step.unsigned_abs() as usize);
+            shape.push(length);
+            length
+        };
+        layout = layout.sliced(axis, start.max(0) as usize, length, step as isize)?;
+        axis += 1;
+    }
+    shape.extend(&input.shape()[axis..]);
+    rearranging(node, 0, layout, &shape)
+}
+
+pub(super) fn dynamic_update_slice(node: &mut Node) -> OpResult<Kernel> {
+    let [input, update, starts] = node.inputs()?;
+    let size = element_size(update.of_type(input.element_type())?)?;
+    per_axis(indices(starts)?, input.rank())?;
+    let slack = izip!(input.shape(), update.shape())
+        .filter_map(|(whole, &part)| whole.checked_sub(part))
+        .collect_vec();
+    ensure!(
+        update.rank() == input.rank() && slack.len() == input.rank(),
+        "{update} does not fit in {input}"
+    );
+    node.output_like(input, input.shape())?;
+    let transfer = Transfer::scattering(corner(input, update.shape())?)?;
+    Ok(Kernel::new(move |run| {
+        let ([input, update], output) = (
+            [run.inputs.operand(0)?, run.inputs.operand(1)?],
+            run.outputs.bytes(0)?,
+        );
+        output.copy_from_slice(input.bytes()?);
+        if update.element_count() == 0 {
+            return Ok(());
+        }
+        let start = izip!(run.inputs.operand(2)?.integers()?, &slack, input.shape()).fold(
+            0,
+            |position, (start, &slack, whole)| {
+                position * whole + start.clamp(0, slack as i64) as usize
+            },
+        );
+        transfer.run(size, update.bytes()?, &mut output[start * size..])
+    }))
+}

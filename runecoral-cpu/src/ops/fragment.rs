@@ -1,0 +1,120 @@
+//! Operators made of other operators.
+
+use std::sync::Arc;
+
+use runecoral_model::{
+    build::{GraphBuilder, TensorId, TensorSpec},
+    read::read_built,
+};
+
+use crate::{
+    error::{OpError, OpResult},
+    operator::{Kernel, Node, OnShapeMismatch, Registry, Subgraph},
+};
+
+type Build =
+    dyn Fn(&Node<'_>, &mut GraphBuilder, &[TensorId]) -> OpResult<Vec<TensorId>> + Send + Sync;
+
+impl Registry {
+    /// Adds an operator that is a graph of others, which are looked up in the context's registry.
+    ///
+    /// `build` gets the node, an empty graph and the node's inputs in it, and returns the tensors
+    /// that are the node's outputs. They must have the types and quantization that the model
+    /// declares. It is called again for new shapes.
+    ///
+    /// ```
+    /// use runecoral::ops::{Options, Registry};
+    ///
+    /// let registry = Registry::builtin().with_fragment("Swish", "f32", |_node, graph, inputs| {
+    ///     let gate = graph.apply("LOGISTIC", inputs, Options::new());
+    ///     Ok(vec![graph.apply("MUL", &[gate, inputs[0]], Options::new())])
+    /// });
+    /// ```
+    #[must_use]
+    pub fn with_fragment(
+        self,
+        name: &str,
+        types: &str,
+        build: impl Fn(&Node<'_>, &mut GraphBuilder, &[TensorId]) -> OpResult<Vec<TensorId>>
+        + Send
+        + Sync
+        + 'static,
+    ) -> Registry {
+        self.with_operator(name, types, move |node: &mut Node| prepare(node, &build))
+    }
+}
+
+fn prepare(node: &mut Node, build: &Build) -> OpResult<Kernel> {
+    let (mut graph, mut inputs, mut fed, mut constants) =
+        (GraphBuilder::new(), Vec::new(), Vec::new(), Vec::new());
+    for index in 0..node.input_count() {
+        inputs.push(match node.optional_input(index) {
+            None => TensorId::OMITTED,
+            // As constants, weights are packed once and shapes are known at load.
+            Some(input) if input.is_constant() => {
+                constants.push(index);
+                graph.constant_bytes(input.info().into(), input.bytes()?)
+            }
+            Some(input) => {
+                fed.push(index);
+                graph.input(TensorSpec::from(input.info()))
+            }
+        });
+    }
+    let outputs = build(node, &mut graph, &inputs)?;
+    let count = node.output_count();
+    ensure!(
+        outputs.len() == count,
+        "its fragment has {} outputs, but the model expects {count}",
+        outputs.len()
+    );
+    outputs.into_iter().for_each(|output| graph.output(output));
+
+    let mut fragment = plan(node, graph)?;
+    for index in 0..count {
+        let (result, declared) = (fragment.output(index)?, node.output(index)?);
+        if (result.element_type(), result.quantization())
+            != (declared.element_type(), declared.quantization())
+        {
+            return Err(unsupported!(
+                "the type or quantization of {declared}, where its fragment gives {result},"
+            ));
+        } else if fragment.output_is_dynamic(index) {
+            node.defer_output_shape(index)?;
+        } else {
+            node.set_output_shape(index, result.shape())?;
+        }
+    }
+    let is_stateful = fragment.is_stateful();
+    let kernel = Kernel::new(move |run| {
+        fed.iter()
+            .enumerate()
+            .try_for_each(|(port, &index)| fragment.set_input(port, run.inputs.bytes(index)?))?;
+        fragment.run(run.session)?;
+        (0..count).try_for_each(|index| {
+            let result = fragment.output(index)?;
+            if fragment.output_is_dynamic(index) {
+                run.outputs.resize(index, result.shape())?;
+            }
+            run.outputs.set_bytes(index, result.bytes()?)
+        })
+    });
+    Ok(if is_stateful {
+        kernel.stateful()
+    } else {
+        kernel
+    }
+    .not_reading(constants))
+}
+
+fn plan(node: &Node, graph: GraphBuilder) -> OpResult<Box<dyn Subgraph>> {
+    let graph = read_built(graph, *node.limits()).map_err(|error| match error {
+        OpError::Invalid(reason) => invalid!("its fragment is not a valid graph: {reason}"),
+        other => other,
+    })?;
+    let shapes = graph
+        .input_infos()
+        .map(|input| input.shape().to_vec())
+        .collect();
+    node.plan_subgraph(Arc::new(graph), shapes, OnShapeMismatch::Refuse)
+}

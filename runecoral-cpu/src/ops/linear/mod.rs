@@ -1,0 +1,30 @@
+//! Convolutions and matrix products.
+
+mod blockwise;
+mod conv;
+mod conv_3d;
+mod fused;
+mod layer;
+mod product;
+mod shuffled;
+mod transpose_conv;
+
+use crate::operator::Row;
+
+/// About the most memory that a matrix of weights takes once it is packed, with elements of `size`
+/// bytes.
+pub(super) fn packed_matrix_size([columns, depth]: [usize; 2], size: usize) -> usize {
+    layer::Geometry::product(1, depth, columns).packed_size(size)
+}
+
+#[rustfmt::skip]
+pub(super) const OPERATORS: &[Row] = &[
+    ("BATCH_MATMUL", "f32, i8, i16, hybrid", product::batch_matmul),
+    ("CONV_2D", "f32, u8, i8, 16x8, hybrid", conv::conv_2d),
+    ("CONV_3D", "f32", conv_3d::conv_3d),
+    ("CONV_3D_TRANSPOSE", "f32", conv_3d::conv_3d_transpose),
+    ("Convolution2DTransposeBias", "f32", transpose_conv::mediapipe),
+    ("DEPTHWISE_CONV_2D", "f32, u8, i8, 16x8, hybrid", conv::depthwise_conv_2d),
+    ("FULLY_CONNECTED", "f32, u8, i8, 16x8, hybrid, blockwise hybrid", product::fully_connected),
+    ("TRANSPOSE_CONV", "f32, u8, i8, 16x8, hybrid", transpose_conv::transpose_conv),
+];

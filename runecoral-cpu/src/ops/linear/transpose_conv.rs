@@ -1,0 +1,250 @@
+//! Transposed convolution, as an ordinary one that computes a whole block of output pixels for each
+//! input pixel.
+
+use bytemuck::cast_slice_mut;
+use itertools::iproduct;
+use runecoral_kernels::{
+    Axis, Window,
+    quantized::ConvShape,
+    scratch::{bytes, take},
+};
+
+use super::layer::{Geometry, Layer, Numbers, System, Wiring, packed};
+use crate::{
+    error::OpResult,
+    operator::{Kernel, Node},
+    ops::common::{
+        Padding,
+        movement::{copy_bytes, zero_of},
+        sliding_axis,
+    },
+};
+
+pub(super) fn transpose_conv(node: &mut Node) -> OpResult<Kernel> {
+    let [size, weights, input] = node.inputs()?;
+    let numbers = Numbers::new(node, [input, weights], 3, weights.dimensions::<4>()?[0])?;
+    numbers.system()?;
+    let [_, height, width, channels] = size.sizes()?[..] else {
+        return Err(invalid!("{size} should hold four sizes"));
+    };
+    ensure!(
+        channels == numbers.channels,
+        "{size} asks for {channels} channels, but the weights are {weights}"
+    );
+    let strides = [node.option("stride_h")?, node.option("stride_w")?];
+    transposed(
+        node,
+        numbers,
+        2,
+        node.option("padding")?,
+        strides,
+        [height, width],
+    )
+}
+
+/// MediaPipe's `Convolution2DTransposeBias`, whose options are the bytes of a C struct.
+pub(super) fn mediapipe(node: &mut Node) -> OpResult<Kernel> {
+    let [padding, across, down, ..] = *node.custom_options().as_chunks().0 else {
+        return Err(invalid!(
+            "its options should hold the padding and two strides"
+        ));
+    };
+    let padding = if u32::from_le_bytes(padding) == 1 {
+        Padding::Same
+    } else {
+        Padding::Valid
+    };
+    let strides = [down, across].map(|stride| u32::from_le_bytes(stride) as usize);
+    let [input, weights] = node.inputs()?;
+    let (image, kernel) = (input.dimensions::<4>()?, weights.dimensions::<4>()?);
+    let size = [0, 1].map(|axis| {
+        let (input, kernel, stride) = (image[axis + 1], kernel[axis + 1], strides[axis]);
+        let cut = kernel.saturating_sub(input.saturating_sub(1) % stride.max(1) + 1);
+        let full = stride
+            .saturating_mul(input.saturating_sub(1))
+            .saturating_add(kernel);
+        if padding == Padding::Same {
+            full - cut
+        } else {
+            full
+        }
+    });
+    transposed(
+        node,
+        Numbers::new(node, [input, weights], 2, kernel[0])?,
+        0,
+        padding,
+        strides,
+        size,
+    )
+}
+
+/// One axis of the operator.
+#[derive(Clone, Copy)]
+struct Side {
+    /// The ordinary convolution, whose outputs are blocks of `stride` positions.
+    blocks: Axis,
+    stride: usize,
+    /// The positions of the first block that lie before the output.
+    skipped: usize,
+    output: usize,
+}
+
+impl Side {
+    fn new(
+        padding: Padding,
+        input: usize,
+        kernel: usize,
+        stride: usize,
+        output: usize,
+    ) -> OpResult<Side> {
+        let cut = sliding_axis(padding, output, kernel, stride, 1)?.padding;
+        let (taps, skipped) = (kernel.div_ceil(stride), cut % stride);
+        let (count, padding) = ((skipped + output).div_ceil(stride), taps - 1 - cut / stride);
+        let blocks = Axis {
+            input,
+            output: count,
+            kernel: taps,
+            stride: 1,
+            dilation: 1,
+            padding,
+        };
+        Ok(Side {
+            blocks,
+            stride,
+            skipped,
+            output,
+        })
+    }
+
+    /// The position in the original kernel that `tap` stands for at position `phase` of a block.
+    fn source(&self, phase: usize, tap: usize) -> usize {
+        phase + (self.blocks.kernel - 1 - tap) * self.stride
+    }
+}
+
+fn transposed(
+    node: &mut Node,
+    numbers: Numbers,
+    input_index: usize,
+    padding: Padding,
+    strides: [usize; 2],
+    size: [usize; 2],
+) -> OpResult<Kernel> {
+    let (input, weights) = (numbers.input, numbers.weights);
+    let ([images, height, width, depth], [channels, kernel_height, kernel_width, weight_depth]) =
+        (input.dimensions()?, weights.dimensions()?);
+    ensure!(
+        depth == weight_depth && weights.element_count() > 0,
+        "the channels of {input} do not fit the weights {weights}"
+    );
+    node.set_output_shape(0, &[images, size[0], size[1], channels])?;
+    let rows = Side::new(padding, height, kernel_height, strides[0], size[0])?;
+    let columns = Side::new(padding, width, kernel_width, strides[1], size[1])?;
+    let window = Window {
+        rows: rows.blocks,
+        columns: columns.blocks,
+    };
+    let block_channels = node.check_shape(&[rows.stride, columns.stride, channels])?;
+    let weight_count = node.check_shape(&[
+        block_channels,
+        window.rows.kernel,
+        window.columns.kernel,
+        depth,
+    ])?;
+    let block_count =
+        node.check_shape(&[window.rows.output, window.columns.output, block_channels])?;
+    let shape = ConvShape {
+        window,
+        input_channels: depth,
+        output_channels: block_channels,
+    };
+    let geometry = Geometry {
+        shape,
+        wiring: Wiring::Groups(1),
+        images: 1,
+    };
+
+    let [input_size, weight_size, output_size] =
+        [input, weights, numbers.output].map(|operand| operand.element_type().size());
+    let lease = node.lease(geometry.packed_size(weight_size))?;
+    let layer = packed(node, &numbers, || {
+        let (original, run) = (weights.bytes()?, depth * weight_size);
+        let zero = if numbers.system()? == System::Bytes {
+            zero_of(weights)?[0]
+        } else {
+            0
+        };
+        let mut aligned =
+            vec![u32::from_ne_bytes([zero; 4]); (weight_count * weight_size).div_ceil(4)];
+        let spread = &mut cast_slice_mut(&mut aligned)[..weight_count * weight_size];
+        let places = iproduct!(
+            0..rows.stride,
+            0..columns.stride,
+            0..channels,
+            0..window.rows.kernel,
+            0..window.columns.kernel
+        );
+        for ((down, across, channel, row, column), to) in places.zip(spread.chunks_exact_mut(run)) {
+            let (y, x) = (rows.source(down, row), columns.source(across, column));
+            if y < kernel_height && x < kernel_width {
+                to.copy_from_slice(
+                    &original[((channel * kernel_height + y) * kernel_width + x) * run..][..run],
+                );
+            }
+        }
+        Layer::new(node.cpu(), &geometry, &numbers, spread)
+    })?;
+
+    let (blocks_len, image_len) = (
+        block_count.saturating_mul(output_size),
+        shape.input_len() * input_size,
+    );
+    let scratch = layer
+        .scratch_len(1, node.threads())
+        .saturating_add(bytes::<u8>(blocks_len));
+    let kernel = Kernel::new(move |run| {
+        let _ = &lease;
+        let (input, mut scratch, pixel) = (
+            run.inputs.bytes(input_index)?,
+            &mut *run.scratch,
+            channels * output_size,
+        );
+        let blocks = take(&mut scratch, blocks_len);
+        for (index, output) in run
+            .outputs
+            .bytes(0)?
+            .chunks_exact_mut(size[0] * size[1] * pixel)
+            .enumerate()
+        {
+            layer.run(
+                &input[index * image_len..][..image_len],
+                blocks,
+                scratch,
+                run.threads,
+            );
+            unfold(rows, columns, pixel, blocks, output);
+        }
+        Ok(())
+    });
+    let multiply_adds = (input.element_count() / depth) as u64 * weights.element_count() as u64;
+    Ok(kernel
+        .with_scratch(scratch)
+        .with_multiply_adds(multiply_adds)
+        .not_reading([1]))
+}
+
+/// Lays the rows of each block where they belong in `image`, whose pixels have `pixel` bytes.
+fn unfold(rows: Side, columns: Side, pixel: usize, blocks: &[u8], image: &mut [u8]) {
+    let (run, skipped) = (columns.stride * pixel, columns.skipped * pixel);
+    let block = rows.stride * run;
+    for (y, line) in (rows.skipped..).zip(image.chunks_exact_mut(columns.output * pixel)) {
+        let source =
+            &blocks[y / rows.stride * columns.blocks.output * block + y % rows.stride * run..];
+        let (first, rest) = line.split_at_mut((run - skipped).min(line.len()));
+        first.copy_from_slice(&source[skipped..][..first.len()]);
+        for (to, from) in rest.chunks_mut(run).zip(source.chunks(block).skip(1)) {
+            copy_bytes(&from[..to.len()], to);
+        }
+    }
+}

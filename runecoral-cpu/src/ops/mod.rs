@@ -1,0 +1,54 @@
+//! The built-in operators, in families.
+//!
+//! An operator is a function in its family's folder, and one row in that folder's `mod.rs`.
+
+mod array;
+mod closures;
+mod common;
+mod control;
+mod edgetpu;
+mod fragment;
+mod linear;
+mod math;
+mod recurrent;
+mod signal;
+mod stablehlo;
+mod vision;
+
+use std::sync::LazyLock;
+
+use crate::operator::Registry;
+
+macro_rules! families {
+    ($($family:ident: $documentation:literal,)*) => {
+        impl Registry {
+            /// Every operator that comes with runecoral, one layer for each family.
+            pub fn builtin() -> Registry {
+                static ALL: LazyLock<Registry> = LazyLock::new(|| {
+                    let empty = Registry::new("runecoral", "Every operator that comes with runecoral.");
+                    empty.with_alias("builtin")$(.with_layer(Registry::$family()))*
+                });
+                ALL.clone()
+            }
+
+            $(
+                #[doc = $documentation]
+                pub fn $family() -> Registry {
+                    Registry::family(stringify!($family), $documentation, $family::OPERATORS)
+                }
+            )*
+        }
+    };
+}
+
+families! {
+    linear: "Convolutions and matrix products.",
+    math: "Elementwise arithmetic, activations, comparisons, conversions and reductions.",
+    array: "Reshaping, slicing, joining, padding, gathering and sorting.",
+    vision: "Pooling, resizing, softmax, normalization, and the decoders of boxes and poses.",
+    recurrent: "Recurrent layers.",
+    control: "Control flow, variables and hash tables.",
+    signal: "Spectra, the Hadamard transform, random numbers and text features.",
+    edgetpu: "The node that the Edge TPU compiler writes, which runs on a Coral.",
+    stablehlo: "The StableHLO operators that LiteRT runs.",
+}

@@ -1,0 +1,91 @@
+//! Pooling.
+
+use runecoral_kernels::{
+    float::functions::clamp,
+    image::{Pooled, Pooling, Statistic},
+    scratch::{bytes, take},
+};
+use runecoral_model::tensor::ElementType::Float32;
+
+use crate::{
+    error::OpResult,
+    operator::{Kernel, Node},
+    ops::common::{Activation, maps::Value, sliding_window},
+};
+
+pub(super) fn average(node: &mut Node) -> OpResult<Kernel> {
+    pool(node, Statistic::Mean)
+}
+
+pub(super) fn max(node: &mut Node) -> OpResult<Kernel> {
+    pool(node, Statistic::Max)
+}
+
+fn pooling(node: &mut Node, statistic: Statistic) -> OpResult<Pooling> {
+    let input = node.input(0)?;
+    let [images, height, width, channels] = input.dimensions()?;
+    let window = sliding_window(
+        node,
+        [height, width],
+        [node.option("filter_height")?, node.option("filter_width")?],
+    )?;
+    node.output_like(
+        input,
+        &[images, window.rows.output, window.columns.output, channels],
+    )?;
+    Ok(Pooling {
+        cpu: node.cpu(),
+        window,
+        channels,
+        statistic,
+    })
+}
+
+fn pool(node: &mut Node, statistic: Statistic) -> OpResult<Kernel> {
+    fn kernel<T: Pooled + Value>(pooling: Pooling, bounds: (T, T)) -> OpResult<Kernel> {
+        Ok(Kernel::new(move |run| {
+            T::pool(
+                &pooling,
+                bounds,
+                run.inputs.get(0)?,
+                run.outputs.get(0)?,
+                run.threads,
+            );
+            Ok(())
+        }))
+    }
+    let (output, activation) = (node.output(0)?, Activation::of(node)?);
+    if output.element_type() == Float32 {
+        return kernel(pooling(node, statistic)?, activation.bounds()?);
+    }
+    with_type!(output, T in [u8, i8, i16] => {
+        let (low, high) = activation.bounds()?;
+        let codes = output.quantization().map(|_| activation.code_bounds(output)).transpose()?;
+        kernel(pooling(node, statistic)?, codes.map_or((low as T, high as T), |(low, high)| (low as T, high as T)))
+    })
+}
+
+/// The root of the mean of the squares.
+pub(super) fn l2(node: &mut Node) -> OpResult<Kernel> {
+    let (count, (low, high)) = (
+        node.input(0)?.of_type(Float32)?.element_count(),
+        Activation::of(node)?.bounds()?,
+    );
+    let pooling = pooling(node, Statistic::Mean)?;
+    let kernel = Kernel::new(move |run| {
+        let (squares, output) = (
+            take::<f32>(&mut &mut *run.scratch, count),
+            run.outputs.get(0)?,
+        );
+        squares
+            .iter_mut()
+            .zip(run.inputs.get::<f32>(0)?)
+            .for_each(|(square, value)| *square = value * value);
+        f32::pool(&pooling, (0.0, f32::INFINITY), squares, output, run.threads);
+        output
+            .iter_mut()
+            .for_each(|mean| *mean = clamp(mean.sqrt(), low, high));
+        Ok(())
+    });
+    Ok(kernel.with_scratch(bytes::<f32>(count)))
+}

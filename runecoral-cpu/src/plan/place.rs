@@ -1,0 +1,168 @@
+//! Decides where each tensor lives.
+
+use runecoral_model::{
+    graph::{Graph, TensorDef},
+    memory::{AlignedBytes, Budget},
+    tensor::{ElementType, TensorInfo, strings},
+};
+
+use super::arena::{self, Block};
+use crate::{
+    error::OpResult,
+    operator::{
+        Source,
+        store::{Place, Store},
+    },
+    prepare::blame,
+    step::Step,
+};
+
+/// Gives every tensor of `graph` its memory, and drops the steps that only rename some.
+pub(super) fn place(
+    steps: &mut Vec<Step>,
+    graph: Graph,
+    has_dynamic_shape: &[bool],
+    budget: &Budget,
+) -> OpResult<Store> {
+    let tensors = &graph.tensors;
+    let mut places = Vec::with_capacity(tensors.len());
+    for tensor in tensors {
+        places.push(match &tensor.data {
+            _ if tensor.is_variable => Place::Heap(initial_value(tensor, budget)?),
+            Some(values) => Place::Constant(values.clone()),
+            None => Place::Nowhere,
+        });
+    }
+    for &id in &graph.inputs {
+        places[id] = Place::Heap(initial_value(&tensors[id], budget)?);
+    }
+    steps.retain(|step| !share_memory(step, tensors, &mut places));
+    for step in &*steps {
+        for &id in &step.node.outputs {
+            let info = &tensors[id].info;
+            if has_dynamic_shape[id] || info.element_type() == ElementType::String {
+                let located = |error| blame(error, &step.node, Source::Graph(tensors));
+                places[id] = Place::Heap(blank(info, budget).map_err(located)?);
+            }
+        }
+    }
+
+    let infos = graph
+        .tensors
+        .into_iter()
+        .map(|tensor| tensor.info)
+        .collect();
+    let mut store = Store {
+        infos,
+        places,
+        ..Store::default()
+    };
+    let scratch = steps
+        .iter()
+        .filter_map(Step::fixed_kernel)
+        .map(|own| own.kernel.scratch)
+        .max();
+    store.scratch.set_length(scratch.unwrap_or(0), budget)?;
+    place_in_arena(steps, &graph.outputs, &mut store, budget)?;
+    Ok(store)
+}
+
+/// Lets the output of a step that copies its input be that input. Returns whether it did.
+fn share_memory(step: &Step, tensors: &[TensorDef], places: &mut [Place]) -> bool {
+    let Some(input) = step
+        .fixed_kernel()
+        .and_then(|own| own.aliased_input(&step.node, tensors))
+    else {
+        return false;
+    };
+    places[step.node.outputs[0]] = match &places[input] {
+        Place::Constant(values) => Place::Constant(values.clone()),
+        Place::Alias(original) => Place::Alias(*original),
+        _ => Place::Alias(input),
+    };
+    true
+}
+
+/// Each step's outputs lie side by side in one block, so that running can split the arena around
+/// it.
+fn place_in_arena(
+    steps: &mut [Step],
+    graph_outputs: &[usize],
+    store: &mut Store,
+    budget: &Budget,
+) -> OpResult {
+    let mut last_use = vec![0; store.places.len()];
+    for (time, step) in steps.iter().enumerate() {
+        for id in step.node.present_inputs() {
+            last_use[store.view().original(id)] = time;
+        }
+    }
+    for &id in graph_outputs {
+        last_use[store.view().original(id)] = usize::MAX;
+    }
+
+    let mut blocks = Vec::with_capacity(steps.len());
+    for (time, step) in steps.iter().enumerate() {
+        let mut block = Block {
+            size: 0,
+            first: time,
+            last: time,
+        };
+        for &id in &step.node.outputs {
+            if matches!(store.places[id], Place::Nowhere) {
+                block.size = block.size.saturating_add(aligned_length(&store.infos[id]));
+                block.last = block.last.max(last_use[id]);
+            }
+        }
+        blocks.push(block);
+    }
+    let (offsets, size) = arena::place(&blocks);
+    store.arena = AlignedBytes::zeroed(size, budget)?;
+
+    for (step, start) in steps.iter_mut().zip(offsets) {
+        let mut end = start;
+        for &id in &step.node.outputs {
+            if matches!(store.places[id], Place::Nowhere) {
+                store.places[id] = Place::Arena(end..end + store.infos[id].byte_length());
+                end += aligned_length(&store.infos[id]);
+            }
+        }
+        step.bind(start..end, &store.places);
+    }
+    Ok(())
+}
+
+fn aligned_length(info: &TensorInfo) -> usize {
+    let length = info
+        .byte_length()
+        .checked_next_multiple_of(AlignedBytes::ALIGNMENT);
+    length.unwrap_or(usize::MAX)
+}
+
+/// Memory for a tensor that holds zeros or empty strings.
+fn blank(info: &TensorInfo, budget: &Budget) -> OpResult<AlignedBytes> {
+    if info.element_type() != ElementType::String {
+        return AlignedBytes::zeroed(info.byte_length(), budget);
+    }
+    let length = info.element_count().saturating_add(2).saturating_mul(4);
+    let mut bytes = AlignedBytes::zeroed(length, budget)?;
+    strings::pack(
+        std::iter::repeat_n(&[][..], info.element_count()),
+        &mut bytes,
+    );
+    Ok(bytes)
+}
+
+/// The first value of an input or a variable: real zero, unless the model gives one.
+fn initial_value(tensor: &TensorDef, budget: &Budget) -> OpResult<AlignedBytes> {
+    if let Some(values) = &tensor.data {
+        return AlignedBytes::copy_of(values, budget);
+    }
+    let mut bytes = blank(&tensor.info, budget)?;
+    if tensor.info.element_type() == ElementType::Int8
+        && let Some(quantization) = tensor.info.quantization()
+    {
+        bytes.fill(quantization.zero_point as u8);
+    }
+    Ok(bytes)
+}

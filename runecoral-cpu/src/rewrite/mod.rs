@@ -1,0 +1,41 @@
+//! Passes that edit a graph so that it runs faster. None changes an integer result.
+//!
+//! Each pass is a module that states its pattern and its replacement, with its own tests. To add
+//! one, write a function that takes a [`Rewriter`], and call it from [`for_shapes`].
+
+mod constant_folding;
+mod epilogues;
+mod groups;
+mod padding;
+mod rewriter;
+mod shapes;
+mod tables;
+#[cfg(test)]
+mod testing;
+
+use runecoral_model::{file::ModelFile, graph::Graph, memory::Budget};
+
+pub(crate) use self::rewriter::{Preparation, Rewriter};
+use crate::{
+    error::OpResult,
+    operator::{OnShapeMismatch, Registry, environment::Scope},
+};
+
+/// The model's graphs after the passes that hold for any input shapes, which run once, at load.
+pub(crate) fn for_any_shapes(file: &ModelFile, registry: &Registry, budget: &Budget) -> Vec<Graph> {
+    let mut allowance = file.bytes.len();
+    let graphs = file.def.graphs.iter().cloned();
+    graphs
+        .map(|graph| groups::merge(graph, registry, budget, &mut allowance))
+        .collect()
+}
+
+/// The graph of `scope` after the passes that need its shapes, which run for each plan.
+pub(crate) fn for_shapes(scope: &Scope, on_mismatch: OnShapeMismatch) -> OpResult<Rewriter> {
+    let mut graph = Rewriter::new(scope)?;
+    constant_folding::fold(&mut graph, scope, on_mismatch)?;
+    tables::fuse(&mut graph);
+    epilogues::fuse(&mut graph);
+    padding::fuse(&mut graph);
+    Ok(graph)
+}

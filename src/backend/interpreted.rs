@@ -1,0 +1,102 @@
+//! The engine that runs a model on our own interpreter.
+
+use std::sync::Arc;
+
+use itertools::Itertools;
+use runecoral_cpu::{
+    interpreter::{Interpreter, OperatorProfile, Settings},
+    operator::Canceller,
+};
+use runecoral_model::tensor::TensorInfo;
+
+use super::{Backend, Engine};
+use crate::{
+    error::{Error, InferError},
+    model::Model,
+};
+
+pub(super) struct Interpreted {
+    interpreter: Interpreter,
+    backend: Backend,
+}
+
+impl Interpreted {
+    /// `backend` is what it reports: the Edge TPU, when the registry has the operator for one.
+    pub fn new(
+        model: &Model,
+        settings: Settings,
+        backend: Backend,
+        canceller: Canceller,
+    ) -> Result<Interpreted, Error> {
+        let missing = model
+            .operators()
+            .unique()
+            .filter(|name| settings.registry.get(name).is_none())
+            .sorted()
+            .map(str::to_owned)
+            .collect_vec();
+        if !missing.is_empty() {
+            return Err(Error::UnsupportedOperators(missing));
+        }
+        let interpreter =
+            Interpreter::new(&model.file, Arc::clone(&model.cache), settings, canceller)?;
+        Ok(Interpreted {
+            interpreter,
+            backend,
+        })
+    }
+}
+
+impl Engine for Interpreted {
+    fn backend(&self) -> Backend {
+        self.backend
+    }
+
+    fn input_count(&self) -> usize {
+        self.interpreter.input_count()
+    }
+
+    fn output_count(&self) -> usize {
+        self.interpreter.output_count()
+    }
+
+    fn input(&self, index: usize) -> Option<(&TensorInfo, &[u8])> {
+        self.interpreter.input(index)
+    }
+
+    fn output(&self, index: usize) -> Option<(&TensorInfo, &[u8])> {
+        self.interpreter.output(index)
+    }
+
+    fn output_is_dynamic(&self, index: usize) -> bool {
+        self.interpreter.output_is_dynamic(index)
+    }
+
+    fn input_mut(&mut self, index: usize) -> Option<(&TensorInfo, &mut [u8])> {
+        self.interpreter.input_mut(index)
+    }
+
+    fn set_input(&mut self, index: usize, bytes: &[u8]) -> Result<(), InferError> {
+        Ok(self.interpreter.set_input(index, bytes)?)
+    }
+
+    fn resize(&mut self, shapes: &[&[usize]]) -> Result<(), InferError> {
+        Ok(self.interpreter.resize(shapes)?)
+    }
+
+    fn invoke(&mut self) -> Result<(), InferError> {
+        Ok(self.interpreter.invoke()?)
+    }
+
+    fn profile(&mut self) -> Result<Vec<OperatorProfile>, InferError> {
+        Ok(self.interpreter.profile()?)
+    }
+
+    fn reset(&mut self) -> Result<(), InferError> {
+        Ok(self.interpreter.reset()?)
+    }
+
+    fn select_graph(&mut self, graph: usize) -> Result<(), InferError> {
+        Ok(self.interpreter.select_graph(graph)?)
+    }
+}
