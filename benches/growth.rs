@@ -36,10 +36,8 @@ fn main() {
             let _context = load(&bytes);
             start.elapsed()
         };
-        let (best, usage) = (
-            (0..100).map(time).min().unwrap(),
-            heap::measure(|| load(&bytes)).1,
-        );
+        let best = (0..100).map(time).min().unwrap();
+        let usage = heap::measure(|| load(&bytes)).1;
         let outputs = if outputs == Outputs::All { count } else { 1 };
         println!(
             "{count} operators, {outputs} output(s): loaded in {best:.2?}, with a peak of {} bytes",
@@ -50,7 +48,11 @@ fn main() {
     let mut context = load(&sums(10, Outputs::Last));
     context.invoke().unwrap();
     let before = resident();
-    let ((), usage) = heap::measure(|| (0..1_000_000).for_each(|_| context.invoke().unwrap()));
+    let ((), usage) = heap::measure(|| {
+        for _ in 0..1_000_000 {
+            context.invoke().unwrap();
+        }
+    });
     let heap::Usage {
         allocations, held, ..
     } = usage;

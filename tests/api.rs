@@ -89,7 +89,8 @@ fn contexts_share_a_thread_pool() {
 
 #[test]
 fn a_model_is_read_within_the_given_limits() {
-    let (bytes, mut limits) = (model_with("ADD"), Limits::default());
+    let bytes = model_with("ADD");
+    let mut limits = Limits::default();
     limits.tensors = 3;
     assert_eq!(
         Model::from_bytes_within(&bytes, limits)
@@ -195,16 +196,14 @@ fn a_tensor_of_the_c_runtime_can_be_described() {
         rank: shape.len() as ffi::size_t,
     };
     // SAFETY: the name and the shape outlive the descriptor.
-    assert_eq!(
-        unsafe { TensorDescriptor::from_rune_coral_tensor(&raw) }.to_string(),
-        "image: u8[3,4]"
-    );
-    (raw.name, raw.shape, raw.rank) = (ptr::null(), ptr::null(), 0);
+    let descriptor = unsafe { TensorDescriptor::from_rune_coral_tensor(&raw) };
+    assert_eq!(descriptor.to_string(), "image: u8[3,4]");
+    raw.name = ptr::null();
+    raw.shape = ptr::null();
+    raw.rank = 0;
     // SAFETY: null pointers are allowed.
-    assert_eq!(
-        unsafe { TensorDescriptor::from_rune_coral_tensor(&raw) }.to_string(),
-        ": u8[]"
-    );
+    let descriptor = unsafe { TensorDescriptor::from_rune_coral_tensor(&raw) };
+    assert_eq!(descriptor.to_string(), ": u8[]");
 }
 
 #[test]
@@ -319,7 +318,8 @@ fn a_compiled_model_needs_a_coral_or_a_twin() {
 #[test]
 fn a_wrong_count_is_refused_and_the_context_goes_on() {
     let mut context = adder();
-    let (input, mut sums) = (Tensor::from_slice(&[0.0f32; 2], &[1, 2]), [0.0f32; 2]);
+    let input = Tensor::from_slice(&[0.0f32; 2], &[1, 2]);
+    let mut sums = [0.0f32; 2];
     for inputs in [vec![], vec![input.clone(); 2]] {
         let error = context
             .infer(&inputs, &mut [TensorMut::from_slice(&mut sums, &[1, 2])])
@@ -369,7 +369,8 @@ fn a_wrong_tensor_is_refused_and_the_context_goes_on() {
             "length is 12 bytes",
         ),
     ] {
-        let (mut bytes, mut sums) = (vec![0; length], [7.0f32; 2]);
+        let mut bytes = vec![0; length];
+        let mut sums = [7.0f32; 2];
         let wrong = TensorMut {
             element_type,
             buffer: &mut bytes,

@@ -8,8 +8,7 @@ use std::{env, process::ExitCode};
 
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
 use runecoral::{
-    Backend, ContextBuilder, InferenceContext,
-    device::{self, DeviceInfo},
+    Backend, ContextBuilder, InferenceContext, device,
     tasks::{Classifier, Settings, open_photo},
 };
 
@@ -49,9 +48,14 @@ fn main() -> ExitCode {
                     device.path,
                     if isolate { "isolated" } else { "in process" }
                 );
-                let (device, model, photo) = (device.clone(), model.clone(), photo.clone());
+                let on_device = InferenceContext::builder()
+                    .backend(Backend::EdgeTpu)
+                    .device(device.into())
+                    .isolate(isolate);
+                let model = model.clone();
+                let photo = photo.clone();
                 trials.push(Trial::test(name, move || {
-                    compare(&device, isolate, &model, &photo)
+                    compare(on_device, &model, &photo)
                 }));
             }
         }
@@ -67,7 +71,7 @@ fn main() -> ExitCode {
     libtest_mimic::run(&arguments, trials).exit_code()
 }
 
-fn compare(device: &DeviceInfo, isolate: bool, model: &str, photo: &str) -> Result<(), Failed> {
+fn compare(on_device: ContextBuilder, model: &str, photo: &str) -> Result<(), Failed> {
     let photo = open_photo(photo)?;
     let classifier = |builder: ContextBuilder| -> Result<_, Failed> {
         Ok(Classifier::new(
@@ -76,16 +80,9 @@ fn compare(device: &DeviceInfo, isolate: bool, model: &str, photo: &str) -> Resu
         )?)
     };
     let mut twin = classifier(InferenceContext::builder().backend(Backend::Cpu))?;
-    let mut coral = classifier(
-        InferenceContext::builder()
-            .backend(Backend::EdgeTpu)
-            .device(device.into())
-            .isolate(isolate),
-    )?;
-    let (expected, first) = (
-        twin.classify(&photo)?[0].clone(),
-        coral.classify(&photo)?[0].clone(),
-    );
+    let mut coral = classifier(on_device)?;
+    let expected = twin.classify(&photo)?[0].clone();
+    let first = coral.classify(&photo)?[0].clone();
     if first.index != expected.index || (first.score - expected.score).abs() > SCORE_TOLERANCE {
         return Err(format!("the device gives {first:?}, and the twin {expected:?}").into());
     }

@@ -3,12 +3,7 @@
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     if let Ok(labels) = runecoral::tasks::Labels::parse(&String::from_utf8_lossy(bytes)) {
-        assert_eq!(
-            labels.is_empty(),
-            labels
-                .get(labels.len().saturating_sub(1))
-                .or(labels.get(usize::MAX))
-                .is_none()
-        );
+        let last = labels.get(labels.len().saturating_sub(1));
+        assert_eq!(labels.is_empty(), last.or(labels.get(usize::MAX)).is_none());
     }
 });

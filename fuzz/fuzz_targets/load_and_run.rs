@@ -3,7 +3,6 @@
 
 use runecoral_testing::exercise;
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| drop(exercise::load_and_run(
-    bytes,
-    exercise::tight_limits()
-)));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    _ = exercise::load_and_run(bytes, exercise::tight_limits());
+});

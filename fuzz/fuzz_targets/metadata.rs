@@ -20,9 +20,9 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         .to_bytes()
         .unwrap();
     let model = Model::from_bytes(&[&file, bytes].concat()).unwrap();
-    model
-        .embedded_files()
-        .iter()
-        .for_each(|name| _ = model.embedded_file(name));
-    let _ = (Preprocessing::for_model(&model), Labels::from_model(&model));
+    for name in model.embedded_files() {
+        _ = model.embedded_file(&name);
+    }
+    _ = Preprocessing::for_model(&model);
+    _ = Labels::from_model(&model);
 });

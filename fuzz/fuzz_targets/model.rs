@@ -9,20 +9,16 @@ use runecoral::{
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     match Model::from_bytes(bytes) {
         Ok(model) => {
-            model
-                .inputs()
-                .chain(model.outputs())
-                .for_each(|info| _ = info.to_string());
-            model
-                .embedded_files()
-                .iter()
-                .for_each(|name| _ = model.embedded_file(name));
-            let _ = (
-                Task::of(&model),
-                Preprocessing::for_model(&model),
-                Labels::from_model(&model),
-                model.twin(),
-            );
+            for info in model.inputs().chain(model.outputs()) {
+                _ = info.to_string();
+            }
+            for name in model.embedded_files() {
+                _ = model.embedded_file(&name);
+            }
+            _ = Task::of(&model);
+            _ = Preprocessing::for_model(&model);
+            _ = Labels::from_model(&model);
+            _ = model.twin();
         }
         Err(error) => assert!(!error.to_string().is_empty()),
     }

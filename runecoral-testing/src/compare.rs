@@ -41,7 +41,8 @@ pub fn compare(got: &Tensor, expected: &Tensor, tolerance: Tolerance) -> Result<
     let same_bytes = |index: usize| {
         got.buffer[index * size..][..size] == expected.buffer[index * size..][..size]
     };
-    let (ours, theirs) = (values(got), values(expected));
+    let ours = values(got);
+    let theirs = values(expected);
     let error = |index: usize| (ours[index] - theirs[index]).norm();
     let close = |index: usize| {
         error(index) <= tolerance.absolute + tolerance.relative * theirs[index].norm()
@@ -66,7 +67,8 @@ pub fn compare(got: &Tensor, expected: &Tensor, tolerance: Tolerance) -> Result<
         }
     };
     for &index in wrong.iter().take(6) {
-        let (at, shape) = (position(index, &got.shape), &got.shape);
+        let at = position(index, &got.shape);
+        let shape = &got.shape;
         report += &format!(
             "\n  {at:?} of {shape:?}: got {}, expected {}",
             show(ours[index]),
@@ -87,7 +89,8 @@ pub fn is_integer(element_type: ElementType) -> bool {
 fn position(mut index: usize, shape: &[i32]) -> Vec<usize> {
     let mut position = vec![0; shape.len()];
     for (place, &size) in position.iter_mut().zip(shape).rev() {
-        (*place, index) = (index % size as usize, index / size as usize);
+        *place = index % size as usize;
+        index /= size as usize;
     }
     position
 }

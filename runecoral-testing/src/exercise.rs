@@ -11,7 +11,8 @@ use runecoral::{Backend, ElementType, InferenceContext, Isa, Limits, StringBuffe
 /// Limits under which no model takes long.
 pub fn tight_limits() -> Limits {
     let mut limits = Limits::default();
-    (limits.tensor_bytes, limits.planning_time) = (8 << 20, Duration::from_secs(2));
+    limits.tensor_bytes = 8 << 20;
+    limits.planning_time = Duration::from_secs(2);
     limits
 }
 
@@ -45,9 +46,12 @@ pub fn load_and_run(bytes: &[u8], limits: Limits) -> Result<(), Box<dyn Error>> 
             }
             let noise: Vec<_> = (0..32).flat_map(|_| draw().to_le_bytes()).collect();
             let size = info.element_type().size().max(1);
-            let pattern = noise.iter().enumerate().map(|(at, &byte)| match is_small {
-                true => (byte % 4) * u8::from(at % size == 0),
-                false => byte,
+            let pattern = noise.iter().enumerate().map(|(at, &byte)| {
+                if is_small {
+                    (byte % 4) * u8::from(at % size == 0)
+                } else {
+                    byte
+                }
             });
             let pattern: Vec<_> = pattern.collect();
             for part in context.input_mut(index)?.buffer.chunks_mut(pattern.len()) {

@@ -125,11 +125,9 @@ pub fn compiled(word: &str) -> Model {
 /// A model that reverses the rows of `input`, so that its answers cannot be taken for a device's.
 pub fn reverser(input: TensorSpec, output: TensorSpec) -> Model {
     let mut graph = GraphBuilder::new();
-    let (x, axis, y) = (
-        graph.input(input),
-        graph.constant(&[1], &[1]),
-        graph.tensor(output),
-    );
+    let x = graph.input(input);
+    let axis = graph.constant(&[1], &[1]);
+    let y = graph.tensor(output);
     graph.operator("REVERSE_V2", &[x, axis], &[y], Options::new());
     graph.output(y);
     finish(graph)

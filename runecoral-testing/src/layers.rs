@@ -1,6 +1,6 @@
 //! Random stacks of image layers with odd shapes, strides, dilations and scales.
 //!
-//! Damage to a small model rarely reaches the planner's merges or the fast kernels' edges. These
+//! Damage to a small model rarely reaches the fusion passes or the fast kernels' edges. These
 //! graphs do, and each must give what its operators give one at a time.
 
 use runecoral::{
@@ -47,7 +47,8 @@ impl Choices<'_> {
 
     /// Floats are -1, 0 or 1, so that the order of a sum hardly matters.
     fn noise(&mut self, element_type: ElementType, shape: &[usize]) -> Vec<u8> {
-        let (mut state, count) = (self.below(256) as u32, shape.iter().product::<usize>());
+        let mut state = self.below(256) as u32;
+        let count = shape.iter().product::<usize>();
         let mut bytes = vec![0; count * element_type.size()];
         let pattern = (0..4 * 251).step_by(4).flat_map(|_| {
             state = state.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
@@ -58,9 +59,9 @@ impl Choices<'_> {
             }
         });
         let pattern: Vec<_> = pattern.collect();
-        bytes
-            .chunks_mut(pattern.len())
-            .for_each(|part| part.copy_from_slice(&pattern[..part.len()]));
+        for part in bytes.chunks_mut(pattern.len()) {
+            part.copy_from_slice(&pattern[..part.len()]);
+        }
         bytes
     }
 
@@ -72,22 +73,25 @@ impl Choices<'_> {
         )
     }
 
-    fn sliding(&mut self, is_dilated: bool) -> Options {
-        let names = [
+    /// The options of a convolution.
+    fn dilated(&mut self) -> Options {
+        self.sliding(&[
             "stride_h",
             "stride_w",
             "dilation_h_factor",
             "dilation_w_factor",
-        ];
+        ])
+    }
+
+    /// The options of a sliding window, with a step for each of `names`.
+    fn sliding(&mut self, names: &[&'static str]) -> Options {
         let step = |options: Options, &name| {
             options.with(
                 name,
                 self.rarely(&[1, 1, 1, 1, 2], &[3, 7, 70, 1 << 20, i32::MAX]),
             )
         };
-        let options = names[..if is_dilated { 4 } else { 2 }]
-            .iter()
-            .fold(Options::new(), step);
+        let options = names.iter().fold(Options::new(), step);
         options
             .with("padding", self.of(&[0, 0, 1]))
             .with("fused_activation_function", self.of(&[0, 0, 1, 3]))
@@ -117,11 +121,18 @@ struct Layer {
     parts: Vec<TensorSpec>,
 }
 
+/// Whether the parts of a split layer can become one grouped convolution.
+#[derive(PartialEq)]
+enum Fusion {
+    Allowed,
+    Prevented,
+}
+
 impl Layer {
     fn add_to(
         &self,
         graph: &mut GraphBuilder,
-        may_merge: bool,
+        fusion: Fusion,
         mut earlier: impl FnMut(&mut GraphBuilder, usize) -> TensorId,
     ) -> TensorId {
         let input = |operand: &Operand| match *operand {
@@ -177,7 +188,7 @@ impl Layer {
             &[output],
             Options::new().with("axis", 3),
         );
-        if !may_merge {
+        if fusion == Fusion::Prevented {
             graph.apply("ZEROS_LIKE", &results[..1], Options::new());
         }
         output
@@ -211,10 +222,8 @@ impl Style {
             ref spec,
             ..
         } = values[from];
-        let (mut inputs, mut output) = (
-            vec![Operand::Earlier(from)],
-            choices.spec(element_type, &[], 0.05),
-        );
+        let mut inputs = vec![Operand::Earlier(from)];
+        let mut output = choices.spec(element_type, &[], 0.05);
         let weight_type = match element_type {
             Float32 => choices.rarely(&[Float32], &[Int8]),
             Int16 => Int8,
@@ -256,12 +265,12 @@ impl Style {
                     &[filters, rows, columns, channels / groups],
                     filters,
                 ));
-                ("CONV_2D", choices.sliding(true))
+                ("CONV_2D", choices.dilated())
             }
             3 | 4 => {
                 let filters = channels * choices.rarely(&[1], &[2, 3]);
                 inputs.extend(weighted(choices, &[1, rows, columns, filters], filters));
-                ("DEPTHWISE_CONV_2D", choices.sliding(true))
+                ("DEPTHWISE_CONV_2D", choices.dilated())
             }
             5 | 6 => {
                 let mut margins = [0; 8];
@@ -292,7 +301,7 @@ impl Style {
                 let [down, across] = [rows, columns]
                     .map(|size| choices.rarely(&[size as i32], &[100, i32::MAX / 2]));
                 let options = choices
-                    .sliding(false)
+                    .sliding(&["stride_h", "stride_w"])
                     .with("filter_height", down)
                     .with("filter_width", across);
                 output = spec.clone();
@@ -306,10 +315,9 @@ impl Style {
                 )
             }
             12 => {
-                let ([weights, bias], stride) = (
-                    weighted(choices, &[filters, rows, columns, channels], filters),
-                    choices.of(&[2, 1, 3]),
-                );
+                let [weights, bias] =
+                    weighted(choices, &[filters, rows, columns, channels], filters);
+                let stride = choices.of(&[2, 1, 3]);
                 let size = [
                     images,
                     height * stride + choices.below(2),
@@ -328,12 +336,13 @@ impl Style {
                 let count = (2..=channels.min(8))
                     .rfind(|count| channels % count == 0)
                     .unwrap_or(1);
-                let (filters, depth) = (choices.of(&[1, 2, 5, 15]), channels / count);
+                let filters = choices.of(&[1, 2, 5, 15]);
+                let depth = channels / count;
                 for _ in 0..count {
                     inputs.extend(weighted(choices, &[filters, rows, columns, depth], filters));
                     parts.push(spec.clone());
                 }
-                ("CONV_2D", choices.sliding(true))
+                ("CONV_2D", choices.dilated())
             }
             // What Winograd's method takes, given enough channels.
             14 => {
@@ -403,60 +412,53 @@ fn reals(bytes: &[u8]) -> impl Iterator<Item = f32> {
 
 /// Checks the graph that `choices` stand for, and returns its number of layers.
 pub fn check(choices: &[u8]) -> usize {
-    let (choices, sets) = (&mut Choices(choices), Isa::available().collect::<Vec<_>>());
-    let (isa, threads, is_large) = (
-        sets[sets.len() - 1 - choices.below(sets.len())],
-        choices.of(&[1, 2, 3]),
-        choices.below(16) == 15,
-    );
-    let is_large = is_large && isa != Isa::Scalar;
+    let choices = &mut Choices(choices);
+    let sets = Isa::available().collect::<Vec<_>>();
+    let isa = sets[sets.len() - 1 - choices.below(sets.len())];
+    let threads = choices.of(&[1, 2, 3]);
+    let is_large = choices.below(16) == 15 && isa != Isa::Scalar;
     let element_type = choices.of(if is_large {
         &[Int8, UInt8]
     } else {
         &[Int8, Float32, UInt8, Float32, Int16]
     });
-    let shape = match is_large {
-        true => [
+    let shape = if is_large {
+        [
             choices.rarely(&[1], &[2]),
             90 + choices.below(20),
             92 + choices.below(20),
             choices.of(&[3, 32, 8]),
-        ],
-        false => [
+        ]
+    } else {
+        [
             choices.rarely(&[1], &[0, 2, 3]),
             choices.below(14),
             choices.below(36),
             choices.of(&[3, 1, 2, 8, 16, 19, 33]),
-        ],
+        ]
     };
-    let (style, mut graph, mut limits) = (
-        Style {
-            element_type,
-            is_large,
-        },
-        GraphBuilder::new(),
-        Limits::default(),
-    );
+    let style = Style {
+        element_type,
+        is_large,
+    };
+    let mut graph = GraphBuilder::new();
+    let mut limits = Limits::default();
     limits.tensor_bytes = if is_large { 4 << 20 } else { 400_000 };
     let input = Value {
         spec: choices.spec(element_type, &shape, 0.05),
         shape,
         bytes: choices.noise(element_type, &shape),
     };
-    let (mut ids, mut values, mut names, mut is_hybrid) = (
-        vec![graph.input(input.spec.clone())],
-        vec![input],
-        Vec::new(),
-        false,
-    );
+    let mut ids = vec![graph.input(input.spec.clone())];
+    let mut values = vec![input];
+    let mut names = Vec::new();
+    let mut is_hybrid = false;
 
     for _ in 0..1 + choices.below(7) {
-        let (layer, mut alone, mut inputs) = (
-            style.layer(choices, &values),
-            GraphBuilder::new(),
-            Vec::new(),
-        );
-        let output = layer.add_to(&mut alone, false, |graph, index| {
+        let layer = style.layer(choices, &values);
+        let mut alone = GraphBuilder::new();
+        let mut inputs = Vec::new();
+        let output = layer.add_to(&mut alone, Fusion::Prevented, |graph, index| {
             inputs.push(&values[index]);
             graph.input(values[index].spec.clone())
         });
@@ -472,7 +474,7 @@ pub fn check(choices: &[u8]) -> usize {
             Err(reason) if reason.contains("panicked") => panic!("{reason}"),
             Err(_) => continue,
         }
-        ids.push(layer.add_to(&mut graph, true, |_, index| ids[index]));
+        ids.push(layer.add_to(&mut graph, Fusion::Allowed, |_, index| ids[index]));
         names.push(layer.operator);
         is_hybrid |= element_type == Float32
             && layer

@@ -131,7 +131,8 @@ impl Case {
                 .map(|path| Ok(npy::Array::parse(&fs::read(path)?)?))
                 .collect()
         };
-        let (inputs, expected) = (arrays("input")?, arrays("expected")?);
+        let inputs = arrays("input")?;
+        let expected = arrays("expected")?;
         if (inputs.len(), expected.len()) != (model.inputs().len(), model.outputs().len()) {
             return Err("the case does not have a file for each input and output".into());
         }

@@ -1,6 +1,6 @@
 //! The TensorFlow Lite backend, on the real library.
 
-use std::fs;
+use std::{ffi::OsStr, fs, os::unix::ffi::OsStrExt, path::Path};
 
 use runecoral::{
     AccelerationBackend, Backend, ContextBuilder, Delegate, ElementType, GraphBuilder,
@@ -115,6 +115,9 @@ fn a_plugin_gets_its_options() {
         plugin(stand_in(), "Warp"),
         &["created no delegate", "no such device or speed"],
     );
+    let not_utf8 = Path::new(OsStr::from_bytes(b"./\xff.so"));
+    fs::copy(stand_in(), not_utf8).unwrap();
+    plugin(not_utf8.into(), "High").unwrap();
     assert_error(plugin("./absent.so".into(), "High"), &["absent.so"]);
     assert_error(
         plugin(libtflite().unwrap(), "High"),

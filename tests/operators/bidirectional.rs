@@ -83,7 +83,8 @@ pub fn one_way(batch: usize, steps: usize, cells: usize) -> InferenceContext {
 
 /// What the built-in operator gives for each sequence without its padding, padded with zeros again.
 fn expected(sequences: &[f32], lengths: &[usize], cells: [usize; 2]) -> Vec<f32> {
-    let (steps, mut all) = (sequences.len() / lengths.len() / DEPTH, Vec::new());
+    let steps = sequences.len() / lengths.len() / DEPTH;
+    let mut all = Vec::new();
     for (sequence, &length) in sequences.chunks(steps * DEPTH).zip(lengths) {
         let mut graph = GraphBuilder::new();
         let input = graph.input(floats("x", &[1, length, DEPTH]));
@@ -122,10 +123,9 @@ fn assert_matches(
     tolerance: f32,
 ) {
     let mut sequences = noise(lengths.len() * steps * DEPTH, 1);
-    sequences
-        .chunks_mut(steps * DEPTH)
-        .zip(lengths)
-        .for_each(|(sequence, length)| sequence[length * DEPTH..].fill(f32::NAN));
+    for (sequence, length) in sequences.chunks_mut(steps * DEPTH).zip(lengths) {
+        sequence[length * DEPTH..].fill(f32::NAN);
+    }
     let got = layer
         .run(
             &Tensor::from_slice(&sequences, &[lengths.len(), steps, DEPTH]),

@@ -50,7 +50,8 @@ fn declarations_survive_the_file() {
 
 #[test]
 fn narrow_and_string_constants_keep_their_values() {
-    let (mut graph, words) = (GraphBuilder::new(), StringBuffer::new(["reef", ""]));
+    let mut graph = GraphBuilder::new();
+    let words = StringBuffer::new(["reef", ""]);
     let constants = [
         graph.constant_as(
             TensorSpec::new("four", ElementType::Int4, &[3]),
@@ -65,9 +66,9 @@ fn narrow_and_string_constants_keep_their_values() {
             words.tensor(&[2]).buffer,
         ),
     ];
-    constants
-        .into_iter()
-        .for_each(|constant| graph.output(constant));
+    for constant in constants {
+        graph.output(constant);
+    }
     let mut context = load(graph);
     assert_eq!(first_output::<i8>(&mut context, &[]), [-8, 7, -1]);
     assert_eq!(output::<i8>(&context, 1), [-2, 1, 0, -1, 1]);

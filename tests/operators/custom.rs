@@ -24,7 +24,9 @@ fn pooling(
         .collect();
     let options = [padding, stride, stride, filter, filter, 0].map(i32::to_le_bytes);
     graph.custom_operator(operator, &inputs, &outputs, options.as_flattened());
-    outputs.into_iter().for_each(|output| graph.output(output));
+    for output in outputs {
+        graph.output(output);
+    }
     load(graph)
 }
 

@@ -17,8 +17,12 @@ trait Expected: Element {
 
 macro_rules! expected {
     (integers $($type:ty),*) => {$(
-        expected!($type, |whole: i128| whole.try_into().unwrap_or(if whole < 0 { Self::MIN } else { Self::MAX }),
-            |real, _| real as Self, |own| (Some(own as i128), 0.0, 0.0));
+        expected!(
+            $type,
+            |whole: i128| whole.try_into().unwrap_or(if whole < 0 { Self::MIN } else { Self::MAX }),
+            |real, _| real as Self,
+            |own| (Some(own as i128), 0.0, 0.0)
+        );
     )*};
     ($type:ty, $from_integer:expr, $from_parts:expr, $exact:expr) => {
         impl Expected for $type {
@@ -69,7 +73,10 @@ expected!(
 
 macro_rules! for_each_element {
     ($function:ident $(, $first:ty)?) => {
-        for_each_element!(@ $function [$($first)?] u8 u16 u32 u64 i8 i16 i32 i64 f16 bf16 f32 f64 Complex<f32> Complex<f64>)
+        for_each_element!(
+            @ $function [$($first)?]
+            u8 u16 u32 u64 i8 i16 i32 i64 f16 bf16 f32 f64 Complex<f32> Complex<f64>
+        )
     };
     (@ $function:ident [] $($type:ty)*) => {{ $($function::<$type>();)* }};
     (@ $function:ident [$first:ty] $($type:ty)*) => {{ $($function::<$first, $type>();)* }};
@@ -111,7 +118,8 @@ fn every_pair_converts() {
                 (None, real, imaginary) => B::from_parts(real, imaginary),
             };
             // As text, NaN equals itself and the two zeros differ.
-            let (got, types) = (value.convert::<B>(), (A::ELEMENT_TYPE, B::ELEMENT_TYPE));
+            let got = value.convert::<B>();
+            let types = (A::ELEMENT_TYPE, B::ELEMENT_TYPE);
             assert_eq!(
                 format!("{got:?}"),
                 format!("{expected:?}"),

@@ -51,7 +51,9 @@ fn strided(shape: Vec<usize>) -> impl Strategy<Value = Strided> {
     let stride = prop_oneof![4 => Just(None), 2 => Just(Some(0)), 3 => (-5..6isize).prop_map(Some)];
     (vec(stride, shape.len()), 0..3usize, any::<u32>()).prop_map(
         move |(choices, mut offset, seed)| {
-            let (mut strides, mut continued, mut reach) = (vec![0; shape.len()], 1, 1);
+            let mut strides = vec![0; shape.len()];
+            let mut continued = 1;
+            let mut reach = 1;
             for axis in (0..shape.len()).rev() {
                 strides[axis] = choices[axis].unwrap_or(continued);
                 continued *= if strides[axis] == 0 {
@@ -92,61 +94,87 @@ macro_rules! with_both {
     }};
 }
 
+/// Two views of one shape.
+fn pair() -> impl Strategy<Value = (Strided, Strided)> {
+    shape().prop_flat_map(|shape| (strided(shape.clone()), strided(shape)))
+}
+
+/// Two batches of matrices that can be multiplied.
+fn factors() -> impl Strategy<Value = (Strided, Strided)> {
+    let sizes = (vec(1..3usize, 0..3), 0..4usize, size(), size());
+    sizes.prop_flat_map(|(batch, rows, depth, columns)| {
+        let left = strided([&batch[..], &[rows, depth]].concat());
+        let right = strided([&batch[..], &[depth, columns]].concat());
+        (left, right)
+    })
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
     fn map_matches(input in shape().prop_flat_map(strided)) {
-        let expected = indices(&input.shape).map(|index| input.at(&index) as f32 / 2.0).collect_vec();
+        let half = |value: i32| value as f32 / 2.0;
+        let expected = indices(&input.shape).map(|index| half(input.at(&index))).collect_vec();
         with_both!(loops => {
             let mut output = vec![f32::NAN; expected.len()];
-            loops.map(input.layout().view(&input.elements)?, &mut output, |value| value as f32 / 2.0)?;
+            loops.map(input.layout().view(&input.elements)?, &mut output, half)?;
             prop_assert_eq!(&output, &expected);
         });
     }
 
     #[test]
-    fn zip_matches((left, right) in shape().prop_flat_map(|shape| (strided(shape.clone()), strided(shape)))) {
-        let expected = indices(&left.shape).map(|index| 100 * left.at(&index) - right.at(&index)).collect_vec();
-        let (layouts, bytes) = ([left.layout(), right.layout()], converted::<i8>(&right.elements));
+    fn zip_matches((left, right) in pair()) {
+        let expected = indices(&left.shape)
+            .map(|index| 100 * left.at(&index) - right.at(&index))
+            .collect_vec();
+        let layouts = [left.layout(), right.layout()];
+        let bytes = converted::<i8>(&right.elements);
+        let left = layouts[0].view(&left.elements)?;
+        let right = layouts[1].view(&bytes)?;
         with_both!(loops => {
             let mut output = vec![i32::MIN; expected.len()];
-            loops.zip(layouts[0].view(&left.elements)?, layouts[1].view(&bytes)?, &mut output, |a, b| 100 * a - i32::from(b))?;
+            loops.zip(left, right, &mut output, |a, b| 100 * a - i32::from(b))?;
             prop_assert_eq!(&output, &expected);
         });
     }
 
     #[test]
     fn reduce_matches(input in shape().prop_flat_map(strided), mask in 0..16) {
-        let (axes, kept): (Vec<_>, Vec<_>) = (0..input.shape.len()).partition(|axis| mask >> axis & 1 == 1);
+        let is_reduced = |axis: &usize| mask >> axis & 1 == 1;
+        let (axes, kept): (Vec<_>, Vec<_>) = (0..input.shape.len()).partition(is_reduced);
         let mut expected = vec![0i64; kept.iter().map(|&axis| input.shape[axis]).product()];
         for index in indices(&input.shape) {
-            expected[kept.iter().fold(0, |place, &axis| place * input.shape[axis] + index[axis])] += i64::from(input.at(&index));
+            let place = kept.iter().fold(0, |place, &axis| place * input.shape[axis] + index[axis]);
+            expected[place] += i64::from(input.at(&index));
         }
         let places = Layout::reducing(&input.shape, &axes)?;
+        let layout = input.layout();
         with_both!(loops => {
             let mut output = vec![i64::MIN; expected.len()];
-            loops.reduce(input.layout().view(&input.elements)?, &places, &mut output, 0, |a, b| a + b)?;
+            loops.reduce(layout.view(&input.elements)?, &places, &mut output, 0, |a, b| a + b)?;
             prop_assert_eq!(&output, &expected);
         });
     }
 
     #[test]
-    fn matmul_matches(
-        (left, right) in (vec(1..3usize, 0..3), 0..4usize, size(), size()).prop_flat_map(|(batch, rows, depth, columns)| {
-            (strided([&batch[..], &[rows, depth]].concat()), strided([&batch[..], &[depth, columns]].concat()))
-        })
-    ) {
+    fn matmul_matches((left, right) in factors()) {
         let batch = left.shape.len() - 2;
-        let sums = indices(&[&left.shape[..=batch], &right.shape[batch + 1..]].concat()).map(|index| {
-            let term = |k| left.at(&[&index[..=batch], &[k]].concat()) * right.at(&[&index[..batch], &[k, index[batch + 1]]].concat());
-            (0..right.shape[batch]).map(term).sum()
+        let shape = [&left.shape[..=batch], &right.shape[batch + 1..]].concat();
+        let sums = indices(&shape).map(|index| {
+            let in_row = |k| left.at(&[&index[..=batch], &[k]].concat());
+            let in_column = |k| right.at(&[&index[..batch], &[k, index[batch + 1]]].concat());
+            (0..right.shape[batch]).map(|k| in_row(k) * in_column(k)).sum()
         });
-        let (expected, layouts) = (sums.collect_vec(), [left.layout(), right.layout()]);
+        let expected = sums.collect_vec();
+        let layouts = [left.layout(), right.layout()];
         let reals = [&left, &right].map(|side| converted::<f32>(&side.elements));
+        let left = layouts[0].view(&left.elements)?;
+        let right = layouts[1].view(&right.elements)?;
         with_both!(loops => {
-            let (mut integers, mut floats) = (vec![i32::MIN; expected.len()], vec![f32::NAN; expected.len()]);
-            loops.matmul(layouts[0].view(&left.elements)?, layouts[1].view(&right.elements)?, &mut integers)?;
+            let mut integers = vec![i32::MIN; expected.len()];
+            let mut floats = vec![f32::NAN; expected.len()];
+            loops.matmul(left, right, &mut integers)?;
             loops.matmul(layouts[0].view(&reals[0])?, layouts[1].view(&reals[1])?, &mut floats)?;
             prop_assert_eq!((&integers, floats), (&expected, converted::<f32>(&expected)));
         });
@@ -155,11 +183,10 @@ proptest! {
 
 #[test]
 fn views_that_do_not_fit_are_errors() {
-    let (square, row) = (
-        Layout::contiguous(&[2, 2]).unwrap(),
-        Layout::contiguous(&[4]).unwrap(),
-    );
-    let (matrix, vector) = (square.view(&[0; 4]).unwrap(), row.view(&[0; 4]).unwrap());
+    let square = Layout::contiguous(&[2, 2]).unwrap();
+    let row = Layout::contiguous(&[4]).unwrap();
+    let matrix = square.view(&[0; 4]).unwrap();
+    let vector = row.view(&[0; 4]).unwrap();
     assert!(square.view(&[0; 3]).is_err());
     assert!(Layout::new(&[2], &[-1], 0).is_err() && Layout::new(&[3], &[isize::MAX], 0).is_err());
     assert!(

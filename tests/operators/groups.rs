@@ -50,10 +50,11 @@ impl Groups {
             scale: 0.001 + 0.0003 * (index + filter) as f32,
             zero_point: 0,
         };
-        let spec = match self.has_channel_scales {
-            true => TensorSpec::new("w", Int8, &shape)
-                .with_channel_quantization(0, &(0..self.filters).map(scale).collect_vec()),
-            false => TensorSpec::new("w", Int8, &shape).with_quantization(scale(0)),
+        let spec = if self.has_channel_scales {
+            TensorSpec::new("w", Int8, &shape)
+                .with_channel_quantization(0, &(0..self.filters).map(scale).collect_vec())
+        } else {
+            TensorSpec::new("w", Int8, &shape).with_quantization(scale(0))
         };
         let weights = graph.constant_as(spec, &noise(shape.iter().product(), index));
         let bias = noise(self.filters, 50 + index)
@@ -135,7 +136,8 @@ impl Groups {
 
     /// The joined results, and the number of steps that they took.
     fn run(self, isa: Isa) -> (Vec<i8>, usize) {
-        let (mut context, shape) = (self.load(isa), [2, 7, 6, self.count * self.depth]);
+        let mut context = self.load(isa);
+        let shape = [2, 7, 6, self.count * self.depth];
         let results = first_output(
             &mut context,
             &[Tensor::from_slice(
@@ -198,7 +200,8 @@ fn what_only_looks_like_groups_stays_apart() {
 
 #[test]
 fn groups_that_share_weights_are_not_copied_beyond_the_size_of_the_file() {
-    let (count, depth) = (50, 4096);
+    let count = 50;
+    let depth = 4096;
     let mut graph = GraphBuilder::new();
     let image = graph.input(quantized(Int8, &[1, 1, 1, count * depth], 0.03, 0));
     let parts = (0..count)
@@ -215,10 +218,8 @@ fn groups_that_share_weights_are_not_copied_beyond_the_size_of_the_file() {
         quantized(Int8, &[1, 1, 1, depth], 0.001, 0),
         &noise(depth, 0),
     );
-    let (bias, options) = (
-        graph.constant(&[0], &[1]),
-        Options::new().with("stride_w", 1).with("stride_h", 1),
-    );
+    let bias = graph.constant(&[0], &[1]);
+    let options = Options::new().with("stride_w", 1).with("stride_h", 1);
     let conv = |&part: &TensorId| graph.apply("CONV_2D", &[part, weights, bias], options.clone());
     let results = parts.iter().map(conv).collect_vec();
     let joined = graph.apply("CONCATENATION", &results, Options::new().with("axis", 3));

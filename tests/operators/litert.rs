@@ -18,7 +18,8 @@ from ai_edge_litert import interpreter as litert, schema_py_generated as schema
 from flatbuffers import flexbuffers
 
 model = open(sys.argv[1], "rb").read()
-interpreter = litert.Interpreter(model_path=sys.argv[1], experimental_op_resolver_type=litert.OpResolverType.BUILTIN_REF)
+resolver = litert.OpResolverType.BUILTIN_REF
+interpreter = litert.Interpreter(model_path=sys.argv[1], experimental_op_resolver_type=resolver)
 first = schema.Model.GetRootAs(model).Subgraphs(0).Operators(0)
 answer = {"operators": [operator["op_name"] for operator in interpreter._get_ops_details()]}
 if first.CustomOptionsLength():
@@ -26,7 +27,8 @@ if first.CustomOptionsLength():
 else:
     runner = interpreter.get_signature_runner("main")
     shape = runner.get_input_details()["x"]["shape"]
-    answer["y"] = runner(x=np.arange(shape.prod(), dtype=np.float32).reshape(shape))["y"].ravel().tolist()
+    x = np.arange(shape.prod(), dtype=np.float32).reshape(shape)
+    answer["y"] = runner(x=x)["y"].ravel().tolist()
 print(json.dumps(answer))
 "#;
 
@@ -40,7 +42,8 @@ from ai_edge_litert import schema_py_generated as schema
 model = schema.ModelT.InitFromPackedBuf(open(sys.argv[1], "rb").read())
 blocks = schema.BlockwiseQuantizationT(scales=2, zeroPoints=-1, blockSize=32)
 kind = schema.QuantizationDetails.BlockwiseQuantization
-model.subgraphs[0].tensors[1].quantization = schema.QuantizationParametersT(detailsType=kind, details=blocks)
+quantization = schema.QuantizationParametersT(detailsType=kind, details=blocks)
+model.subgraphs[0].tensors[1].quantization = quantization
 builder = flatbuffers.Builder()
 builder.Finish(model.Pack(builder), b"TFL3")
 sys.stdout.buffer.write(builder.Output())
@@ -112,10 +115,8 @@ fn varied_model() -> ModelBuilder {
         .with("interior_padding", vec![0i64; 3]);
     let filler = graph.constant(&[9.0f32], &[]);
     let padded = graph.apply("STABLEHLO_PAD", &[twice, filler], margins);
-    let (always, y) = (
-        graph.constant(&[runecoral::Bool::from(true)], &[]),
-        graph.tensor(floats("y", &[2, 5, 2])),
-    );
+    let always = graph.constant(&[runecoral::Bool::from(true)], &[]);
+    let y = graph.tensor(floats("y", &[2, 5, 2]));
     graph.operator(
         "IF",
         &[always, padded],
@@ -171,7 +172,9 @@ fn litert_reads_a_custom_operator_and_its_options() {
         litert(&ModelBuilder::new(graph).to_bytes().unwrap()),
         json!({
             "operators": ["Echo"],
-            "options": {"taps": [1, -2], "gain": 0.5, "name": "reef", "on": true, "weights": [0.25]},
+            "options": {
+                "taps": [1, -2], "gain": 0.5, "name": "reef", "on": true, "weights": [0.25],
+            },
         })
     );
 }
@@ -192,10 +195,8 @@ fn blockwise_weights_give_the_same_results_in_litert() {
         &[0.5, 0.25, 1.0, 0.125, 2.0, 0.75, 0.375, 1.5].map(f16::from_f32),
         &[4, 2],
     );
-    let (bias, y) = (
-        graph.constant(&[1.0f32, -2.0, 3.0, -4.0], &[4]),
-        graph.tensor(floats("y", &[2, 4])),
-    );
+    let bias = graph.constant(&[1.0f32, -2.0, 3.0, -4.0], &[4]);
+    let y = graph.tensor(floats("y", &[2, 4]));
     graph.operator("FULLY_CONNECTED", &[x, weights, bias], &[y], Options::new());
     graph.output(y);
     let model = python(

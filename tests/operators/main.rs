@@ -57,7 +57,9 @@ fn single(
         .map(|spec| graph.tensor(spec.clone()))
         .collect();
     graph.operator(operator, &inputs, &outputs, options);
-    outputs.into_iter().for_each(|output| graph.output(output));
+    for output in outputs {
+        graph.output(output);
+    }
     graph
 }
 

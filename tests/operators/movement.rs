@@ -41,10 +41,8 @@ fn check(
         }));
         let result = graph.apply(operator, &inputs, options.clone());
         graph.output(result);
-        let (mut context, values) = (
-            load(graph),
-            (0..input.iter().product()).map(element).collect_vec(),
-        );
+        let mut context = load(graph);
+        let values = (0..input.iter().product()).map(element).collect_vec();
         assert_eq!(context.output_info(0).unwrap().shape(), shape);
         let expected = sources
             .iter()
@@ -77,12 +75,17 @@ fn axes<T: Strategy>(each: T) -> impl Strategy<Value = (Vec<usize>, Vec<T::Value
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 96, failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig {
+        cases: 96,
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
 
     #[test]
     fn transpose((input, keys) in axes(any::<u8>())) {
         let order = (0..input.len()).sorted_by_key(|&axis| keys[axis]).collect_vec();
-        check(("TRANSPOSE", Options::new()), &input, &[&order], &order.iter().map(|&axis| input[axis]).collect_vec(), |index| {
+        let shape = order.iter().map(|&axis| input[axis]).collect_vec();
+        check(("TRANSPOSE", Options::new()), &input, &[&order], &shape, |index| {
             Some(flat(izip!(&order, index).sorted().map(|(_, &along)| along), &input))
         });
     }
@@ -97,16 +100,22 @@ proptest! {
 
     #[test]
     fn reverse((input, flipped) in axes(any::<bool>())) {
-        check(("REVERSE_V2", Options::new()), &input, &[&flipped.iter().positions(|&flip| flip).collect_vec()], &input, |index| {
-            Some(flat(izip!(index, &input, &flipped).map(|(&at, size, &flip)| if flip { size - 1 - at } else { at }), &input))
+        let flipped_axes = flipped.iter().positions(|&flip| flip).collect_vec();
+        check(("REVERSE_V2", Options::new()), &input, &[&flipped_axes], &input, |index| {
+            let source = izip!(index, &input, &flipped)
+                .map(|(&at, size, &flip)| if flip { size - 1 - at } else { at });
+            Some(flat(source, &input))
         });
     }
 
     #[test]
     fn pad((input, margins) in axes([0..3usize, 0..3])) {
-        let shape = izip!(&input, &margins).map(|(size, [before, after])| before + size + after).collect_vec();
+        let shape = izip!(&input, &margins)
+            .map(|(size, [before, after])| before + size + after)
+            .collect_vec();
         check(("PAD", Options::new()), &input, &[margins.as_flattened()], &shape, |index| {
-            let inside = izip!(index, &input, &margins).map(|(at, size, [before, _])| at.checked_sub(*before).filter(|at| at < size));
+            let inside = izip!(index, &input, &margins)
+                .map(|(at, size, [before, _])| at.checked_sub(*before).filter(|at| at < size));
             Some(flat(inside.collect::<Option<Vec<_>>>()?, &input))
         });
     }
@@ -118,19 +127,30 @@ proptest! {
         shape[axis] = picks.len();
         prop_assume!(input[axis] > 0 && shape.iter().product::<usize>() < 20_000);
         let picks = picks.iter().map(|pick| pick % input[axis]).collect_vec();
-        check(("GATHER", Options::new().with("axis", axis as i32)), &input, &[&picks], &shape, |index| {
-            Some(flat(index.iter().enumerate().map(|(own, &at)| if own == axis { picks[at] } else { at }), &input))
+        let options = Options::new().with("axis", axis as i32);
+        check(("GATHER", options), &input, &[&picks], &shape, |index| {
+            let mut source = index.to_vec();
+            source[axis] = picks[index[axis]];
+            Some(flat(source, &input))
         });
     }
 
     #[test]
-    fn batch_to_space(cells in [1..6usize, 1..6], block in [1..5usize, 1..5], crops in [[0..6usize, 0..6], [0..6usize, 0..6]]) {
-        let [height, width] = [0, 1].map(|axis| (cells[axis] * block[axis]).checked_sub(crops[axis][0] + crops[axis][1]));
+    fn batch_to_space(
+        cells in [1..6usize, 1..6],
+        block in [1..5usize, 1..5],
+        crops in [[0..6usize, 0..6], [0..6usize, 0..6]],
+    ) {
+        let [height, width] = [0, 1]
+            .map(|axis| (cells[axis] * block[axis]).checked_sub(crops[axis][0] + crops[axis][1]));
         let Some((height, width)) = height.zip(width) else { return Ok(()) };
         let input = [2 * block[0] * block[1], cells[0], cells[1], 3];
-        check(("BATCH_TO_SPACE_ND", Options::new()), &input, &[&block, crops.as_flattened()], &[2, height, width, 3], |index| {
+        let operands = [&block, crops.as_flattened()];
+        let shape = [2, height, width, 3];
+        check(("BATCH_TO_SPACE_ND", Options::new()), &input, &operands, &shape, |index| {
             let [y, x] = [0, 1].map(|axis| index[axis + 1] + crops[axis][0]);
-            Some(flat([(y % block[0] * block[1] + x % block[1]) * 2 + index[0], y / block[0], x / block[1], index[3]], &input))
+            let image = (y % block[0] * block[1] + x % block[1]) * 2 + index[0];
+            Some(flat([image, y / block[0], x / block[1], index[3]], &input))
         });
     }
 }

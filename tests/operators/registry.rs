@@ -89,10 +89,8 @@ fn a_unary_closure_takes_floats_and_codes() {
     );
 
     // 2, -1 and 50, whose cube is beyond the output's range.
-    let (input, output) = (
-        quantized(ElementType::UInt8, &[3], 0.5, 100),
-        quantized(ElementType::UInt8, &[3], 0.25, 10),
-    );
+    let input = quantized(ElementType::UInt8, &[3], 0.5, 100);
+    let output = quantized(ElementType::UInt8, &[3], 0.25, 10);
     let mut bytes = cube(single("Cube", &[input], &[output], Options::new()));
     assert_eq!(
         first_output::<u8>(&mut bytes, &[vector(&[104u8, 98, 200])]),

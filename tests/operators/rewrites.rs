@@ -11,6 +11,13 @@ use runecoral::{
 
 type Constants = Rc<dyn Fn(&mut GraphBuilder) -> Vec<TensorId>>;
 
+/// Numbered as in the schema.
+#[derive(Clone, Copy)]
+enum Padding {
+    Same = 0,
+    Valid = 1,
+}
+
 struct Layer {
     operator: &'static str,
     sources: Vec<usize>,
@@ -104,14 +111,16 @@ impl Network {
         filters: Option<usize>,
         kernel: usize,
         stride: usize,
-        is_valid: bool,
+        padding: Padding,
     ) -> usize {
-        let ([images, height, width, depth], seed) = (self.shapes[source], self.layers.len());
+        let [images, height, width, depth] = self.shapes[source];
+        let seed = self.layers.len();
         let (operator, weights, channels) = match filters {
             Some(filters) => ("CONV_2D", [filters, kernel, kernel, depth], filters),
             None => ("DEPTHWISE_CONV_2D", [1, kernel, kernel, depth], depth),
         };
-        let (count, element_type) = (weights.iter().product::<usize>(), self.element_type);
+        let count = weights.iter().product::<usize>();
+        let element_type = self.element_type;
         let scale = 0.013 / ((count / channels) as f32).sqrt();
         let constants: Constants = Rc::new(move |graph| match element_type {
             Float32 => [&weights[..], &[channels]]
@@ -134,11 +143,14 @@ impl Network {
             }
         });
         let options = Options::new()
-            .with("padding", i32::from(is_valid))
+            .with("padding", padding as i32)
             .with("stride_w", stride as i32)
             .with("stride_h", stride as i32);
-        let [height, width] = [height, width]
-            .map(|size| (size - if is_valid { kernel - 1 } else { 0 }).div_ceil(stride));
+        let lost = match padding {
+            Padding::Same => 0,
+            Padding::Valid => kernel - 1,
+        };
+        let [height, width] = [height, width].map(|size| (size - lost).div_ceil(stride));
         self.add(
             Layer {
                 operator,
@@ -161,13 +173,11 @@ impl Network {
 
     /// A model of the layers that compute `results`, with one output.
     fn model(&self, inputs: &[usize], results: impl Iterator<Item = usize>) -> Vec<u8> {
-        let (mut graph, mut ids) = (
-            GraphBuilder::new(),
-            vec![TensorId::OMITTED; self.shapes.len()],
-        );
-        inputs
-            .iter()
-            .for_each(|&input| ids[input] = graph.input(self.spec(input)));
+        let mut graph = GraphBuilder::new();
+        let mut ids = vec![TensorId::OMITTED; self.shapes.len()];
+        for &input in inputs {
+            ids[input] = graph.input(self.spec(input));
+        }
         let last = results.map(|result| {
             let layer = &self.layers[result - 1];
             let inputs = layer
@@ -220,10 +230,8 @@ impl Network {
                 .unwrap();
             values.push(self.run(&mut context, &inputs, &values));
         }
-        let (whole, expected) = (
-            self.model(&[0], 1..self.shapes.len()),
-            values.last().unwrap(),
-        );
+        let whole = self.model(&[0], 1..self.shapes.len());
+        let expected = values.last().unwrap();
         assert!(
             expected.iter().unique().count() > 20,
             "the results are too alike to show anything"
@@ -255,12 +263,14 @@ impl Network {
 
 #[test]
 fn convolutions_do_their_own_padding() {
-    for (element_type, filters, is_valid) in
-        iproduct!([Int8, Float32], [None, Some(9)], [false, true])
-    {
+    for (element_type, filters, padding) in iproduct!(
+        [Int8, Float32],
+        [None, Some(9)],
+        [Padding::Same, Padding::Valid]
+    ) {
         let mut network = Network::new(element_type, [2, 11, 9, 5]);
         let padded = network.pad(0, [[0, 0], [2, 1], [0, 4], [0, 0]]);
-        network.conv(padded, filters, 3, 2, is_valid);
+        network.conv(padded, filters, 3, 2, padding);
         network.assert_merges_into(1);
     }
 }
@@ -277,7 +287,7 @@ fn functions_of_one_byte_become_one_table() {
 #[test]
 fn a_convolution_looks_its_results_up() {
     let mut network = Network::new(Int8, [1, 13, 10, 6]);
-    let sums = network.conv(0, Some(21), 3, 1, false);
+    let sums = network.conv(0, Some(21), 3, 1, Padding::Same);
     let gate = network.elementwise("LOGISTIC", &[sums]);
     network.elementwise("MUL", &[gate, sums]);
     network.assert_merges_into(1);
@@ -287,9 +297,9 @@ fn a_convolution_looks_its_results_up() {
 fn a_result_with_a_second_reader_is_kept() {
     for (element_type, steps) in [(Int8, 4), (Float32, 3)] {
         let mut network = Network::new(element_type, [1, 8, 8, 6]);
-        let sums = network.conv(0, Some(6), 1, 1, false);
+        let sums = network.conv(0, Some(6), 1, 1, Padding::Same);
         let rectified = network.elementwise("RELU", &[sums]);
-        let other = network.conv(sums, None, 3, 1, false);
+        let other = network.conv(sums, None, 3, 1, Padding::Same);
         network.elementwise("ADD", &[other, rectified]);
         network.assert_merges_into(steps);
     }
@@ -299,7 +309,7 @@ fn a_result_with_a_second_reader_is_kept() {
 fn a_float_convolution_adds_a_narrower_shortcut_and_activates() {
     for activation in ["RELU", "RELU6", "HARD_SWISH"] {
         let mut network = Network::new(Float32, [1, 9, 7, 20]);
-        let sums = network.conv(0, Some(27), 1, 1, false);
+        let sums = network.conv(0, Some(27), 1, 1, Padding::Same);
         let shortcut = network.pad(0, [[0, 0], [0, 0], [0, 0], [0, 7]]);
         let sum = network.elementwise("ADD", &[shortcut, sums]);
         network.elementwise(activation, &[sum]);
@@ -311,10 +321,10 @@ fn a_float_convolution_adds_a_narrower_shortcut_and_activates() {
 fn layers_of_one_pixel_run_in_turn() {
     for (images, steps) in [(1, 1), (3, 3)] {
         let mut network = Network::new(Int8, [images, 1, 1, 70]);
-        let wide = network.conv(0, Some(130), 1, 1, false);
+        let wide = network.conv(0, Some(130), 1, 1, Padding::Same);
         let activated = network.elementwise("HARD_SWISH", &[wide]);
-        let narrow = network.conv(activated, Some(9), 1, 1, false);
-        network.conv(narrow, Some(200), 3, 1, false);
+        let narrow = network.conv(activated, Some(9), 1, 1, Padding::Same);
+        network.conv(narrow, Some(200), 3, 1, Padding::Same);
         network.assert_merges_into(steps);
     }
 }
@@ -322,10 +332,10 @@ fn layers_of_one_pixel_run_in_turn() {
 #[test]
 fn large_neighbouring_layers_run_together() {
     let mut network = Network::new(Int8, [2, 151, 77, 4]);
-    let wide = network.conv(0, Some(96), 1, 1, false);
+    let wide = network.conv(0, Some(96), 1, 1, Padding::Same);
     let activated = network.elementwise("HARD_SWISH", &[wide]);
     let padded = network.pad(activated, [[0, 0], [1, 1], [1, 1], [0, 0]]);
-    let filtered = network.conv(padded, None, 3, 2, true);
-    network.conv(filtered, Some(10), 1, 1, false);
+    let filtered = network.conv(padded, None, 3, 2, Padding::Valid);
+    network.conv(filtered, Some(10), 1, 1, Padding::Same);
     network.assert_merges_into(1);
 }

@@ -11,10 +11,8 @@ use crate::{assert_mentions, first_output, floats, integers, load, output, singl
 fn a_new_shape_flows_through_operators_that_read_shapes() {
     // Flattens all but the batch, as converters write it.
     let mut graph = GraphBuilder::new();
-    let (x, shape) = (
-        graph.input(floats("x", &[1, 2, 2]).with_free_axes(&[0])),
-        graph.tensor(integers("shape", &[3])),
-    );
+    let x = graph.input(floats("x", &[1, 2, 2]).with_free_axes(&[0]));
+    let shape = graph.tensor(integers("shape", &[3]));
     graph.operator(
         "SHAPE",
         &[x],
@@ -83,7 +81,8 @@ fn shapes_follow_the_data_from_call_to_call() {
         assert_eq!(first_output::<f32>(&mut context, &[vector(&x)]), expected);
         assert_eq!(context.output_info(0).unwrap().shape(), [expected.len()]);
     }
-    let (x, mut result) = ([vector(&[0.0f32, 0.0, 0.0, 7.0])], [0.0f32; 2]);
+    let x = [vector(&[0.0f32, 0.0, 0.0, 7.0])];
+    let mut result = [0.0f32; 2];
     assert_mentions(
         context
             .infer(&x, &mut [TensorMut::from_slice(&mut result, &[2])])
@@ -109,19 +108,18 @@ fn signatures_have_names_and_share_variables() {
         );
         (graph, handle)
     };
-    let ((mut store, to), (mut recall, from)) = (with_handle(), with_handle());
+    let (mut store, to) = with_handle();
+    let (mut recall, from) = with_handle();
     let value = store.input(floats("value", &[2]));
     store.operator("ASSIGN_VARIABLE", &[to, value], &[], Options::new());
-    let (gain, kept) = (
-        recall.input(floats("gain", &[1])),
-        recall.tensor(floats("kept", &[2])),
-    );
+    let gain = recall.input(floats("gain", &[1]));
+    let kept = recall.tensor(floats("kept", &[2]));
     recall.operator("READ_VARIABLE", &[from], &[kept], Options::new());
     let scaled = recall.tensor(floats("scaled", &[2]));
     recall.operator("MUL", &[kept, gain], &[scaled], Options::new());
-    [kept, scaled]
-        .into_iter()
-        .for_each(|tensor| recall.output(tensor));
+    for tensor in [kept, scaled] {
+        recall.output(tensor);
+    }
     let model = ModelBuilder::new(store)
         .with_subgraph(recall)
         .with_signature("store", 0)

@@ -67,7 +67,8 @@ fn accumulator() -> InferenceContext {
         &[],
         Options::new().with("init_subgraph_index", 2),
     );
-    let (variable, step) = (handle(&mut add), add.input(integers("step", &[1])));
+    let variable = handle(&mut add);
+    let step = add.input(integers("step", &[1]));
     let old = read(&mut add, variable);
     let new = add.apply("ADD", &[old, step], Options::new());
     add.operator("ASSIGN_VARIABLE", &[variable, new], &[], Options::new());

@@ -21,12 +21,14 @@ use runecoral_testing::{
 /// Sizes, indices and floats at the edges of what is sound.
 #[rustfmt::skip]
 const EDGES: [i32; 24] = [
-    0, 1, 2, 3, 4, 7, 16, 33, 255, 256, 4096, 46341, 65536, 1 << 24, 1 << 30, i32::MAX, i32::MIN, -1, -2, -129,
+    0, 1, 2, 3, 4, 7, 16, 33, 255, 256, 4096, 46341, 65536, 1 << 24, 1 << 30,
+    i32::MAX, i32::MIN, -1, -2, -129,
     0x7F7F_FFFF, 0x7F80_0000, 0x7FC0_0000, 0x0080_0000,
 ];
 
 thread_local! {
-    /// The interpreter turns an operator's panic into an error, or even passes over it, so a hook has to see it.
+    /// The interpreter turns an operator's panic into an error, or even passes over it, so a
+    /// hook has to see it.
     static PANIC: RefCell<Option<String>> = const { RefCell::new(None) };
 }
 
@@ -51,7 +53,8 @@ fn damaged(models: &[Vec<u8>], seed: u64) -> Vec<u8> {
         let small: Vec<_> = (0..words.len())
             .filter(|&at| is_small(i32::from_le_bytes(words[at])))
             .collect();
-        let (anywhere, number) = (below(words.len()), small[below(small.len())]);
+        let anywhere = below(words.len());
+        let number = small[below(small.len())];
         match below(10) {
             0..=3 => words[number] = EDGES[below(EDGES.len())].to_le_bytes(),
             4 | 5 => {
@@ -73,10 +76,8 @@ fn damaged(models: &[Vec<u8>], seed: u64) -> Vec<u8> {
 #[test]
 fn damaged_models_run_or_are_refused() {
     let number = |name| env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
-    let (first, count) = (
-        number("RUNECORAL_DAMAGE_FIRST").unwrap_or(0),
-        number("RUNECORAL_DAMAGE_COUNT"),
-    );
+    let first = number("RUNECORAL_DAMAGE_FIRST").unwrap_or(0);
+    let count = number("RUNECORAL_DAMAGE_COUNT");
     let limits = if env::var_os("RUNECORAL_DAMAGE_DEFAULT_LIMITS").is_some() {
         Limits::default()
     } else {
@@ -94,8 +95,10 @@ fn damaged_models_run_or_are_refused() {
     }));
 
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR"));
-    let (mut ran, mut slowest, mut largest, mut failures) =
-        (0, (Duration::ZERO, 0), (0, 0), BTreeMap::new());
+    let mut ran = 0;
+    let mut slowest = (Duration::ZERO, 0);
+    let mut largest = (0, 0);
+    let mut failures = BTreeMap::new();
     let count = count.unwrap_or(5000);
     for seed in first..first + count {
         let bytes = damaged(&models, seed);
@@ -108,10 +111,8 @@ fn damaged_models_run_or_are_refused() {
         if start.elapsed() > Duration::from_secs(5) {
             println!("seed {seed} took {:?}", start.elapsed());
         }
-        (slowest, largest) = (
-            slowest.max((start.elapsed(), seed)),
-            largest.max((usage.peak, seed)),
-        );
+        slowest = slowest.max((start.elapsed(), seed));
+        largest = largest.max((usage.peak, seed));
         ran += u64::from(matches!(outcome, Ok(Ok(()))));
         let failure = match outcome {
             Ok(Err(reason)) if reason.is_empty() => {

@@ -68,8 +68,10 @@ fn a_registered_operator_can_see_the_deadline() {
 
 #[test]
 fn a_deadline_stops_a_single_long_operator() {
-    let (image, filter) = (&[1, 700, 700, 4], &[1, 500, 500, 4]);
-    let (line, long_filter) = (&[1, 1, 1 << 21, 1], &[1, 1, 1 << 20, 1]);
+    let image = &[1, 700, 700, 4];
+    let filter = &[1, 500, 500, 4];
+    let line = &[1, 1, 1 << 21, 1];
+    let long_filter = &[1, 1, 1 << 20, 1];
     let lrn = Options::new().with("radius", 1 << 20).with("bias", 1.0f32);
     let cases = [
         ("MAX_POOL_2D", vec![floats(image)], window(700)),
@@ -79,7 +81,11 @@ fn a_deadline_stops_a_single_long_operator() {
             lrn,
         ),
         ("CONV_2D", vec![floats(image), floats(filter)], strides()),
-        ("CONV_2D", vec![codes(image), codes(filter)], strides()),
+        (
+            "CONV_2D",
+            vec![quantized(image), quantized(filter)],
+            strides(),
+        ),
         (
             "DEPTHWISE_CONV_2D",
             vec![floats(image), floats(filter)],
@@ -87,7 +93,7 @@ fn a_deadline_stops_a_single_long_operator() {
         ),
         (
             "DEPTHWISE_CONV_2D",
-            vec![codes(image), codes(filter)],
+            vec![quantized(image), quantized(filter)],
             strides(),
         ),
         (
@@ -100,7 +106,11 @@ fn a_deadline_stops_a_single_long_operator() {
             vec![floats(line), floats(&[8, 1, 1 << 18, 1])],
             strides(),
         ),
-        ("CONV_2D", vec![codes(line), codes(long_filter)], strides()),
+        (
+            "CONV_2D",
+            vec![quantized(line), quantized(long_filter)],
+            strides(),
+        ),
         (
             "DEPTHWISE_CONV_2D",
             vec![floats(line), floats(&[1, 1, 1 << 16, 1])],

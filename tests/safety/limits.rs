@@ -206,11 +206,21 @@ fn what_packing_adds_to_weights_counts_as_tensor_memory() {
     const LIMIT: usize = 4 << 20;
     let cases = [
         // Each group fills a whole vector.
-        ("CONV_2D", codes(&[1, 3, 3, 4000]), &[4000, 3, 3, 1][..], 20),
+        (
+            "CONV_2D",
+            quantized(&[1, 3, 3, 4000]),
+            &[4000, 3, 3, 1][..],
+            20,
+        ),
         // Each matrix is a layer of its own.
-        ("BATCH_MATMUL", codes(&[1, 1, 1]), &[1000, 1, 1], 1),
+        ("BATCH_MATMUL", quantized(&[1, 1, 1]), &[1000, 1, 1], 1),
         // Each layer has a table of the pixels in a band.
-        ("CONV_2D", codes(&[1, 1, 100_000, 1]), &[1, 1, 3, 1], 100),
+        (
+            "CONV_2D",
+            quantized(&[1, 1, 100_000, 1]),
+            &[1, 1, 3, 1],
+            100,
+        ),
     ];
     for (operator, image, weights, count) in cases {
         let mut graph = GraphBuilder::new();
@@ -219,10 +229,8 @@ fn what_packing_adds_to_weights_counts_as_tensor_memory() {
         } else {
             Options::new()
         };
-        let (input, weights) = (
-            graph.input(image),
-            graph.constant_as(codes(weights), &vec![1i8; weights.iter().product()]),
-        );
+        let input = graph.input(image);
+        let weights = graph.constant_as(quantized(weights), &vec![1i8; weights.iter().product()]);
         let last = (0..count).fold(input, |last, _| {
             graph.apply(operator, &[last, weights], options.clone())
         });

@@ -17,7 +17,7 @@ fn floats(shape: &[usize]) -> TensorSpec {
     TensorSpec::new("x", ElementType::Float32, shape)
 }
 
-fn codes(shape: &[usize]) -> TensorSpec {
+fn quantized(shape: &[usize]) -> TensorSpec {
     TensorSpec::new("x", ElementType::Int8, shape).with_quantization(Quantization {
         scale: 1.0,
         zero_point: 0,

@@ -30,10 +30,10 @@ fn random_layers_give_what_they_give_one_at_a_time() {
 #[test]
 fn a_band_may_lie_wholly_in_merged_padding() {
     let mut graph = GraphBuilder::new();
-    let image = graph.input(codes(&[1, 64, 256, 1]));
+    let image = graph.input(quantized(&[1, 64, 256, 1]));
     let weights = [
-        graph.constant_as(codes(&[32, 1, 1, 1]), &[1i8; 32]),
-        graph.constant_as(codes(&[1, 1, 1, 32]), &[1i8; 32]),
+        graph.constant_as(quantized(&[32, 1, 1, 1]), &[1i8; 32]),
+        graph.constant_as(quantized(&[1, 1, 1, 32]), &[1i8; 32]),
     ];
     let margins = graph.constant(&[0, 0, 40, 40, 1, 0, 0, 0], &[4, 2]);
     let wide = graph.apply("CONV_2D", &[image, weights[0]], strides());

@@ -132,9 +132,9 @@ fn ssd_outputs_are_traced_in_any_order() {
                 });
             let options = reals.fold(options, |options, (name, real)| options.with(name, real));
             graph.operator("TFLite_Detection_PostProcess", &inputs, &outputs, options);
-            order
-                .into_iter()
-                .for_each(|slot| graph.output(outputs[slot]));
+            for slot in order {
+                graph.output(outputs[slot]);
+            }
         });
         let expected = [(1, 90, [48, 0, 80, 32]), (0, 70, [64, 32, 128, 64])];
         assert_eq!(objects(load(ssd), Settings::new()), expected, "{order:?}");
@@ -152,9 +152,9 @@ fn ssd_outputs_without_the_operator_are_told_apart_by_shape() {
     ];
     for order in [[0, 1, 2, 3], [2, 0, 3, 1]] {
         let add = |graph: &mut _| {
-            order
-                .into_iter()
-                .for_each(|slot| give(graph, outputs[slot].0, outputs[slot].1))
+            for slot in order {
+                give(graph, outputs[slot].0, outputs[slot].1);
+            }
         };
         assert_eq!(
             objects(load(model(picture(&[1, 32, 32, 3]), add)), Settings::new()),

@@ -50,20 +50,20 @@ fn quantized(element_type: ElementType, scale: f32, zero_point: i32) -> ModelBui
 fn metadata(mean: &[f32], std: &[f32]) -> Vec<u8> {
     let mut file = FlatBufferBuilder::new();
     let slot = |index: u16| 4 + 2 * index;
-    let (mean, std, start) = (
-        file.create_vector(mean),
-        file.create_vector(std),
-        file.start_table(),
-    );
+    let mean = file.create_vector(mean);
+    let std = file.create_vector(std);
+    let start = file.start_table();
     file.push_slot_always(slot(0), mean);
     file.push_slot_always(slot(1), std);
-    let (options, start) = (file.end_table(start), file.start_table());
+    let options = file.end_table(start);
+    let start = file.start_table();
     file.push_slot_always(slot(0), 1u8);
     file.push_slot_always(slot(1), options);
     let mut table = file.end_table(start);
     // The process units of a tensor, the inputs of a subgraph, and the subgraphs of the model.
     for index in [4, 2, 3] {
-        let (list, start) = (file.create_vector(&[table]), file.start_table());
+        let list = file.create_vector(&[table]);
+        let start = file.start_table();
         file.push_slot_always(slot(index), list);
         table = file.end_table(start);
     }
