@@ -196,7 +196,7 @@ fn slot_of(device: &DeviceInfo) -> Slot {
 /// A [`Program`] that is loaded on a device, with a buffer for each operand.
 #[derive(Debug)]
 pub(crate) enum LoadedProgram {
-    Local(sys::Kernel),
+    Local(sys::DelegateKernel),
     Remote(RemoteProgram),
 }
 

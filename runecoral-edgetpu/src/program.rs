@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use runecoral_sys::edgetpu::{Device, Kernel, Operand};
+use runecoral_sys::edgetpu::{DelegateKernel, Device, Operand};
 
 use crate::error::DeviceError;
 
@@ -40,14 +40,14 @@ impl Program {
     }
 
     /// Loads this on a device that is open in this process.
-    pub(crate) fn load(&self, device: &Arc<Device>) -> Result<Kernel, DeviceError> {
+    pub(crate) fn load(&self, device: &Arc<Device>) -> Result<DelegateKernel, DeviceError> {
         let operands: Vec<_> = self
             .operands
             .iter()
             .map(|(_, operand)| operand.clone())
             .collect();
         let input_count = self.roles().filter(|role| role.is_sent()).count();
-        Kernel::new(Arc::clone(device), &self.code, &operands, input_count)
+        DelegateKernel::new(Arc::clone(device), &self.code, &operands, input_count)
             .map_err(DeviceError::refused)
     }
 }

@@ -130,17 +130,18 @@ pub struct Operand {
     pub zero_point: c_int,
 }
 
-/// A compiled node that is loaded on a device, with memory of its own for each operand.
+/// libedgetpu's kernel for one compiled node, loaded on a device, with memory of its own for each
+/// operand.
 #[derive(Debug)]
-pub struct Kernel {
+pub struct DelegateKernel {
     handle: NonNull<raw::RuneCoralKernel>,
     _device: Arc<Device>,
 }
 
 // SAFETY: a kernel is tied to no thread, and `&mut self` keeps its uses apart.
-unsafe impl Send for Kernel {}
+unsafe impl Send for DelegateKernel {}
 
-impl Kernel {
+impl DelegateKernel {
     /// Loads the node whose custom options are `program`. The first `input_count` operands are its
     /// inputs.
     pub fn new(
@@ -202,7 +203,7 @@ impl Kernel {
     }
 }
 
-impl Drop for Kernel {
+impl Drop for DelegateKernel {
     fn drop(&mut self) {
         // SAFETY: we own the kernel, and its device is dropped after it.
         unsafe { raw::runecoral_edgetpu_free_kernel(self.handle.as_ptr()) }

@@ -13,7 +13,7 @@ use std::{
     time::Duration,
 };
 
-use runecoral_sys::edgetpu::{Device, Kernel};
+use runecoral_sys::edgetpu::{DelegateKernel, Device};
 use rustix::process::{Resource, Rlimit, Signal, getpid, kill_process, setrlimit};
 
 use super::{
@@ -96,7 +96,7 @@ fn serve() -> io::Result<()> {
 #[derive(Default)]
 struct Server {
     device: Option<Arc<Device>>,
-    kernels: HashMap<u32, (Kernel, Vec<Role>)>,
+    kernels: HashMap<u32, (DelegateKernel, Vec<Role>)>,
     next_kernel: u32,
 }
 
