@@ -13,6 +13,7 @@ pub mod connection;
 pub mod device;
 pub mod doctor;
 pub mod error;
+pub mod executable;
 pub mod libedgetpu;
 pub mod operator;
 pub mod problem;

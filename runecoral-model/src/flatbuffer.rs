@@ -48,6 +48,13 @@ impl<'a> FlatBuffer<'a> {
         Ok(at.saturating_add(self.scalar::<u32>(at)? as usize))
     }
 
+    /// The items of the vector that the offset at `at` points to.
+    fn items(&self, at: usize, item_size: usize) -> Result<Range<usize>, GraphError> {
+        let start = self.follow(at)?;
+        let count = self.scalar::<u32>(start)? as usize;
+        self.range(start + 4, count.saturating_mul(item_size))
+    }
+
     fn table(&'a self, at: usize) -> Result<Table<'a>, GraphError> {
         self.spend(16)?;
         let distance = i64::from(self.scalar::<i32>(at)?);
@@ -108,13 +115,16 @@ impl<'a> Table<'a> {
 
     /// Where the items of a vector lie in the buffer.
     pub fn range(&self, slot: u16, item_size: usize) -> Result<Range<usize>, GraphError> {
-        let Some(at) = self.field(slot) else {
-            return Ok(0..0);
-        };
-        let start = self.buffer.follow(at)?;
-        let count = self.buffer.scalar::<u32>(start)? as usize;
-        self.buffer
-            .range(start + 4, count.saturating_mul(item_size))
+        self.field(slot)
+            .map_or(Ok(0..0), |at| self.buffer.items(at, item_size))
+    }
+
+    /// Where each string of a vector of strings lies in the buffer.
+    pub fn string_ranges(&self, slot: u16) -> Result<Vec<Range<usize>>, GraphError> {
+        self.range(slot, 4)?
+            .step_by(4)
+            .map(|at| self.buffer.items(at, 1))
+            .collect()
     }
 
     /// The numbers in `slot`; none if it is absent.

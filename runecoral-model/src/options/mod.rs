@@ -66,7 +66,14 @@ impl Options {
         options.ok_or_else(|| invalid!("its custom options are not a valid FlexBuffers map"))
     }
 
-    pub(crate) fn to_flexbuffer(&self) -> Vec<u8> {
+    /// Borrows the string or blob `name` from a FlexBuffers map, for values too long to copy.
+    #[doc(hidden)]
+    pub fn bytes_in_flexbuffer<'a>(bytes: &'a [u8], name: &str) -> Option<&'a [u8]> {
+        read_flexbuffer::read_bytes(bytes, name)
+    }
+
+    #[doc(hidden)]
+    pub fn to_flexbuffer(&self) -> Vec<u8> {
         write_flexbuffer::map(self)
     }
 

@@ -20,6 +20,36 @@ pub(super) const BOOL: u8 = 26;
 
 /// `None` when `bytes` are not a map.
 pub(super) fn read_map(bytes: &[u8]) -> Option<Options> {
+    let (mut reader, entries) = entries(bytes)?;
+    let mut options = Options::new();
+    for entry in entries {
+        if let Some(value) = reader.value(entry.value, entry.packed_type)? {
+            let name = String::from_utf8_lossy(entry.name).into_owned();
+            options.0.push((name.into(), value));
+        }
+    }
+    Some(options)
+}
+
+/// The string or blob `name` of a map, where it lies.
+pub(super) fn read_bytes<'a>(bytes: &'a [u8], name: &str) -> Option<&'a [u8]> {
+    let (mut reader, entries) = entries(bytes)?;
+    let entry = entries.iter().find(|entry| entry.name == name.as_bytes())?;
+    if !matches!(entry.packed_type >> 2, STRING | BLOB) {
+        return None;
+    }
+    let first = reader.follow(entry.value, entry.packed_type)?;
+    let length = reader.size(first.back(1)?)?;
+    reader.take(first.at, length)
+}
+
+struct Entry<'a> {
+    name: &'a [u8],
+    value: Field,
+    packed_type: u8,
+}
+
+fn entries(bytes: &[u8]) -> Option<(Reader<'_>, Vec<Entry<'_>>)> {
     let [.., root_type, root_width] = *bytes else {
         return None;
     };
@@ -45,17 +75,17 @@ pub(super) fn read_map(bytes: &[u8]) -> Option<Options> {
         width: reader.size(map.back(2)?)?,
     };
     let types = reader.take(map.item(count)?.at, count)?;
-    let mut options = Options::new();
+    let mut entries = Vec::new();
     for (index, &packed_type) in types.iter().enumerate() {
         let key = reader.follow(keys.item(index)?, 0)?.at;
         let name = reader.take(key, bytes.get(key..)?.iter().position(|&byte| byte == 0)?)?;
-        if let Some(value) = reader.value(map.item(index)?, packed_type)? {
-            options
-                .0
-                .push((String::from_utf8_lossy(name).into_owned().into(), value));
-        }
+        entries.push(Entry {
+            name,
+            value: map.item(index)?,
+            packed_type,
+        });
     }
-    Some(options)
+    Some((reader, entries))
 }
 
 /// A number, or the first of a row of them.
