@@ -35,7 +35,7 @@ pub struct Common {
     /// The uncompiled model to fall back on [default: the one packed into the model, or
     /// NAME.tflite beside it]
     #[arg(long, global = true, value_name = "FILE")]
-    twin: Option<PathBuf>,
+    pub twin: Option<PathBuf>,
     /// Run on TensorFlow Lite with this delegate: `gpu`, or a plug-in as PATH[,KEY=VALUE]...
     #[arg(long, global = true, value_parser = delegate)]
     delegate: Vec<Delegate>,

@@ -6,16 +6,14 @@ mod doctor;
 mod images;
 mod inspect;
 mod ops;
+mod output;
 mod pack;
 mod profile;
 mod run;
 mod subject;
 mod terminal;
 
-use std::{
-    io::{self, Write},
-    process::ExitCode,
-};
+use std::{io::Write, process::ExitCode};
 
 use anyhow::Result;
 use clap::Parser;
@@ -72,10 +70,22 @@ fn execute(Arguments { command, common }: Arguments, out: &mut dyn Write) -> Res
     Ok(ExitCode::SUCCESS)
 }
 
+fn parse_and_execute() -> Result<ExitCode> {
+    let out = &mut terminal::Stdout;
+    let status = match Arguments::try_parse() {
+        Ok(arguments) => execute(arguments, out)?,
+        Err(mistake) if mistake.use_stderr() => mistake.exit(),
+        // clap's own exit has status 0 even if the help could not be written.
+        Err(help) => help.print().map(|()| ExitCode::SUCCESS)?,
+    };
+    out.flush()?;
+    Ok(status)
+}
+
 fn main() -> ExitCode {
     runecoral::device::run_worker_if_requested();
     terminal::start_logging();
-    execute(Arguments::parse(), &mut io::stdout()).unwrap_or_else(|error| {
+    parse_and_execute().unwrap_or_else(|error| {
         if terminal::is_closed_pipe(&error) {
             return ExitCode::SUCCESS;
         }

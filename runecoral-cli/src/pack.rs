@@ -1,12 +1,13 @@
 //! `runecoral pack`
 
-use std::{fs, io::Write, path::PathBuf};
+use std::{io::Write, path::PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
 use crate::{
     common::{Common, read_model},
+    output::{self, Outputs},
     terminal::{print_json, printable},
 };
 
@@ -17,34 +18,34 @@ pub struct Args {
     /// The model that it was compiled from
     #[arg(id = "uncompiled", value_name = "TWIN")]
     twin: PathBuf,
-    /// The file to write
+    /// The file to write. It may be the compiled model, but not the twin
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
 }
 
 pub fn run(args: Args, common: &Common, out: &mut dyn Write) -> Result<()> {
-    let (compiled, twin) = (read_model(&args.compiled)?, read_model(&args.twin)?);
-    let is_twin = |output: PathBuf| args.twin.canonicalize().is_ok_and(|twin| twin == output);
-    ensure!(
-        !args.output.canonicalize().is_ok_and(is_twin),
-        "--output {} would overwrite the twin",
-        args.output.display()
-    );
+    let compiled = read_model(&args.compiled)?;
+    let twin = read_model(&args.twin)?;
+    // The compiled model may be replaced, since the packed file runs wherever it does.
+    let mut outputs = Outputs::default().sparing("twin", [&args.twin]);
+    let destination = outputs.claim(&args.output)?;
     ensure!(
         compiled.is_compiled() || !twin.is_compiled(),
         "the compiled model comes first, and its twin second"
     );
     let packed = compiled.pack(&twin).with_context(|| {
-        format!(
-            "cannot pack {} with {}",
-            args.compiled.display(),
-            args.twin.display()
-        )
+        let [compiled, twin] = [&args.compiled, &args.twin].map(|path| path.display());
+        format!("cannot pack {compiled} with {twin}")
     })?;
-    let (output, bytes) = (args.output.to_string_lossy(), packed.len());
-    fs::write(&args.output, packed).with_context(|| output.to_string())?;
-    Ok(match common.json {
-        true => print_json(out, &json!({"output": output, "bytes": bytes})),
-        false => writeln!(out, "wrote {}, {bytes} bytes", printable(&output)),
-    }?)
+    let bytes = packed.len();
+    destination.write(packed)?;
+
+    let out = &mut output::results_beside([&destination], out);
+    let output = args.output.to_string_lossy();
+    if common.json {
+        print_json(out, &json!({"output": output, "bytes": bytes}))?;
+    } else {
+        writeln!(out, "wrote {}, {bytes} bytes", printable(&output))?;
+    }
+    Ok(())
 }

@@ -1,19 +1,16 @@
 //! `runecoral run`
 
-use std::{
-    fs,
-    io::Write,
-    path::{Path, PathBuf},
-    time::Instant,
-};
+use std::{io::Write, path::PathBuf, time::Instant};
 
 use anyhow::{Context, Result};
 use itertools::Itertools;
+use runecoral::InferenceContext;
 use runecoral_npy::{self as npy, Array};
 use serde_json::json;
 
 use crate::{
     common::Common,
+    output::{self, Destination, Outputs},
     subject::Subject,
     terminal::{milliseconds, print_json, printable},
 };
@@ -35,35 +32,51 @@ pub fn run(args: Args, common: &Common, out: &mut dyn Write) -> Result<()> {
     let elapsed = milliseconds(started.elapsed());
     drop(inputs);
 
-    let cannot_write = |path: &Path| format!("cannot write {}", path.display());
-    fs::create_dir_all(&args.output_dir).with_context(|| cannot_write(&args.output_dir))?;
+    let files = save_outputs(&context, &args, common)?;
     let mut written = Vec::new();
-    for index in 0..context.outputs().count() {
-        let (path, tensor) = (
-            args.output_dir.join(format!("output_{index}.npy")),
-            context.output(index)?,
-        );
-        npy::save(&tensor)
-            .and_then(|file| fs::write(&path, file))
-            .with_context(|| cannot_write(&path))?;
-        written.push((path, context.output_info(index)?));
+    for (index, file) in files.iter().enumerate() {
+        written.push((file.name().to_string_lossy(), context.output_info(index)?));
     }
-
+    let backend = context.backend().to_string();
+    let out = &mut output::results_beside(&files, out);
     if common.json {
-        let outputs = written.iter().map(|(path, info)| {
+        let outputs = written.iter().map(|(file, info)| {
             let kind = info.element_type().to_string();
-            json!({"file": path.to_string_lossy(), "name": info.name(), "type": kind, "shape": info.shape()})
+            json!({"file": file, "name": info.name(), "type": kind, "shape": info.shape()})
         });
-        let backend = context.backend().to_string();
-        print_json(
-            out,
-            &json!({"backend": backend, "inference_ms": elapsed, "outputs": outputs.collect_vec()}),
-        )?;
+        let outputs = outputs.collect_vec();
+        let line = json!({"backend": backend, "inference_ms": elapsed, "outputs": outputs});
+        print_json(out, &line)?;
     } else {
-        for (path, info) in written {
-            writeln!(out, "{}  {info}", printable(&path.to_string_lossy()))?;
+        for (file, info) in written {
+            writeln!(out, "{}  {info}", printable(&file))?;
         }
-        writeln!(out, "{}, {elapsed:.2} ms", context.backend())?;
+        writeln!(out, "{backend}, {elapsed:.2} ms")?;
     }
     Ok(())
+}
+
+fn save_outputs(
+    context: &InferenceContext,
+    args: &Args,
+    common: &Common,
+) -> Result<Vec<Destination>> {
+    output::create_folder(&args.output_dir)?;
+    let path_of = |index| args.output_dir.join(format!("output_{index}.npy"));
+    let mut outputs = Outputs::default()
+        .sparing("input", args.subject.paths())
+        .sparing("twin", &common.twin);
+    let count = context.outputs().count();
+    let files = (0..count).map(|index| outputs.claim(&path_of(index)));
+    let files = files.collect::<Result<Vec<_>>>()?;
+    output::write_together(files.iter().enumerate().map(|(index, file)| {
+        let bytes = npy::save(&context.output(index)?)
+            .with_context(|| format!("cannot write {}", file.name().display()))?;
+        Ok((file, bytes))
+    }))?;
+    let next = path_of(count);
+    if next.exists() {
+        log::warn!("{} is not from this run", next.display());
+    }
+    Ok(files)
 }

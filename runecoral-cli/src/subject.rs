@@ -34,6 +34,11 @@ impl Subject {
         }
     }
 
+    /// Every file that is read.
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.model.iter().chain(&self.inputs).map(PathBuf::as_path)
+    }
+
     pub fn has_inputs(&self) -> bool {
         !self.files().1.is_empty()
     }

@@ -8,34 +8,45 @@ use std::{
 use log::Level;
 use serde_json::Value;
 
+/// Standard output, whose errors say that they are its own.
+pub struct Stdout;
+
+impl Write for Stdout {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        io::stdout().write(bytes).map_err(name_stdout)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        io::stdout().flush().map_err(name_stdout)
+    }
+}
+
+fn name_stdout(error: io::Error) -> io::Error {
+    io::Error::new(error.kind(), format!("cannot write to stdout: {error}"))
+}
+
 /// Escapes control characters, so that a label or a name from a file cannot drive the terminal.
 pub fn printable(text: &str) -> String {
-    text.chars()
-        .map(|c| {
-            if c.is_control() {
-                c.escape_default().to_string()
-            } else {
-                c.to_string()
-            }
-        })
-        .collect()
+    escape_controls(text, |control| control.escape_default().to_string())
 }
 
 /// Prints one object on one line. JSON leaves the second range of control characters as it is, so
 /// this escapes them.
 pub fn print_json(out: &mut dyn Write, value: &Value) -> io::Result<()> {
-    let escape = |c: char| {
-        if c.is_control() {
-            format!("\\u{:04x}", u32::from(c))
+    let escape = |control| format!("\\u{:04x}", u32::from(control));
+    writeln!(out, "{}", escape_controls(&value.to_string(), escape))
+}
+
+fn escape_controls(text: &str, escape: fn(char) -> String) -> String {
+    let mut escaped = String::with_capacity(text.len());
+    for character in text.chars() {
+        if character.is_control() {
+            escaped.push_str(&escape(character));
         } else {
-            c.to_string()
+            escaped.push(character);
         }
-    };
-    writeln!(
-        out,
-        "{}",
-        value.to_string().chars().map(escape).collect::<String>()
-    )
+    }
+    escaped
 }
 
 /// Widening alone would print 0.1 as 0.10000000149011612.
@@ -54,28 +65,20 @@ pub fn milliseconds(time: Duration) -> f64 {
 pub fn start_logging() {
     env_logger::Builder::from_env(env_logger::Env::new().default_filter_or("warn"))
         .format(|stderr, record| {
-            let level = if record.level() == Level::Warn {
-                "warning"
-            } else {
-                record.level().as_str()
+            let level = match record.level() {
+                Level::Warn => "warning".to_owned(),
+                other => other.as_str().to_lowercase(),
             };
-            writeln!(
-                stderr,
-                "{}: {}",
-                level.to_lowercase(),
-                printable_lines(&record.args().to_string())
-            )
+            let message = printable_lines(&record.args().to_string());
+            writeln!(stderr, "{level}: {message}")
         })
         .init();
 }
 
 pub fn report(error: &anyhow::Error) {
+    let message = printable_lines(&format!("{error:#}"));
     // With stderr closed too, there is nobody left to tell.
-    let _ = writeln!(
-        io::stderr(),
-        "error: {}",
-        printable_lines(&format!("{error:#}"))
-    );
+    let _ = writeln!(io::stderr(), "error: {message}");
 }
 
 fn printable_lines(text: &str) -> String {

@@ -1,13 +1,16 @@
 //! Which photos are read, and where their drawings go.
 
 use std::{
-    collections::HashSet,
+    ffi::OsString,
     fs,
+    io::Cursor,
     path::{self, Path, PathBuf},
 };
 
 use anyhow::{Context, Result, ensure};
-use runecoral::tasks::image::{ImageFormat, ImageReader};
+use runecoral::tasks::image::{ImageFormat, ImageReader, RgbImage};
+
+use crate::output::{self, Destination, Outputs};
 
 /// A file itself, or the images directly in a folder, in name order.
 pub fn expand(path: &Path) -> Result<Vec<PathBuf>> {
@@ -47,58 +50,95 @@ fn is_photo(file: &Path) -> bool {
 }
 
 fn is_folder(output: &Path) -> bool {
-    output.is_dir()
-        || output.extension().is_none()
-        || output.to_string_lossy().ends_with(path::is_separator)
+    let has_folder_name =
+        output.extension().is_none() || output.to_string_lossy().ends_with(path::is_separator);
+    output.is_dir() || (has_folder_name && !output::is_stream(output))
+}
+
+/// The format that the name asks for. A stream without one gets PNG.
+fn format_of(output: &Path) -> Option<ImageFormat> {
+    ImageFormat::from_path(output)
+        .ok()
+        .filter(ImageFormat::writing_enabled)
+        .or(output::is_stream(output).then_some(ImageFormat::Png))
 }
 
 /// Checks the argument of `--output`.
 pub fn destination(output: PathBuf) -> Result<PathBuf, &'static str> {
-    let writable = is_folder(&output)
-        || ImageFormat::from_path(&output).is_ok_and(|format| format.writing_enabled());
+    let writable = is_folder(&output) || format_of(&output).is_some();
     writable
         .then_some(output)
         .ok_or("it should end in .png, .jpg, .bmp or .webp, or name a folder")
 }
 
-/// A file for each photo's drawing. No two are the same, and none is one of the photos.
-pub fn drawings(output: &Path, photos: &[PathBuf]) -> Result<Vec<PathBuf>> {
-    let is_folder = is_folder(output);
-    let folder = if is_folder {
-        output
-    } else {
-        output.parent().unwrap_or(output)
-    };
-    fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
+/// Where the drawings go.
+pub enum Drawings {
+    /// The file or stream that the user named.
+    Named(Destination),
+    /// A new file for each photo, whose name goes between `prefix` and `extension`.
+    PerPhoto {
+        folder: PathBuf,
+        prefix: OsString,
+        extension: OsString,
+    },
+}
 
-    let originals: HashSet<PathBuf> = photos
-        .iter()
-        .filter_map(|photo| photo.canonicalize().ok())
-        .collect();
-    let is_original = |path: &Path| {
-        path.canonicalize()
-            .is_ok_and(|path| originals.contains(&path))
-    };
-    if !is_folder && photos.len() == 1 {
-        ensure!(
-            !is_original(output),
-            "--output {} would overwrite the photo",
-            output.display()
-        );
-        return Ok(vec![output.to_owned()]);
+impl Drawings {
+    pub fn new(output: &Path, photo_count: usize, mut outputs: Outputs) -> Result<Drawings> {
+        if is_folder(output) {
+            output::create_folder(output)?;
+            return Ok(Drawings::PerPhoto {
+                folder: output.to_owned(),
+                prefix: OsString::new(),
+                extension: "png".into(),
+            });
+        }
+        let folder = output.parent().unwrap_or(output);
+        output::create_folder(folder)?;
+        if photo_count == 1 || output::is_stream(output) {
+            return outputs.claim(output).map(Drawings::Named);
+        }
+        let mut prefix = output.file_stem().unwrap_or_default().to_owned();
+        prefix.push("-");
+        Ok(Drawings::PerPhoto {
+            folder: folder.to_owned(),
+            prefix,
+            extension: output.extension().unwrap_or_default().to_owned(),
+        })
     }
-    let stem = |path: &Path| path.file_stem().unwrap_or_default().display().to_string();
-    let (prefix, extension) = match output.extension() {
-        Some(extension) if !is_folder => (stem(output) + "-", extension.display().to_string()),
-        _ => (String::new(), "png".to_owned()),
-    };
-    let mut taken = HashSet::new();
-    let free_name = |photo: &PathBuf| {
-        let endings =
-            std::iter::once(String::new()).chain((2..).map(|number: u64| format!("-{number}")));
-        let mut names = endings
-            .map(|ending| folder.join(format!("{prefix}{}{ending}.{extension}", stem(photo))));
-        names.find(|name| !is_original(name) && taken.insert(name.clone()))
-    };
-    Ok(photos.iter().filter_map(free_name).collect())
+
+    pub fn named(&self) -> Option<&Destination> {
+        match self {
+            Drawings::Named(destination) => Some(destination),
+            Drawings::PerPhoto { .. } => None,
+        }
+    }
+
+    /// Writes the drawing of `photo`, and returns its name.
+    pub fn save(&self, photo: &Path, drawing: &RgbImage) -> Result<PathBuf> {
+        match self {
+            Drawings::Named(destination) => {
+                destination.write(encode(drawing, destination.name())?)?;
+                Ok(destination.name().to_owned())
+            }
+            Drawings::PerPhoto {
+                folder,
+                prefix,
+                extension,
+            } => {
+                let mut stem = prefix.clone();
+                stem.push(photo.file_stem().unwrap_or_default());
+                let wanted = folder.join(stem).with_added_extension(extension);
+                output::create_new(&wanted, &encode(drawing, &wanted)?)
+            }
+        }
+    }
+}
+
+fn encode(drawing: &RgbImage, name: &Path) -> Result<Vec<u8>> {
+    let mut bytes = Cursor::new(Vec::new());
+    drawing
+        .write_to(&mut bytes, format_of(name).unwrap_or(ImageFormat::Png))
+        .with_context(|| format!("cannot write {}", name.display()))?;
+    Ok(bytes.into_inner())
 }

@@ -20,9 +20,10 @@ use runecoral::{
 };
 use serde_json::json;
 
-use self::answer::Runner;
+use self::{answer::Runner, files::Drawings};
 use crate::{
     common::{BadUsage, Common, read_model, with},
+    output::{self, Outputs},
     terminal::{self, milliseconds, print_json, printable},
 };
 
@@ -63,7 +64,7 @@ pub struct Args {
     #[arg(long)]
     fit: Option<FitName>,
     /// Draw the results over the photo, into this file or folder. For several photos, their names
-    /// are added
+    /// are added. Only a file that is named in full is ever replaced
     #[arg(long, value_name = "PNG", value_parser = PathBufValueParser::new().try_map(files::destination))]
     output: Option<PathBuf>,
 }
@@ -150,11 +151,15 @@ pub fn run(task: Task, args: Args, common: &Common, out: &mut dyn Write) -> Resu
     }
     let embedded = args.images.is_empty();
     photos.extend(embedded.then(|| SAMPLE_NAME.into()));
+    let outputs = Outputs::default()
+        .sparing("photo", &photos)
+        .sparing("input", args.model.iter().chain(&args.labels))
+        .sparing("twin", &common.twin);
     let drawings = args
         .output
-        .map(|output| files::drawings(&output, &photos))
-        .transpose()?
-        .unwrap_or_default();
+        .map(|output| Drawings::new(&output, photos.len(), outputs))
+        .transpose()?;
+    let mut out = output::results_beside(drawings.as_ref().and_then(Drawings::named), out);
 
     let progress = if photos.len() > 1 {
         ProgressBar::new(photos.len() as u64)
@@ -164,7 +169,7 @@ pub fn run(task: Task, args: Args, common: &Common, out: &mut dyn Write) -> Resu
     progress.set_style(ProgressStyle::with_template(
         "{wide_bar} {pos}/{len}, {eta} left",
     )?);
-    for (index, path) in progress.wrap_iter(photos.iter().enumerate()) {
+    for path in progress.wrap_iter(photos.iter()) {
         let photo = if embedded {
             tasks::decode_photo(SAMPLE)
         } else {
@@ -172,7 +177,7 @@ pub fn run(task: Task, args: Args, common: &Common, out: &mut dyn Write) -> Resu
         };
         let job = Job {
             path,
-            drawing: drawings.get(index),
+            drawings: drawings.as_ref(),
             json: common.json,
         };
         // Printing waits until the bar is out of the way.
@@ -186,8 +191,12 @@ pub fn run(task: Task, args: Args, common: &Common, out: &mut dyn Write) -> Resu
             printed
         });
         match printed {
-            // Earlier failures still decide the status.
-            Err(error) if error.kind() == ErrorKind::BrokenPipe => break,
+            // The drawings are still wanted, and earlier failures still decide the status.
+            Err(error) if error.kind() == ErrorKind::BrokenPipe => {
+                if drawings.is_none() {
+                    break;
+                }
+            }
             other => other?,
         }
     }
@@ -197,7 +206,7 @@ pub fn run(task: Task, args: Args, common: &Common, out: &mut dyn Write) -> Resu
 
 struct Job<'a> {
     path: &'a Path,
-    drawing: Option<&'a PathBuf>,
+    drawings: Option<&'a Drawings>,
     json: bool,
 }
 
@@ -214,6 +223,12 @@ impl Job<'_> {
         let total = milliseconds(started.elapsed());
         let (backend, timing) = runner.last_call();
         let inference = milliseconds(timing.inference);
+        let saved = self.drawings.map(|drawings| {
+            draw::draw(&mut photo, &answer);
+            drawings.save(self.path, &photo)
+        });
+        let drawing = saved.iter().flatten().next();
+        let drawing = drawing.map(|path| path.to_string_lossy());
         if self.json {
             let line = json!({
                 "image": name,
@@ -221,6 +236,7 @@ impl Job<'_> {
                 "results": answer.to_json(),
                 "preprocess_ms": milliseconds(timing.preprocess),
                 "inference_ms": inference,
+                "output": drawing,
             });
             print_json(out, &line)?;
         } else {
@@ -230,13 +246,11 @@ impl Job<'_> {
                 printable(&name)
             )?;
             answer.print(out)?;
+            if let Some(drawing) = drawing {
+                writeln!(out, "  wrote {}", printable(&drawing))?;
+            }
         }
-        if let Some(path) = self.drawing {
-            draw::draw(&mut photo, &answer);
-            photo
-                .save(path)
-                .with_context(|| format!("cannot write {}", path.display()))?;
-        }
+        saved.transpose()?;
         Ok(())
     }
 }

@@ -3,6 +3,8 @@
 mod coral;
 mod devices;
 mod images;
+#[cfg(target_os = "linux")]
+mod outputs;
 mod support;
 mod tensors;
 
@@ -31,6 +33,8 @@ fn main() -> ExitCode {
     let modules = [
         ("images", images::TESTS, None),
         ("tensors", tensors::TESTS, None),
+        #[cfg(target_os = "linux")]
+        ("outputs", outputs::TESTS, None),
         ("coral", coral::TESTS, absent),
         ("devices", devices::TESTS, not_linux),
         (
