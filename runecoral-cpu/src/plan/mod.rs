@@ -5,7 +5,7 @@ mod chain;
 mod place;
 
 use runecoral_model::{
-    graph::{Graph, TensorDef},
+    graph::TensorDef,
     memory::{Lease, SharedBytes},
 };
 
@@ -43,16 +43,29 @@ impl Plan {
             .budget
             .lease(parts.saturating_mul(BOOKKEEPING))?;
         plan_in_time(&environment.limits, || {
-            let mut rewritten = rewrite::for_shapes(scope, on_mismatch)?;
+            let mut rewritten = Rewriter::new(scope)?;
+            // First, so that inputs past the limit are refused before any work.
+            let places = place::inputs_and_variables(
+                &scope.graph.inputs,
+                rewritten.editor.tensors(),
+                &environment.budget,
+            )?;
+            rewrite::for_shapes(&mut rewritten, scope, on_mismatch)?;
             let steps = prepare(&mut rewritten, scope)?;
             let Rewriter {
                 editor,
                 has_dynamic_shape,
                 ..
             } = rewritten;
-            let graph: Graph = editor.finish();
+            let graph = editor.finish();
             let mut steps = chain::link_layers(steps, &graph, environment.threads.threads());
-            let store = place::place(&mut steps, graph, &has_dynamic_shape, &environment.budget)?;
+            let store = place::the_rest(
+                places,
+                &mut steps,
+                graph,
+                &has_dynamic_shape,
+                &environment.budget,
+            )?;
             Ok(Plan {
                 steps,
                 store,

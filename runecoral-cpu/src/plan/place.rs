@@ -17,24 +17,35 @@ use crate::{
     step::Step,
 };
 
-/// Gives every tensor of `graph` its memory, and drops the steps that only rename some.
-pub(super) fn place(
+/// A place for each tensor, with memory for those that the caller writes and those that hold state.
+pub(super) fn inputs_and_variables(
+    inputs: &[usize],
+    tensors: &[TensorDef],
+    budget: &Budget,
+) -> OpResult<Vec<Place>> {
+    let mut places: Vec<_> = tensors.iter().map(|_| Place::Nowhere).collect();
+    let variables = (0..tensors.len()).filter(|&id| tensors[id].is_variable);
+    for id in variables.chain(inputs.iter().copied()) {
+        places[id] = Place::Heap(initial_value(&tensors[id], budget)?);
+    }
+    Ok(places)
+}
+
+/// Gives the other tensors of `graph` their memory, and drops the steps that only rename some.
+pub(super) fn the_rest(
+    mut places: Vec<Place>,
     steps: &mut Vec<Step>,
     graph: Graph,
     has_dynamic_shape: &[bool],
     budget: &Budget,
 ) -> OpResult<Store> {
     let tensors = &graph.tensors;
-    let mut places = Vec::with_capacity(tensors.len());
-    for tensor in tensors {
-        places.push(match &tensor.data {
-            _ if tensor.is_variable => Place::Heap(initial_value(tensor, budget)?),
-            Some(values) => Place::Constant(values.clone()),
-            None => Place::Nowhere,
-        });
-    }
-    for &id in &graph.inputs {
-        places[id] = Place::Heap(initial_value(&tensors[id], budget)?);
+    // Passes may have added some.
+    places.resize_with(tensors.len(), Place::default);
+    for (place, tensor) in places.iter_mut().zip(tensors) {
+        if let Some(values) = tensor.constant() {
+            *place = Place::Constant(values.clone());
+        }
     }
     steps.retain(|step| !share_memory(step, tensors, &mut places));
     for step in &*steps {

@@ -30,12 +30,15 @@ pub(crate) fn for_any_shapes(file: &ModelFile, registry: &Registry, budget: &Bud
         .collect()
 }
 
-/// The graph of `scope` after the passes that need its shapes, which run for each plan.
-pub(crate) fn for_shapes(scope: &Scope, on_mismatch: OnShapeMismatch) -> OpResult<Rewriter> {
-    let mut graph = Rewriter::new(scope)?;
-    constant_folding::fold(&mut graph, scope, on_mismatch)?;
-    tables::fuse(&mut graph);
-    epilogues::fuse(&mut graph);
-    padding::fuse(&mut graph);
-    Ok(graph)
+/// The passes that need the shapes of the inputs, which run for each plan.
+pub(crate) fn for_shapes(
+    graph: &mut Rewriter,
+    scope: &Scope,
+    on_mismatch: OnShapeMismatch,
+) -> OpResult {
+    constant_folding::fold(graph, scope, on_mismatch)?;
+    tables::fuse(graph);
+    epilogues::fuse(graph);
+    padding::fuse(graph);
+    Ok(())
 }

@@ -43,7 +43,7 @@ pub(super) struct Match<'a> {
 
 impl Rewriter {
     /// The graph of `scope`, in which only the inputs have their shapes yet.
-    pub(super) fn new(scope: &Scope) -> OpResult<Rewriter> {
+    pub fn new(scope: &Scope) -> OpResult<Rewriter> {
         let mut graph = Graph::clone(&scope.graph);
         for (&id, shape) in graph.inputs.iter().zip(&*scope.input_shapes) {
             scope.environment.check_shape(shape)?;
