@@ -1,6 +1,8 @@
 //! Holds the interpreter to what LiteRT's reference kernels compute, with one test for each case.
 //! `docs/testing.md` describes the cases and the environment variables.
 
+mod write_back;
+
 use std::{
     env, fs,
     path::{Path, PathBuf},
@@ -68,6 +70,7 @@ struct Case {
 
 fn check(folder: &Path) -> Result<(), Failed> {
     let case = Case::read(folder)?;
+    write_back::check(case.model.bytes())?;
     let repeatable = !case
         .model
         .operators()
@@ -124,6 +127,7 @@ fn integer_outputs(context: &InferenceContext) -> Result<Vec<Vec<u8>>, Failed> {
 impl Case {
     fn read(folder: &Path) -> Result<Case, Failed> {
         let model = Model::from_file(folder.join("model.tflite"))?;
+        write_back::check(model.bytes())?;
         let arrays = |stem: &str| -> Result<Vec<npy::Array>, Failed> {
             let paths = (0..).map(|index| folder.join(format!("{stem}_{index}.npy")));
             paths
