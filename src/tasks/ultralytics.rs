@@ -2,6 +2,8 @@
 
 use super::TaskError;
 use crate::{error::Error, model::Model};
+use itertools::Itertools;
+use saphyr_parser::{Event, Parser, ScalarStyle};
 
 /// From the newest releases back to YOLOv5.
 const FILE_NAMES: [&str; 4] = [
@@ -46,27 +48,63 @@ impl Export {
         })
     }
 
-    /// Older releases wrote the `repr` of a dictionary, whose classes always count up from 0.
+    /// Older releases wrote the `repr` of a dictionary. That is YAML's flow style, but for the backslashes in single quotes.
     fn from_python(text: &str) -> Option<Export> {
-        let task = text
-            .split_once("'task': '")
-            .and_then(|(_, rest)| rest.split_once('\''));
+        let yaml = text
+            .split(r"\\")
+            .map(|part| part.replace(r"\'", "''"))
+            .join(r"\\");
+        let mut events = Parser::new_from_str(&yaml).map_while(|parsed| Some(parsed.ok()?.0));
+        events.find(|event| matches!(event, Event::MappingStart(..)))?;
         // YOLOv5 names no task.
-        let task = task.map(|(task, _)| task.to_owned());
-        let mut rest = text.split_once("'names': {0: ")?.1;
-        let mut names = Vec::new();
-        loop {
-            let quote = rest
-                .chars()
-                .next()
-                .filter(|quote| ['"', '\''].contains(quote))?;
-            let next = rest[1..].split_once(&format!("{quote}, {}: ", names.len() + 1));
-            let (name, after) = next.or_else(|| rest[1..].split_once(&format!("{quote}}}")))?;
-            names.push((names.len(), name.replace("\\'", "'").replace("\\\\", "\\")));
-            if next.is_none() {
-                return Some(Export { task, names });
+        let mut task = None;
+        let mut names = None;
+        while let Some(key) = events.next().and_then(scalar) {
+            match &*key {
+                "task" => task = events.next().and_then(scalar),
+                "names" => names = Some(class_names(&mut events)?),
+                _ => skip_value(&mut events),
             }
-            rest = after;
+        }
+        Some(Export {
+            task,
+            names: names?,
+        })
+    }
+}
+
+fn scalar(event: Event) -> Option<String> {
+    match event {
+        Event::Scalar(text, ScalarStyle::SingleQuoted, ..) => Some(text.replace(r"\\", r"\")),
+        Event::Scalar(text, ..) => Some(text.into_owned()),
+        _ => None,
+    }
+}
+
+/// Reads a map from ids to names.
+fn class_names<'a>(events: &mut impl Iterator<Item = Event<'a>>) -> Option<Vec<(usize, String)>> {
+    let Event::MappingStart(..) = events.next()? else {
+        return None;
+    };
+    let mut names = Vec::new();
+    loop {
+        match events.next()? {
+            Event::MappingEnd => return Some(names).filter(|names| !names.is_empty()),
+            id => names.push((scalar(id)?.parse().ok()?, scalar(events.next()?)?)),
+        }
+    }
+}
+
+fn skip_value<'a>(events: &mut impl Iterator<Item = Event<'a>>) {
+    let mut depth = 0;
+    for event in events {
+        match event {
+            Event::MappingStart(..) | Event::SequenceStart(..) => depth += 1,
+            Event::MappingEnd | Event::SequenceEnd => depth -= 1,
+            _ => {}
+        }
+        if depth <= 0 {
+            return;
         }
     }
 }
@@ -101,5 +139,21 @@ mod tests {
                 names: vec![(0, "cat".into())]
             })
         );
+    }
+
+    #[test]
+    fn a_python_dictionary_is_read_whatever_else_it_holds() {
+        let text = r#"{'description': "its 'names': {0: 'x'}", 'imgsz': (640, 640),
+            'args': {'task': 'other', 'half': False, 'shapes': [[1], None]},
+            'names': {0: '5\' 10"', 1: 'a\\', 2: "b', 3: '"}, 'task': 'pose'}"#;
+        let export = Export::from_python(text).unwrap();
+        assert_eq!(export.task.as_deref(), Some("pose"));
+        let names = [r#"5' 10""#, r"a\", "b', 3: '"].map(String::from);
+        assert_eq!(export.names, (0..).zip(names).collect_vec());
+    }
+
+    #[test]
+    fn deep_nesting_is_no_description() {
+        assert_eq!(Export::from_python(&"{'a': ".repeat(100_000)), None);
     }
 }
