@@ -20,6 +20,7 @@ extern crate runecoral_model;
 #[macro_use]
 pub mod error;
 
+pub mod boxes;
 mod calls;
 pub mod elementwise;
 mod executor;

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use runecoral_cpu::boxes::{Candidate, Rectangle, Suppression};
+
 use super::{
     Frame, Settings, Task, TaskError,
     head::Head,
@@ -29,22 +31,20 @@ impl Bounds {
     /// The area that both boxes cover, over the area that either covers: 1 for equal boxes, 0 for
     /// separate ones.
     pub fn intersection_over_union(&self, other: &Bounds) -> f32 {
-        let both = Bounds {
-            left: self.left.max(other.left),
-            top: self.top.max(other.top),
-            right: self.right.min(other.right),
-            bottom: self.bottom.min(other.bottom),
-        }
-        .area();
-        if both > 0.0 {
-            both / (self.area() + other.area() - both)
-        } else {
-            0.0
-        }
+        self.rectangle().intersection_over_union(other.rectangle())
     }
 
     fn area(&self) -> f32 {
-        (self.right - self.left).max(0.0) * (self.bottom - self.top).max(0.0)
+        self.rectangle().area()
+    }
+
+    fn rectangle(&self) -> Rectangle {
+        Rectangle {
+            top: self.top,
+            left: self.left,
+            bottom: self.bottom,
+            right: self.right,
+        }
     }
 
     /// From fractions of the model's input.
@@ -90,6 +90,8 @@ pub struct Detector {
     pipeline: Pipeline,
     head: BoxHead,
     results: Vec<Detection>,
+    /// Room for [`suppress`].
+    selected: Vec<Candidate>,
 }
 
 #[derive(Debug)]
@@ -110,6 +112,7 @@ impl Detector {
             pipeline,
             head,
             results: Vec::new(),
+            selected: Vec::new(),
         })
     }
 
@@ -149,7 +152,12 @@ impl Detector {
                 .unwrap_or(std::cmp::Ordering::Equal)
         });
         if matches!(&self.head, BoxHead::Yolo(head) if head.classes().is_some()) {
-            suppress(results, selection.overlap, selection.top_k);
+            suppress(
+                results,
+                &mut self.selected,
+                selection.overlap,
+                selection.top_k,
+            );
         }
         results.truncate(selection.top_k);
         for found in results.iter_mut() {
@@ -162,18 +170,19 @@ impl Detector {
 }
 
 /// Keeps up to `most` of the sorted boxes that no better box of the same class overlaps.
-fn suppress(sorted: &mut Vec<Detection>, overlap: f32, most: usize) {
-    let mut kept = 0;
-    for at in 0..sorted.len() {
-        let next = &sorted[at];
-        let hides = |better: &Detection| {
-            better.index == next.index
-                && better.bounds.intersection_over_union(&next.bounds) > overlap
-        };
-        if kept < most && !sorted[..kept].iter().any(hides) {
-            sorted.swap(kept, at);
-            kept += 1;
-        }
+fn suppress(sorted: &mut Vec<Detection>, room: &mut Vec<Candidate>, overlap: f32, most: usize) {
+    // Sized by the capacity, so that it grows only in a frame where `sorted` has.
+    room.resize(most.min(sorted.capacity()), Candidate::default());
+    let candidates = (0..).zip(&*sorted).map(|(index, found)| Candidate {
+        rectangle: found.bounds.rectangle(),
+        score: found.score,
+        index,
+        class: found.index as u32,
+        compared: 0,
+    });
+    let selected = Suppression::above(overlap).select(candidates, room);
+    for (place, found) in selected.iter().enumerate() {
+        sorted.swap(place, found.index as usize);
     }
-    sorted.truncate(kept);
+    sorted.truncate(selected.len());
 }

@@ -1,6 +1,7 @@
 //! Pooling, resizing, softmax, normalization, and the decoders of boxes and poses.
 
 mod argmax_pool;
+mod dequantized;
 mod detection;
 mod normalize;
 mod pool;

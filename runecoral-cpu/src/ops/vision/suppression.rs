@@ -1,25 +1,64 @@
-//! Greedy non-maximum suppression, hard or soft.
+//! `NON_MAX_SUPPRESSION_V4`, and `V5`, which adds soft suppression and gives the scores too.
 
+use std::collections::BinaryHeap;
+
+use runecoral_kernels::{interrupt, scratch};
 use runecoral_model::tensor::ElementType::{Float32, Int32};
 
-use super::{ranked, ranked::Ranked};
+use super::ranked::{self, Ranked};
 use crate::{
+    boxes::{Candidate, Candidates, IouThreshold, Rectangle, SoftNms, Suppression},
     error::OpResult,
-    operator::{Kernel, Node},
+    operator::{Inputs, Kernel, Node},
 };
 
+const IOU_THRESHOLD: usize = 3;
+const SCORE_THRESHOLD: usize = 4;
+const SIGMA: usize = 5;
+
+/// The part of a [`Candidate`] that the heap holds.
 #[derive(Clone, Copy)]
-struct Candidate {
+struct Entry {
     index: u32,
-    /// The number of selected boxes that have already lowered its score.
     compared: u32,
 }
 
-/// Version 5 has a sixth input, for soft suppression, and gives the scores too.
+struct Queue<'a> {
+    heap: &'a mut BinaryHeap<Ranked<Entry>>,
+    corners: &'a [[f32; 4]],
+}
+
+impl Candidates for Queue<'_> {
+    fn pop(&mut self) -> Option<Candidate> {
+        if interrupt::is_requested() {
+            return None;
+        }
+        let Ranked { score, item } = self.heap.pop()?;
+        Some(Candidate {
+            rectangle: Rectangle::from_corners(self.corners[item.index as usize]),
+            score,
+            index: item.index,
+            class: 0,
+            compared: item.compared,
+        })
+    }
+
+    /// As in LiteRT, a selected box also goes back, to be suppressed by itself.
+    fn requeue(&mut self, candidate: Candidate) {
+        self.heap.push(Ranked {
+            score: candidate.score,
+            item: Entry {
+                index: candidate.index,
+                compared: candidate.compared,
+            },
+        });
+    }
+}
+
 pub(super) fn prepare(node: &mut Node) -> OpResult<Kernel> {
-    let [boxes, scores, most] = node.inputs()?;
-    let is_soft = node.input_count() > 5;
-    let types = if is_soft {
+    let [boxes, scores, max_output_size] = node.inputs()?;
+    let is_v5 = node.input_count() > SIGMA;
+    let types = if is_v5 {
         &[Int32, Float32, Int32][..]
     } else {
         &[Int32, Int32]
@@ -29,11 +68,10 @@ pub(super) fn prepare(node: &mut Node) -> OpResult<Kernel> {
         "it should have {} outputs",
         types.len()
     );
-    types
-        .iter()
-        .enumerate()
-        .try_for_each(|(index, &wanted)| node.output(index)?.of_type(wanted).map(drop))?;
-    for index in 3..5 + usize::from(is_soft) {
+    for (index, &wanted) in types.iter().enumerate() {
+        node.output(index)?.of_type(wanted)?;
+    }
+    for index in IOU_THRESHOLD..SIGMA + usize::from(is_v5) {
         let setting = node.input(index)?.of_type(Float32)?;
         ensure!(
             setting.element_count() == 1,
@@ -45,106 +83,70 @@ pub(super) fn prepare(node: &mut Node) -> OpResult<Kernel> {
         boxes.of_type(Float32)?.shape() == [count, 4],
         "{boxes} should have 4 coordinates for each of {scores}"
     );
-    ensure!(most.element_count() == 1, "{most} should hold one number");
-    let (shape, last) = (most.sizes()?, types.len() - 1);
-    (0..last).try_for_each(|index| node.set_output_shape(index, &shape))?;
-    node.set_output_shape(last, &[])?;
+    ensure!(
+        max_output_size.element_count() == 1,
+        "{max_output_size} should hold one number"
+    );
+    let shape = max_output_size.sizes()?;
+    let count_output = types.len() - 1;
+    for index in 0..count_output {
+        node.set_output_shape(index, &shape)?;
+    }
+    node.set_output_shape(count_output, &[])?;
 
-    let mut room = ranked::queue(node, count)?;
-    Ok(Kernel::new(move |run| {
-        let (queue, _lease) = &mut room;
-        let setting = |index| run.inputs.get::<f32>(index).map(|values| values[0]);
-        let (most_overlap, least_score, sigma) = (
-            setting(3)?,
-            setting(4)?,
-            if is_soft { setting(5)? } else { 0.0 },
-        );
-        ensure!(
-            sigma >= 0.0,
-            "{} holds a sigma of {sigma}, below zero",
-            run.inputs.operand(5)?
-        );
-        let boxes = run.inputs.get::<f32>(0)?.as_chunks::<4>().0;
-        queue.clear();
-        for (index, &score) in (0..)
-            .zip(run.inputs.get::<f32>(1)?)
-            .filter(|&(_, &score)| score > least_score)
-        {
-            queue.push(Ranked {
-                score,
-                item: Candidate { index, compared: 0 },
-            });
-        }
-
-        run.outputs.iter_mut().for_each(|output| output.fill(0));
-        let [indices, scores] = run.outputs.split()?;
-        let (indices, scores): (&mut [u32], &mut [f32]) = (
-            bytemuck::cast_slice_mut(indices),
-            if is_soft {
-                bytemuck::cast_slice_mut(scores)
-            } else {
-                &mut []
-            },
-        );
-        let (wanted, mut selected) = (indices.len().min(queue.len()), 0);
-        while selected < wanted
-            && let Some(Ranked {
-                score: before,
-                item,
-            }) = queue.pop()
-        {
-            run.session.check_interrupt()?;
-            let mut rivals = indices[item.compared as usize..selected].iter().rev();
-            let lowered = rivals.try_fold(before, |score, &rival| {
-                let overlap = overlap(boxes[item.index as usize], boxes[rival as usize]);
-                let lowered = if sigma > 0.0 {
-                    score * (-0.5 / sigma * overlap * overlap).exp()
-                } else {
-                    score
-                };
-                (lowered > least_score && overlap < most_overlap).then_some(lowered)
-            });
-            let Some(score) = lowered else { continue };
-            // As in LiteRT, a selected box also goes back, to be suppressed by itself.
-            queue.push(Ranked {
-                score,
-                item: Candidate {
-                    compared: selected as u32,
-                    ..item
-                },
-            });
-            if score == before {
-                indices[selected] = item.index;
-                if is_soft {
-                    scores[selected] = score;
-                }
-                selected += 1;
+    let limit = shape[0].min(count);
+    let (mut heap, lease) = ranked::queue(node, count)?;
+    let kernel = Kernel::new(move |run| {
+        let suppression = read_settings(run.inputs)?;
+        let score_threshold = run.inputs.get::<f32>(SCORE_THRESHOLD)?[0];
+        heap.clear();
+        for (index, &score) in (0..).zip(run.inputs.get::<f32>(1)?) {
+            if score > score_threshold {
+                let item = Entry { index, compared: 0 };
+                heap.push(Ranked { score, item });
             }
         }
-        run.outputs
-            .get::<i32>(last)
-            .map(|count| count[0] = selected as i32)
-    }))
+        let room = scratch::take(&mut run.scratch, limit.min(heap.len()));
+        let queue = Queue {
+            heap: &mut heap,
+            corners: run.inputs.get::<f32>(0)?.as_chunks().0,
+        };
+        let selected = suppression.select(queue, room);
+        run.check_interrupt()?;
+
+        for output in run.outputs.iter_mut() {
+            output.fill(0);
+        }
+        for (index, found) in run.outputs.get::<i32>(0)?.iter_mut().zip(selected) {
+            *index = found.index as i32;
+        }
+        if is_v5 {
+            for (score, found) in run.outputs.get::<f32>(1)?.iter_mut().zip(selected) {
+                *score = found.score;
+            }
+        }
+        run.outputs.get::<i32>(count_output)?[0] = selected.len() as i32;
+        Ok(())
+    });
+    let scratch = scratch::bytes::<Candidate>(limit);
+    Ok(kernel.with_scratch(scratch).keeping(lease))
 }
 
-/// The intersection over the union of two boxes, each given by two opposite corners.
-fn overlap(first: [f32; 4], second: [f32; 4]) -> f32 {
-    let spans = |[y, x, other_y, other_x]: [f32; 4]| {
-        [(y, other_y), (x, other_x)].map(|(a, b)| (a.min(b), a.max(b)))
-    };
-    let area = |[(top, bottom), (left, right)]: [(f32, f32); 2]| {
-        (bottom - top).max(0.0) * (right - left).max(0.0)
-    };
-    let (first, second) = (spans(first), spans(second));
-    let shared = area([0, 1].map(|axis| {
-        (
-            first[axis].0.max(second[axis].0),
-            first[axis].1.min(second[axis].1),
-        )
-    }));
-    if shared > 0.0 {
-        shared / (area(first) + area(second) - shared)
-    } else {
-        0.0
+fn read_settings(inputs: Inputs) -> OpResult<Suppression> {
+    let mut soft = None;
+    if let Some(operand) = inputs.optional(SIGMA) {
+        let sigma = operand.values::<f32>()?[0];
+        ensure!(
+            sigma >= 0.0,
+            "{operand} holds a sigma of {sigma}, below zero"
+        );
+        soft = (sigma > 0.0).then_some(SoftNms {
+            sigma,
+            score_threshold: inputs.get::<f32>(SCORE_THRESHOLD)?[0],
+        });
     }
+    Ok(Suppression {
+        iou_threshold: IouThreshold::AtLeast(inputs.get::<f32>(IOU_THRESHOLD)?[0]),
+        soft,
+    })
 }
