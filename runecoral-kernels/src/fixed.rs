@@ -6,7 +6,7 @@ use std::f64::consts::{FRAC_1_SQRT_2, LN_2};
 
 use num_traits::{AsPrimitive, Float};
 
-use crate::{Multiplier, doubling_high_product as times, shift_right_rounded};
+use crate::multiplier::{Multiplier, doubling_high_product as times, shift_right_rounded};
 
 #[inline(always)]
 const fn constant(real: f64, fraction_bits: u32) -> i32 {
@@ -75,13 +75,12 @@ pub fn inverse_square_root(mut x: i32) -> Multiplier {
     }
     let mut shift = 11;
     while x >= 1 << 29 {
-        (x, shift) = (x / 4, shift + 1);
+        x = x / 4;
+        shift = shift + 1;
     }
     let pairs = (x.leading_zeros() as i32 - 1) / 2 - 1;
-    let (half, shift) = (
-        shift_right_rounded((x << (2 * pairs)) >> 1, 1),
-        shift - pairs,
-    );
+    let half = shift_right_rounded((x << (2 * pairs)) >> 1, 1);
+    let shift = shift - pairs;
     // Newton's method in Q3.28.
     let mut root = 1 << 28;
     for _ in 0..5 {
@@ -97,11 +96,13 @@ pub fn inverse_square_root(mut x: i32) -> Multiplier {
 /// `ln x` in Q5.26, for `x` of at least 1 in Q12.19.
 pub fn logarithm(x: i32) -> i32 {
     let x = x.max(1 << 19);
-    let (root, q31) = (2f64.sqrt().sqrt(), |real| constant(real, 31));
+    let root = 2f64.sqrt().sqrt();
+    let q31 = |real| constant(real, 31);
     // `x = r * 2^power`, with `r` as near to 2^(-1/4) as steps of half a power allow. `power` is
     // Q6.25.
     let headroom = |value: i32| value.leading_zeros() - 1;
-    let (first, second) = (headroom(x), headroom(times(x, q31(FRAC_1_SQRT_2))));
+    let first = headroom(x);
+    let second = headroom(times(x, q31(FRAC_1_SQRT_2)));
     let r =
         saturating_shift(times(x << first, q31(FRAC_1_SQRT_2)), 1).min(saturating_shift(x, second));
     let power =
@@ -122,39 +123,41 @@ pub fn logarithm(x: i32) -> i32 {
     saturating_shift(times(power, q31(LN_2)) + fraction, 1)
 }
 
-/// A function of 16-bit codes as straight lines between 513 points.
+/// A function of 16-bit quantized values as straight lines between 513 points.
 #[derive(Debug, Clone, Copy)]
 pub struct Interpolated([i16; 513]);
 
 impl Interpolated {
-    /// Tabulates `function` from `low` to `high`, with `gain` codes for each unit of its result.
+    /// Tabulates `function` from `low` to `high`, with `gain` steps for each unit of its result.
     /// The arithmetic is in `F`, which decides some entries.
     pub fn new<F>(function: impl Fn(F) -> F, [low, high]: [F; 2], gain: F) -> Interpolated
     where
         F: Float + From<u16> + AsPrimitive<i16>,
     {
         let number = <F as From<u16>>::from;
-        let (step, two, code) = ((high - low) / number(512), number(2), |x: F| {
-            function(x) * gain
-        });
+        let step = (high - low) / number(512);
+        let two = number(2);
+        let quantized = |x: F| function(x) * gain;
         Interpolated(std::array::from_fn(|index| {
             if index == 512 {
-                return code(high).round().as_();
+                return quantized(high).round().as_();
             }
             // Each point moves by half the error in the middle of its line.
             let [start, end] = [index, index + 1].map(|index| low + number(index as u16) * step);
-            let (here, next) = (code(start).round(), code(end));
-            let error = ((next + here) / two).round() - code(start + step / two).round();
+            let here = quantized(start).round();
+            let next = quantized(end);
+            let error = ((next + here) / two).round() - quantized(start + step / two).round();
             (here - (error / two).round()).as_()
         }))
     }
 
-    /// The function of `code`.
+    /// The function of `quantized`.
     #[inline(always)]
-    pub fn at(&self, code: i16) -> i16 {
-        let index = (256 + (code >> 7)) as usize;
+    pub fn at(&self, quantized: i16) -> i16 {
+        let index = (256 + (quantized >> 7)) as usize;
         let slope = self.0[index + 1].wrapping_sub(self.0[index]);
-        self.0[index].wrapping_add(((i32::from(slope) * i32::from(code & 127) + 64) >> 7) as i16)
+        self.0[index]
+            .wrapping_add(((i32::from(slope) * i32::from(quantized & 127) + 64) >> 7) as i16)
     }
 }
 
@@ -167,7 +170,8 @@ mod tests {
         let real = |fixed: i32, bits: i32| f64::from(fixed) * 2f64.powi(-bits);
         for x in (2..31 * 8).map(|step| 2f64.powf(f64::from(step) / 8.0) as i32 + 1) {
             assert!((real(exp_of_negative(-x), 31) - real(-x, 26).exp()).abs() < 1e-6);
-            let ((inverse, shift), root) = (reciprocal(x as u32), inverse_square_root(x));
+            let (inverse, shift) = reciprocal(x as u32);
+            let root = inverse_square_root(x);
             assert!((real(inverse, 31 + shift as i32) * f64::from(x) - 1.0).abs() < 1e-7);
             assert!(
                 (real(root.mantissa, 31 - root.exponent) * f64::from(x).sqrt() - 1.0).abs() < 1e-5

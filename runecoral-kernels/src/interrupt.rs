@@ -12,10 +12,10 @@ use std::{
     time::Instant,
 };
 
-use crate::pool::OnDrop;
+use crate::guard::OnDrop;
 
 thread_local! {
-    static CURRENT: RefCell<Interrupt> = const { RefCell::new(Interrupt { cancelled: None, deadline: None }) };
+    static CURRENT: RefCell<Interrupt> = const { RefCell::new(Interrupt::NEVER) };
 }
 
 /// When to give up.
@@ -37,6 +37,24 @@ pub enum Cause {
 }
 
 impl Interrupt {
+    const NEVER: Interrupt = Interrupt {
+        cancelled: None,
+        deadline: None,
+    };
+
+    #[inline]
+    fn is_cancelled(&self) -> bool {
+        self.cancelled
+            .as_ref()
+            .is_some_and(|flag| flag.load(Relaxed))
+    }
+
+    #[inline]
+    fn is_past_deadline(&self) -> bool {
+        self.deadline
+            .is_some_and(|deadline| Instant::now() >= deadline)
+    }
+
     /// The one that applies to this thread.
     pub fn current() -> Interrupt {
         CURRENT.with_borrow(Interrupt::clone)
@@ -52,21 +70,21 @@ impl Interrupt {
 }
 
 /// Why the work on this thread should stop, if it should. With a deadline this reads the clock.
+#[inline]
 pub fn cause() -> Option<Cause> {
-    CURRENT.with_borrow(|interrupt| match interrupt {
-        Interrupt {
-            cancelled: Some(flag),
-            ..
-        } if flag.load(Relaxed) => Some(Cause::Cancelled),
-        Interrupt {
-            deadline: Some(deadline),
-            ..
-        } if Instant::now() >= *deadline => Some(Cause::TimedOut),
-        _ => None,
+    CURRENT.with_borrow(|interrupt| {
+        if interrupt.is_cancelled() {
+            Some(Cause::Cancelled)
+        } else if interrupt.is_past_deadline() {
+            Some(Cause::TimedOut)
+        } else {
+            None
+        }
     })
 }
 
 /// Whether the work on this thread should stop.
+#[inline]
 pub fn is_requested() -> bool {
     cause().is_some()
 }

@@ -117,7 +117,10 @@ pub enum IsaError {
     #[error("{0:?} is not an instruction set; the names are {names}", names = list(Isa::ALL))]
     Unknown(String),
     /// This CPU lacks the instruction set.
-    #[error("this CPU lacks the instruction set {0}; it has {names}", names = list(Isa::available()))]
+    #[error(
+        "this CPU lacks the instruction set {0}; it has {names}",
+        names = list(Isa::available())
+    )]
     Missing(Isa),
 }
 
@@ -155,6 +158,7 @@ impl Cpu {
     }
 
     /// This choice, but AVX2 in place of AVX-512.
+    #[inline]
     pub(crate) fn narrowed(self) -> Cpu {
         if matches!(self.0, Isa::Avx512 | Isa::Avx512Vnni) {
             Cpu(Isa::Avx2)
@@ -164,6 +168,7 @@ impl Cpu {
     }
 
     /// The instruction set.
+    #[inline]
     pub fn isa(self) -> Isa {
         self.0
     }

@@ -4,8 +4,11 @@
 //! may change in any release. Every kernel has a plain version, chosen by [`Isa::Scalar`], which
 //! the fast ones are tested against.
 
+#![deny(unsafe_op_in_unsafe_fn)]
+
 pub mod fixed;
 pub mod float;
+mod guard;
 pub mod image;
 pub mod interrupt;
 mod isa;
@@ -15,9 +18,11 @@ mod multiplier;
 mod pool;
 pub mod quantized;
 pub mod scratch;
+pub mod simd;
 mod softmax;
 mod table;
 mod transpose;
+mod weights;
 mod window;
 
 pub use isa::{Cpu, Isa, IsaError};
@@ -27,4 +32,5 @@ pub use pool::ThreadPool;
 pub use softmax::Softmax;
 pub use table::look_up;
 pub use transpose::transpose;
-pub use window::{Axis, Window};
+pub use weights::WeightOrder;
+pub use window::{Axis, ConvShape, Window};

@@ -27,7 +27,7 @@ pub struct Aligned<T = f32> {
 
 // SAFETY: it owns its elements, as a `Vec` does.
 unsafe impl<T: Send> Send for Aligned<T> {}
-// SAFETY: as for `Send`.
+// SAFETY: a shared reference gives only shared access to the elements.
 unsafe impl<T: Sync> Sync for Aligned<T> {}
 
 impl<T: Pod> Aligned<T> {
@@ -114,7 +114,8 @@ pub(crate) fn map_pages<T>(memory: &mut [T]) {
     use rustix::mm::{Advice, madvise};
     /// The largest ordinary page in common use on x86 and Arm boards.
     const PAGE: usize = 16 << 10;
-    let (start, size) = (memory.as_mut_ptr().cast::<u8>(), size_of_val(memory));
+    let start = memory.as_mut_ptr().cast::<u8>();
+    let size = size_of_val(memory);
     for (page, advice) in [
         (HUGE_PAGE, Advice::LinuxHugepage),
         (PAGE, Advice::LinuxPopulateWrite),

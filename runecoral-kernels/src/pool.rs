@@ -2,6 +2,7 @@
 
 use std::{
     fmt, io,
+    ops::ControlFlow,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::{
         Arc, Mutex, MutexGuard, PoisonError,
@@ -11,7 +12,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::interrupt::{self, Interrupt};
+use crate::guard::OnDrop;
+use crate::interrupt;
+use crate::interrupt::Interrupt;
 
 /// How long a worker looks for the next operator of a running inference before it sleeps.
 const PATIENCE: Duration = Duration::from_micros(200);
@@ -19,8 +22,18 @@ const PATIENCE: Duration = Duration::from_micros(200);
 /// How often the caller looks whether the workers are done before it offers them its core.
 const SPINS: usize = 1000;
 
-/// Its argument is whether the thread is the caller's.
-type Job<'a> = &'a (dyn Fn(bool) + Sync);
+/// Which thread runs a [`Broadcast`].
+#[derive(Clone, Copy)]
+enum Role {
+    Caller,
+    Worker,
+}
+
+/// What every thread of the pool runs at once.
+type Broadcast<'a> = &'a (dyn Fn(Role) + Sync);
+
+/// Takes the next item and works on it with the thread's scratch memory. It breaks if none is left.
+type NextItem<'a> = &'a (dyn Fn(Role, &mut [u8]) -> ControlFlow<()> + Sync);
 
 /// Threads that run the large operators of an inference. Clones share the threads.
 ///
@@ -37,7 +50,7 @@ struct Workers {
 
 #[derive(Default)]
 struct Shared {
-    job: Mutex<Option<Job<'static>>>,
+    job: Mutex<Option<Broadcast<'static>>>,
     jobs_posted: AtomicUsize,
     workers_in_job: AtomicUsize,
     inferences: AtomicUsize,
@@ -68,6 +81,7 @@ impl ThreadPool {
     }
 
     /// The number of threads, counting the caller's.
+    #[inline]
     pub fn threads(&self) -> usize {
         self.0
             .as_ref()
@@ -98,30 +112,41 @@ impl ThreadPool {
     ) where
         I: ExactSizeIterator + DoubleEndedIterator + Send,
     {
+        // Through `dyn`, the rest is compiled once for each kind of iterator, not for each caller.
+        self.distribute(items, scratch, &work);
+    }
+
+    fn distribute<I>(
+        &self,
+        items: I,
+        scratch: &mut [u8],
+        work: &(dyn Fn(I::Item, &mut [u8]) + Sync),
+    ) where
+        I: ExactSizeIterator + DoubleEndedIterator + Send,
+    {
         let share = scratch.len() / self.threads() / 64 * 64;
         let Some(workers) = self.0.as_ref().filter(|_| items.len() > 1) else {
-            return items
-                .take_while(|_| !interrupt::is_requested())
-                .for_each(|item| work(item, &mut scratch[..share]));
+            for item in items {
+                if interrupt::is_requested() {
+                    break;
+                }
+                work(item, &mut scratch[..share]);
+            }
+            return;
         };
-        let (items, scratch) = (Mutex::new(items), Mutex::new(scratch));
-        let interrupt = Interrupt::current();
-        workers.broadcast(&|is_caller| {
-            let own = lock(&scratch).split_off_mut(..share).unwrap_or_default();
+        let items = Mutex::new(items);
+        workers.drain(scratch, share, &|role, scratch| {
             // Starting from opposite ends, threads get much the same rows in each layer, and find
             // them in their caches.
-            let next = || {
-                if is_caller {
-                    lock(&items).next()
-                } else {
-                    lock(&items).next_back()
-                }
+            let item = match role {
+                Role::Caller => lock(&items).next(),
+                Role::Worker => lock(&items).next_back(),
             };
-            interrupt.clone().watch(|| {
-                while let Some(item) = next().filter(|_| !interrupt::is_requested()) {
-                    work(item, own);
-                }
-            });
+            let Some(item) = item else {
+                return ControlFlow::Break(());
+            };
+            work(item, scratch);
+            ControlFlow::Continue(())
         });
     }
 }
@@ -135,10 +160,22 @@ impl fmt::Debug for ThreadPool {
 }
 
 impl Workers {
+    /// Has each thread take items, with its own `share` of `scratch`, under the caller's interrupt.
+    fn drain(&self, scratch: &mut [u8], share: usize, next_item: NextItem) {
+        let scratch = Mutex::new(scratch);
+        let interrupt = Interrupt::current();
+        self.broadcast(&|role| {
+            let own = lock(&scratch).split_off_mut(..share).unwrap_or_default();
+            interrupt.clone().watch(|| {
+                while !interrupt::is_requested() && next_item(role, own).is_continue() {}
+            });
+        });
+    }
+
     /// Runs `job` on the caller, and at most once on each worker that wakes in time.
-    fn broadcast(&self, job: Job<'_>) {
+    fn broadcast(&self, job: Broadcast<'_>) {
         if self.taken.swap(true, Acquire) {
-            return job(true);
+            return job(Role::Caller);
         }
         let _release = OnDrop(|| self.taken.store(false, Release));
         let shared = &*self.shared;
@@ -157,13 +194,13 @@ impl Workers {
             // SAFETY: only the lifetime changes. Workers take the job and count themselves in under
             // its lock, and `_withdraw` removes it and waits for them before `job` can
             // go out of scope, also when unwinding.
-            let lasting = unsafe { std::mem::transmute::<Job<'_>, Job<'static>>(job) };
+            let lasting = unsafe { std::mem::transmute::<Broadcast<'_>, Broadcast<'static>>(job) };
             let mut posted = lock(&shared.job);
             *posted = Some(lasting);
             shared.jobs_posted.fetch_add(1, Release);
             drop(posted);
             self.wake();
-            job(true);
+            job(Role::Caller);
         }
         assert!(
             !shared.panicked.load(Relaxed),
@@ -172,9 +209,9 @@ impl Workers {
     }
 
     fn wake(&self) {
-        self.handles
-            .iter()
-            .for_each(|handle| handle.thread().unpark());
+        for handle in &self.handles {
+            handle.thread().unpark();
+        }
     }
 }
 
@@ -182,13 +219,16 @@ impl Drop for Workers {
     fn drop(&mut self) {
         self.shared.closing.store(true, Release);
         self.wake();
-        self.handles.drain(..).for_each(|handle| _ = handle.join());
+        for handle in self.handles.drain(..) {
+            _ = handle.join();
+        }
     }
 }
 
 impl Shared {
     fn serve(&self) {
-        let (mut seen, mut idle_since) = (0, Instant::now());
+        let mut seen = 0;
+        let mut idle_since = Instant::now();
         while !self.closing.load(Acquire) {
             if self.jobs_posted.load(Acquire) != seen {
                 self.join_job(&mut seen);
@@ -207,7 +247,7 @@ impl Shared {
         let Some(job) = *posted else { return };
         self.workers_in_job.fetch_add(1, Relaxed);
         drop(posted);
-        if catch_unwind(AssertUnwindSafe(|| job(false))).is_err() {
+        if catch_unwind(AssertUnwindSafe(|| job(Role::Worker))).is_err() {
             self.panicked.store(true, Relaxed);
         }
         self.workers_in_job.fetch_sub(1, Release);
@@ -218,20 +258,13 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-pub(crate) struct OnDrop<F: FnMut()>(pub F);
-
-impl<F: FnMut()> Drop for OnDrop<F> {
-    fn drop(&mut self) {
-        self.0();
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     fn count_up(pool: &ThreadPool) {
-        let (mut numbers, mut scratch) = (vec![0; 500], vec![0; 64 * pool.threads()]);
+        let mut numbers = vec![0; 500];
+        let mut scratch = vec![0; 64 * pool.threads()];
         pool.for_each(
             numbers.iter_mut().enumerate(),
             &mut scratch,
@@ -243,11 +276,17 @@ mod tests {
         assert!(numbers.into_iter().eq(0..500));
     }
 
+    fn count_up_often(pool: &ThreadPool) {
+        for _ in 0..200 {
+            count_up(pool);
+        }
+    }
+
     #[test]
     fn every_item_runs_once_with_its_threads_scratch() {
         for threads in 1..=3 {
             let pool = ThreadPool::new(threads).unwrap();
-            pool.keep_awake(|| (0..200).for_each(|_| count_up(&pool)));
+            pool.keep_awake(|| count_up_often(&pool));
         }
     }
 
@@ -255,7 +294,9 @@ mod tests {
     fn callers_can_share_a_pool() {
         let pool = ThreadPool::new(2).unwrap();
         thread::scope(|scope| {
-            (0..3).for_each(|_| _ = scope.spawn(|| (0..100).for_each(|_| count_up(&pool))))
+            for _ in 0..3 {
+                scope.spawn(|| count_up_often(&pool));
+            }
         });
     }
 

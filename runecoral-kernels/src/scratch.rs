@@ -6,6 +6,7 @@ use bytemuck::Pod;
 pub(crate) const LINE: usize = 16;
 
 /// The scratch bytes that [`take`] needs for `len` elements.
+#[inline]
 pub fn bytes<T>(len: usize) -> usize {
     len.saturating_mul(size_of::<T>())
         .div_ceil(64)
@@ -14,6 +15,7 @@ pub fn bytes<T>(len: usize) -> usize {
 
 /// Splits `len` elements off the front of `scratch`, leaving the rest aligned. Panics if it is too
 /// short or misaligned.
+#[inline]
 pub fn take<'a, T: Pod>(scratch: &mut &'a mut [u8], len: usize) -> &'a mut [T] {
     let front = scratch
         .split_off_mut(..bytes::<T>(len))

@@ -1,11 +1,10 @@
-//! The softmax of 8-bit codes, in the fixed point of `docs/numerics.md`.
+//! The softmax of 8-bit values, in the fixed point of `docs/numerics.md`.
 
-use crate::{
-    Cpu, Multiplier,
-    fixed::{exp_of_negative, reciprocal},
-    float::simd::vectorize,
-    scratch::{bytes, take},
-};
+use crate::fixed::{exp_of_negative, reciprocal};
+use crate::isa::Cpu;
+use crate::multiplier::Multiplier;
+use crate::scratch::{bytes, take};
+use crate::simd::dispatch::vectorize;
 
 const LANES: usize = 16;
 /// Rows whose sums are inverted together.
@@ -17,7 +16,7 @@ const SAFE_TERMS: usize = 4096;
 /// The tables for one input scale.
 #[derive(Debug, Clone)]
 pub struct Softmax {
-    /// For each distance of a code below the largest of its row, in Q5.26; the lowest `i32` if out
+    /// For each distance of a value below the largest of its row, in Q5.26; the lowest `i32` if out
     /// of range.
     pub exponents: [i32; 256],
     /// Their powers of `e`, in Q0.31.
@@ -60,7 +59,7 @@ impl Softmax {
         bytes::<i32>(Softmax::block_len(len)).saturating_add(bytes::<u8>(Softmax::block_len(len)))
     }
 
-    /// Computes rows of `len` codes, whose bytes are in order once exclusive-ored with `flip`.
+    /// Computes rows of `len` values, whose bytes are in order once exclusive-ored with `flip`.
     /// `encode` gets each share in units of the least bit of a `T`, from 0 to all ones.
     #[allow(clippy::too_many_arguments)]
     pub fn run<T>(
@@ -73,32 +72,35 @@ impl Softmax {
         mut scratch: &mut [u8],
         encode: impl Fn(u32) -> T + Copy,
     ) {
-        let (block_len, bits) = (Softmax::block_len(len), 8 * size_of::<T>() as u32);
-        let (powers, distances) = (
-            take::<i32>(&mut scratch, block_len),
-            take::<u8>(&mut scratch, block_len),
-        );
+        let block_len = Softmax::block_len(len);
+        let bits = 8 * size_of::<T>() as u32;
+        let powers = take::<i32>(&mut scratch, block_len);
+        let distances = take::<u8>(&mut scratch, block_len);
         vectorize(
             cpu,
             #[inline(always)]
             move || {
-                for (codes, results) in input.chunks(block_len).zip(output.chunks_mut(block_len)) {
-                    for (codes, distances) in
-                        codes.chunks_exact(len).zip(distances.chunks_exact_mut(len))
+                for (values, results) in input.chunks(block_len).zip(output.chunks_mut(block_len)) {
+                    for (values, distances) in values
+                        .chunks_exact(len)
+                        .zip(distances.chunks_exact_mut(len))
                     {
-                        let largest = fold_lanes(codes, 0, |code| code ^ flip, u8::max);
-                        map_lanes(codes, distances, |code| largest.wrapping_sub(code ^ flip));
+                        let largest = fold_lanes(values, 0, |value| value ^ flip, u8::max);
+                        map_lanes(values, distances, |value| {
+                            largest.wrapping_sub(value ^ flip)
+                        });
                     }
-                    self.look_up(&distances[..codes.len()], powers);
+                    self.look_up(&distances[..values.len()], powers);
                     let mut sums = [1 << 19; BLOCK_ROWS];
-                    for (powers, sum) in powers[..codes.len()].chunks_exact(len).zip(&mut sums) {
+                    for (powers, sum) in powers[..values.len()].chunks_exact(len).zip(&mut sums) {
                         *sum = 0;
                         for part in powers.chunks(SAFE_TERMS) {
                             let terms = fold_lanes(part, 0, Softmax::term, u32::wrapping_add);
                             *sum = u32::saturating_add(*sum, terms).min(i32::MAX as u32);
                         }
                     }
-                    let (mut inverses, mut shifts) = ([0; BLOCK_ROWS], [0; BLOCK_ROWS]);
+                    let mut inverses = [0; BLOCK_ROWS];
+                    let mut shifts = [0; BLOCK_ROWS];
                     for row in 0..BLOCK_ROWS {
                         (inverses[row], shifts[row]) = reciprocal(sums[row]);
                     }
@@ -108,8 +110,8 @@ impl Softmax {
                         .enumerate()
                     {
                         // Nothing is negative, so both roundings are one addition.
-                        let (inverse, shift) =
-                            (u64::from(inverses[row] as u32), shifts[row] + 12 - bits);
+                        let inverse = u64::from(inverses[row] as u32);
+                        let shift = shifts[row] + 12 - bits;
                         let (inverse, shift) = if shift < 32 { (inverse, shift) } else { (0, 1) };
                         let share = move |power: i32| {
                             let share = (u64::from(power as u32) * inverse
@@ -129,10 +131,9 @@ impl Softmax {
     /// inlined.
     #[inline(never)]
     fn look_up(&self, distances: &[u8], powers: &mut [i32]) {
-        powers
-            .iter_mut()
-            .zip(distances)
-            .for_each(|(power, &distance)| *power = self.powers[usize::from(distance)]);
+        for (power, &distance) in powers.iter_mut().zip(distances) {
+            *power = self.powers[usize::from(distance)];
+        }
     }
 }
 
@@ -144,7 +145,8 @@ fn fold_lanes<T: Copy, U: Copy>(
     map: impl Fn(T) -> U,
     combine: impl Fn(U, U) -> U,
 ) -> U {
-    let ((groups, rest), mut lanes) = (row.as_chunks::<LANES>(), [neutral; LANES]);
+    let (groups, rest) = row.as_chunks::<LANES>();
+    let mut lanes = [neutral; LANES];
     for group in groups {
         for lane in 0..LANES {
             lanes[lane] = combine(lanes[lane], map(group[lane]));
@@ -163,17 +165,15 @@ fn fold_lanes<T: Copy, U: Copy>(
 #[inline(always)]
 fn map_lanes<T: Copy, U>(from: &[T], to: &mut [U], map: impl Fn(T) -> U) {
     let Some(last) = from.len().checked_sub(LANES) else {
-        return to
-            .iter_mut()
-            .zip(from)
-            .for_each(|(to, &from)| *to = map(from));
+        for (to, &from) in to.iter_mut().zip(from) {
+            *to = map(from);
+        }
+        return;
     };
     let mut done = 0;
     while done < from.len() {
-        let (group, to): ([T; LANES], _) = (
-            from[done.min(last)..].as_chunks().0[0],
-            &mut to[done.min(last)..][..LANES],
-        );
+        let group: [T; LANES] = from[done.min(last)..].as_chunks().0[0];
+        let to = &mut to[done.min(last)..][..LANES];
         for lane in 0..LANES {
             to[lane] = map(group[lane]);
         }
@@ -190,17 +190,44 @@ mod tests {
 
     proptest! {
         #[test]
-        fn it_matches_the_definition(len in 1..70usize, rows in 1..70usize, scale in 0.001..2.0, seed: u32) {
-            let codes: Vec<u8> = (0..(len * rows) as u32).map(|at| ((at * at).wrapping_add(seed).wrapping_mul(2654435761) >> 24) as u8).collect();
-            let (softmax, mut expected) = (Softmax::new(scale), Vec::new());
-            for row in codes.chunks(len) {
-                let powers = row.iter().map(|code| softmax.powers[usize::from(row.iter().max().unwrap() - code)]);
-                let (inverse, bits) = reciprocal(powers.clone().map(|power| shift_right_rounded(power, 12) as u32).sum());
-                expected.extend(powers.map(|power| shift_right_rounded(doubling_high_product(inverse, power), bits + 4).min(255) as u8));
+        fn it_matches_the_definition(
+            len in 1..70usize,
+            rows in 1..70usize,
+            scale in 0.001..2.0,
+            seed: u32,
+        ) {
+            let values: Vec<u8> = (0..(len * rows) as u32)
+                .map(|at| ((at * at).wrapping_add(seed).wrapping_mul(2654435761) >> 24) as u8)
+                .collect();
+            let softmax = Softmax::new(scale);
+            let mut expected = Vec::new();
+            for row in values.chunks(len) {
+                let powers = row
+                    .iter()
+                    .map(|value| softmax.powers[usize::from(row.iter().max().unwrap() - value)]);
+                let (inverse, bits) = reciprocal(
+                    powers
+                        .clone()
+                        .map(|power| shift_right_rounded(power, 12) as u32)
+                        .sum(),
+                );
+                expected.extend(powers.map(|power| {
+                    shift_right_rounded(doubling_high_product(inverse, power), bits + 4).min(255)
+                        as u8
+                }));
             }
             for cpu in Cpu::available() {
-                let (mut results, mut scratch) = (vec![0; codes.len()], Aligned::<f32>::zeroed(Softmax::scratch_len(len)));
-                softmax.run(cpu, len, 0, &codes, &mut results, bytemuck::cast_slice_mut(&mut scratch), |share| share as u8);
+                let mut results = vec![0; values.len()];
+                let mut scratch = Aligned::<f32>::zeroed(Softmax::scratch_len(len));
+                softmax.run(
+                    cpu,
+                    len,
+                    0,
+                    &values,
+                    &mut results,
+                    bytemuck::cast_slice_mut(&mut scratch),
+                    |share| share as u8,
+                );
                 prop_assert_eq!(&results, &expected);
             }
         }

@@ -1,6 +1,8 @@
 //! Transposing matrices in squares of 16 bytes a side, with the vectors that every 64-bit CPU has.
 
-const SIDE: usize = 16;
+use crate::simd::baseline::{VECTOR_BYTES, interleave};
+
+const SIDE: usize = VECTOR_BYTES;
 
 /// Sets `to[column * to_pitch + row]` to `from[row * from_pitch + column]`, for elements of 1, 2 or
 /// 4 bytes. Does nothing and returns false for other sizes, and for a matrix that is smaller than a
@@ -45,48 +47,6 @@ pub fn transpose<const N: usize>(
     true
 }
 
-#[cfg(target_arch = "x86_64")]
-#[inline(always)]
-fn interleave<const N: usize>(a: [u8; SIDE], b: [u8; SIDE]) -> [[u8; SIDE]; 2] {
-    use std::arch::x86_64::*;
-    let (a, b) = (bytemuck::cast(a), bytemuck::cast(b));
-    // SAFETY: SSE2 is part of x86-64.
-    bytemuck::cast(unsafe {
-        match N {
-            1 => [_mm_unpacklo_epi8(a, b), _mm_unpackhi_epi8(a, b)],
-            2 => [_mm_unpacklo_epi16(a, b), _mm_unpackhi_epi16(a, b)],
-            _ => [_mm_unpacklo_epi32(a, b), _mm_unpackhi_epi32(a, b)],
-        }
-    })
-}
-
-#[cfg(all(target_arch = "aarch64", target_feature = "neon"))]
-#[inline(always)]
-fn interleave<const N: usize>(a: [u8; SIDE], b: [u8; SIDE]) -> [[u8; SIDE]; 2] {
-    use std::arch::aarch64::*;
-
-    use bytemuck::cast;
-    // SAFETY: the target has NEON.
-    unsafe {
-        match N {
-            1 => cast(vzipq_u8(cast(a), cast(b))),
-            2 => cast(vzipq_u16(cast(a), cast(b))),
-            _ => cast(vzipq_u32(cast(a), cast(b))),
-        }
-    }
-}
-
-#[cfg(not(any(
-    target_arch = "x86_64",
-    all(target_arch = "aarch64", target_feature = "neon")
-)))]
-#[inline(always)]
-fn interleave<const N: usize>(a: [u8; SIDE], b: [u8; SIDE]) -> [[u8; SIDE]; 2] {
-    bytemuck::cast::<[u8; 2 * SIDE], _>(std::array::from_fn(|at| {
-        [a, b][at / N % 2][at / N / 2 * N + at % N]
-    }))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -97,7 +57,8 @@ mod tests {
             let from: Vec<[u8; N]> = (0..rows * 40)
                 .map(|at| std::array::from_fn(|byte| (at * 7 + at / 256 + byte) as u8))
                 .collect();
-            let (mut to, mut expected) = (vec![[0; N]; columns * 37], vec![[0; N]; columns * 37]);
+            let mut to = vec![[0; N]; columns * 37];
+            let mut expected = vec![[0; N]; columns * 37];
             let is_done = transpose([rows, columns], (&from, 40), (&mut to, 37));
             assert_eq!(is_done, rows.min(columns) >= SIDE / N);
             for at in (0..rows * columns).filter(|_| is_done) {

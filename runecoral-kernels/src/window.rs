@@ -28,7 +28,33 @@ impl Axis {
             .filter(|&at| at < self.input)
     }
 
+    /// Whether each output reads only the input at its own position.
+    #[inline]
+    pub(crate) fn is_pointwise(&self) -> bool {
+        let keeps_positions = self.stride == 1 || self.input == 1;
+        self.kernel == 1 && self.padding == 0 && self.input == self.output && keeps_positions
+    }
+
+    /// Whether it has three adjacent taps that move one position at a time, as Winograd's method
+    /// needs.
+    pub(crate) fn is_dense_three(&self) -> bool {
+        self.kernel == 3 && self.stride == 1 && self.dilation == 1
+    }
+
+    /// Whether any size or step is zero.
+    pub(crate) fn is_degenerate(&self) -> bool {
+        [
+            self.input,
+            self.output,
+            self.kernel,
+            self.stride,
+            self.dilation,
+        ]
+        .contains(&0)
+    }
+
     /// The input positions from the first to the last that some `outputs` read.
+    #[inline]
     pub fn sources(&self, outputs: Range<usize>) -> Range<usize> {
         let inside = |at: usize| at.saturating_sub(self.padding).min(self.input);
         inside(outputs.start * self.stride)
@@ -43,4 +69,54 @@ pub struct Window {
     pub rows: Axis,
     /// The horizontal axis.
     pub columns: Axis,
+}
+
+/// The sizes of a convolution, whose batch follows from the length of the output.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct ConvShape {
+    /// How the kernel slides.
+    pub window: Window,
+    /// Channels of the input.
+    pub input_channels: usize,
+    /// Channels of the output.
+    pub output_channels: usize,
+}
+
+impl ConvShape {
+    /// One row of a matrix product, as the convolution of a single pixel.
+    pub fn of_row(depth: usize, columns: usize) -> ConvShape {
+        let axis = Axis {
+            input: 1,
+            output: 1,
+            kernel: 1,
+            stride: 1,
+            dilation: 1,
+            padding: 0,
+        };
+        ConvShape {
+            window: Window {
+                rows: axis,
+                columns: axis,
+            },
+            input_channels: depth,
+            output_channels: columns,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn taps(&self) -> usize {
+        self.window.rows.kernel * self.window.columns.kernel
+    }
+
+    /// Elements of one input image.
+    #[inline]
+    pub fn input_len(&self) -> usize {
+        self.window.rows.input * self.window.columns.input * self.input_channels
+    }
+
+    /// Elements of one output image.
+    #[inline]
+    pub fn output_len(&self) -> usize {
+        self.window.rows.output * self.window.columns.output * self.output_channels
+    }
 }

@@ -1,6 +1,6 @@
 //! The loops in forms that the compiler turns into vector code, once for each instruction set.
 
-use runecoral_kernels::{Cpu, Isa, IsaError, float::simd::vectorize};
+use runecoral_kernels::{Cpu, Isa, IsaError, simd::vectorize};
 use runecoral_model::tensor::Element;
 
 use super::{Block, Elementwise, Plain, sealed::Blocks};

@@ -7,7 +7,7 @@ use std::{
 
 use bytemuck::Pod;
 use itertools::Itertools;
-use runecoral_kernels::quantized::Code;
+use runecoral_kernels::quantized::QuantizedType;
 use runecoral_model::{
     tensor,
     tensor::{ElementType, Quantization, Strings, TensorElement, TensorInfo},
@@ -86,9 +86,9 @@ impl<'a> Operand<'a> {
     }
 
     /// How the 8-bit kernels read it.
-    pub(crate) fn code(self) -> OpResult<Code> {
+    pub(crate) fn code(self) -> OpResult<QuantizedType> {
         let zero_point = self.quantized()?.zero_point;
-        with_type!(self, T in [u8, i8] => Ok(Code { signed: T::MIN != 0, zero_point }))
+        with_type!(self, T in [u8, i8] => Ok(QuantizedType { signed: T::MIN != 0, zero_point }))
     }
 
     /// Whether its values are the same in every run, and so can be read while preparing.

@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use crate::{Axis, ThreadPool, interrupt, quantized::ConvShape};
+use crate::interrupt;
+use crate::pool::ThreadPool;
+use crate::window::{Axis, ConvShape};
 
 /// Multiply-adds below which handing work to another thread costs more than it saves.
 const WORK_PER_PIECE: usize = 100_000;
@@ -11,6 +13,7 @@ const WORK_PER_PIECE: usize = 100_000;
 pub const LONGEST_PIECE: usize = 1 << 29;
 
 /// Into how many pieces to cut `work` multiply-adds.
+#[inline]
 pub fn pieces(work: usize, pool: &ThreadPool) -> usize {
     let for_threads = match pool.threads() {
         1 => 1,
@@ -23,7 +26,7 @@ pub fn pieces(work: usize, pool: &ThreadPool) -> usize {
 
 /// Calls `work` with each index below `count` and a thread's scratch memory, on the caller alone if
 /// `pieces` is 1.
-pub fn spread(
+pub fn parallelize(
     pool: &ThreadPool,
     pieces: usize,
     count: usize,
@@ -33,19 +36,22 @@ pub fn spread(
     if pieces > 1 {
         pool.for_each(0..count, scratch, work);
     } else {
-        (0..count)
-            .take_while(|_| !interrupt::is_requested())
-            .for_each(|index| work(index, scratch));
+        for index in (0..count).take_while(|_| !interrupt::is_requested()) {
+            work(index, scratch);
+        }
     }
 }
 
 /// The `index`th of `parts` nearly equal parts of `0..len`.
+#[inline]
 pub fn part(len: usize, parts: usize, index: usize) -> Range<usize> {
-    let (size, larger) = (len / parts, len % parts);
+    let size = len / parts;
+    let larger = len % parts;
     index * size + index.min(larger)..(index + 1) * size + (index + 1).min(larger)
 }
 
 /// The length of padded input that `outputs` neighbouring outputs read.
+#[inline]
 pub fn span(axis: &Axis, outputs: usize) -> usize {
     (outputs - 1)
         .saturating_mul(axis.stride)
@@ -60,11 +66,9 @@ pub fn is_padded(axis: &Axis) -> bool {
 
 /// Fills `padded` with lines of `width` pixels of the zero-padded `image`, from padded row `first`.
 pub fn pad(shape: &ConvShape, image: &[f32], first: usize, width: usize, padded: &mut [f32]) {
-    let (rows, columns, channels) = (
-        shape.window.rows,
-        shape.window.columns,
-        shape.input_channels,
-    );
+    let rows = shape.window.rows;
+    let columns = shape.window.columns;
+    let channels = shape.input_channels;
     let left = columns.padding.min(width) * channels;
     let len = (columns.input * channels).min(width * channels - left);
     for (row, line) in (first..).zip(padded.chunks_exact_mut(width * channels)) {

@@ -1,16 +1,19 @@
 //! Convolution as a matrix product whose rows are read straight from the image, or from a padded
 //! band of it.
 
-use super::{
-    band,
-    gemm::{BLOCK, Layout, Product, Repeats, Rows},
-    sink::Sink,
-};
-use crate::{
-    Aligned, Cpu, ThreadPool,
-    quantized::ConvShape,
-    scratch::{bytes, take},
-};
+use std::ops::Range;
+
+use crate::float::args::RunArgs;
+use crate::float::band;
+use crate::float::gemm::layout::Layout;
+use crate::float::gemm::product::{BLOCK, Product, Repeats};
+use crate::float::gemm::rows::Rows;
+use crate::float::writer::OutputWriter;
+use crate::isa::Cpu;
+use crate::memory::Aligned;
+use crate::scratch::{bytes, take};
+use crate::weights::WeightOrder;
+use crate::window::{ConvShape, Window};
 
 /// Pixels in a band: enough that the rows shared with the next band and the short tiles at the end
 /// cost little.
@@ -35,11 +38,9 @@ pub struct Dense {
 
 impl Dense {
     pub fn new(cpu: Cpu, shape: ConvShape, groups: usize, weights: &[f32], bias: &[f32]) -> Dense {
-        let (rows, columns, channels) = (
-            shape.window.rows,
-            shape.window.columns,
-            shape.input_channels,
-        );
+        let rows = shape.window.rows;
+        let columns = shape.window.columns;
+        let channels = shape.input_channels;
         let is_padded = band::is_padded(&rows) || band::is_padded(&columns);
         let width = if is_padded {
             band::span(&columns, columns.output)
@@ -73,11 +74,8 @@ impl Dense {
             .step_by(taps_per_run)
             .map(start)
             .collect();
-        let (run_len, filters) = (
-            taps_per_run * (channels / groups),
-            shape.output_channels / groups,
-        );
-        assert!(runs.is_sorted());
+        let run_len = taps_per_run * (channels / groups);
+        let filters = shape.output_channels / groups;
 
         let layout = Layout::new(cpu, runs.len(), run_len, filters);
         let mut packed = Aligned::zeroed(groups * layout.len());
@@ -86,7 +84,12 @@ impl Dense {
             .enumerate()
         {
             let bias = bias.get(group * filters..).unwrap_or_default();
-            layout.pack(weights, false, bias, &mut packed[group * layout.len()..]);
+            layout.pack(
+                weights,
+                WeightOrder::ColumnMajor,
+                bias,
+                &mut packed[group * layout.len()..],
+            );
         }
         Dense {
             shape,
@@ -105,121 +108,114 @@ impl Dense {
         bytes::<f32>(self.band_len).saturating_mul(threads)
     }
 
-    pub fn run(&self, input: &[f32], sink: Sink, scratch: &mut [u8], pool: &ThreadPool) {
-        let (rows, columns, channels) = (
-            self.shape.window.rows,
-            self.shape.window.columns,
-            self.shape.input_channels,
-        );
-        let is_pointwise = [rows, columns].iter().all(|axis| {
-            axis.kernel == 1
-                && axis.padding == 0
-                && axis.input == axis.output
-                && (axis.stride == 1 || axis.input == 1)
-        });
-        if is_pointwise && self.groups == 1 {
-            return multiply(&self.layout, &self.packed, channels, input, sink, pool);
+    /// Panics if the input or the scratch memory is too short.
+    pub fn run(&self, args: RunArgs) {
+        let Window { rows, columns } = self.shape.window;
+        if rows.is_pointwise() && columns.is_pointwise() && self.groups == 1 {
+            return multiply(&self.layout, &self.packed, args);
         }
-        let images = sink.pixels() / (rows.output * columns.output);
-        let work = (sink.pixels() * sink.channels()).saturating_mul(self.runs.len() * self.run_len);
+        let RunArgs {
+            input,
+            epilogue,
+            output,
+            scratch,
+            pool,
+        } = args;
+        let work = output.len().saturating_mul(self.layout.depth());
+        let writer = OutputWriter::new(output, self.shape.output_channels, epilogue);
+        let images = writer.pixels() / (rows.output * columns.output);
         let pieces = band::pieces(work, pool);
         let most_bands = rows.output.min(rows.output * columns.output / BLOCK).max(1);
-        let bands = rows
-            .output
-            .div_ceil(self.band_rows)
-            .max(pieces.div_ceil(images).min(most_bands));
+        let wanted_bands = pieces.div_ceil(images).min(most_bands);
+        let bands = rows.output.div_ceil(self.band_rows).max(wanted_bands);
         let strips = pieces.div_ceil(images * bands).min(self.layout.panels());
         let repeats = Repeats {
             count: self.groups,
-            input_step: channels / self.groups,
-            channel_step: sink.channels() / self.groups,
+            input_step: self.shape.input_channels / self.groups,
+            channel_step: self.shape.output_channels / self.groups,
         };
-        band::spread(
-            pool,
-            pieces,
-            images * bands * strips,
-            scratch,
-            &|index, mut scratch| {
-                let (image, lines) = (
-                    index / strips / bands,
-                    band::part(rows.output, bands, index / strips % bands),
-                );
-                let mut floats = &input[image * rows.input * columns.input * channels..];
-                if self.band_len > 0 {
-                    let padded = take::<f32>(
-                        &mut scratch,
-                        band::span(&rows, lines.len()) * self.width * channels,
-                    );
-                    band::pad(
-                        &self.shape,
-                        floats,
-                        lines.start * rows.stride,
-                        self.width,
-                        padded,
-                    );
-                    floats = padded;
-                } else {
-                    floats = &floats[lines.start * rows.stride * self.width * channels..];
-                }
+        let compute = |index: usize, scratch: &mut [u8]| {
+            let image = index / strips / bands;
+            let lines = band::part(rows.output, bands, index / strips % bands);
+            let product = Product {
+                layout: &self.layout,
+                packed: &self.packed,
+                panels: band::part(self.layout.panels(), strips, index % strips),
+                pixel: (image * rows.output + lines.start) * columns.output,
+                rows: self.rows(&input[image * self.shape.input_len()..], lines, scratch),
+                writer,
+                repeats,
+            };
+            // SAFETY: the output is borrowed uniquely, and each index has its own lines or its own
+            // panels.
+            unsafe { product.compute() }
+        };
+        band::parallelize(pool, pieces, images * bands * strips, scratch, &compute);
+    }
 
-                let product = Product {
-                    layout: &self.layout,
-                    packed: &self.packed,
-                    panels: band::part(self.layout.panels(), strips, index % strips),
-                    rows: Rows {
-                        floats,
-                        count: lines.len() * columns.output,
-                        per_line: columns.output,
-                        step: columns.stride * channels,
-                        line_step: rows.stride * self.width * channels,
-                        runs: &self.runs,
-                        run_len: self.run_len,
-                    },
-                    sink,
-                    pixel: (image * rows.output + lines.start) * columns.output,
-                    repeats,
-                };
-                // SAFETY: each index has its own lines or its own panels.
-                unsafe { product.compute() }
-            },
-        );
+    /// The rows of the product for some `lines` of the output. They are in `scratch` if they need
+    /// padding.
+    #[inline]
+    fn rows<'a>(
+        &'a self,
+        image: &'a [f32],
+        lines: Range<usize>,
+        mut scratch: &'a mut [u8],
+    ) -> Rows<'a> {
+        let Window { rows, columns } = self.shape.window;
+        let line_len = self.width * self.shape.input_channels;
+        let top = lines.start * rows.stride;
+        let floats = if self.band_len > 0 {
+            let padded = take::<f32>(&mut scratch, band::span(&rows, lines.len()) * line_len);
+            band::pad(&self.shape, image, top, self.width, padded);
+            padded
+        } else {
+            &image[top * line_len..]
+        };
+        Rows {
+            floats,
+            count: lines.len() * columns.output,
+            per_line: columns.output,
+            step: columns.stride * self.shape.input_channels,
+            line_step: rows.stride * line_len,
+            runs: &self.runs,
+            run_len: self.run_len,
+        }
     }
 }
 
-/// Fills `sink` with the product of `input`, whose rows are `depth` long, and a packed matrix.
-pub fn multiply(
-    layout: &Layout,
-    packed: &[f32],
-    depth: usize,
-    input: &[f32],
-    sink: Sink,
-    pool: &ThreadPool,
-) {
+/// Fills the output with the product of the input and a packed matrix. Panics if either is too
+/// short.
+pub fn multiply(layout: &Layout, packed: &[f32], args: RunArgs) {
     /// Rows that fill tiles of every height.
     const STEP: usize = BLOCK / 2;
-    let pieces = band::pieces(
-        (sink.pixels() * sink.channels()).saturating_mul(depth),
+    let RunArgs {
+        input,
+        epilogue,
+        output,
         pool,
-    );
-    let bands = pieces.min(sink.pixels() / BLOCK).max(1);
+        ..
+    } = args;
+    let depth = layout.depth();
+    let pieces = band::pieces(output.len().saturating_mul(depth), pool);
+    let writer = OutputWriter::new(output, layout.columns(), epilogue);
+    let bands = pieces.min(writer.pixels() / BLOCK).max(1);
     let strips = pieces.div_ceil(bands).min(layout.panels());
-    band::spread(pool, pieces, bands * strips, &mut [], &|index, _| {
-        let steps = band::part(sink.pixels().div_ceil(STEP), bands, index / strips);
-        let (pixel, end) = (steps.start * STEP, sink.pixels().min(steps.end * STEP));
-        let rows = Rows::strided(&input[pixel * depth..], end - pixel, depth, depth);
-        let panels = band::part(layout.panels(), strips, index % strips);
-        // SAFETY: each index has its own rows or its own panels.
-        unsafe {
-            Product {
-                layout,
-                packed,
-                panels,
-                rows,
-                sink,
-                pixel,
-                repeats: Repeats::ONCE,
-            }
-            .compute()
-        }
+    band::parallelize(pool, pieces, bands * strips, &mut [], &|index, _| {
+        let steps = band::part(writer.pixels().div_ceil(STEP), bands, index / strips);
+        let pixel = steps.start * STEP;
+        let end = writer.pixels().min(steps.end * STEP);
+        let product = Product {
+            layout,
+            packed,
+            panels: band::part(layout.panels(), strips, index % strips),
+            rows: Rows::strided(&input[pixel * depth..], end - pixel, depth, depth),
+            writer,
+            pixel,
+            repeats: Repeats::ONCE,
+        };
+        // SAFETY: the output is borrowed uniquely, and each index has its own rows or its own
+        // panels.
+        unsafe { product.compute() }
     });
 }

@@ -124,7 +124,8 @@ mod tests {
     fn check(ours: fn(f32) -> f32, exact: fn(f64) -> f64, absolute: f64) {
         let magnitudes = (-2000..=448).map(|step| (step as f32 / 100.0).exp());
         for x in magnitudes.filter(|&x| x < 87.0).flat_map(|x| [x, -x]) {
-            let (got, expected) = (f64::from(ours(x)), exact(x.into()));
+            let got = f64::from(ours(x));
+            let expected = exact(x.into());
             assert!(
                 (got - expected).abs() <= absolute + 4e-7 * expected.abs(),
                 "at {x}: {got}, not {expected}"

@@ -5,20 +5,24 @@
 //! bytes and may hold anything. Slices whose lengths contradict the shapes are a bug in the caller,
 //! and panic.
 
+mod args;
 mod band;
+mod conv;
 mod dense;
 mod depthwise;
+mod epilogue;
 pub mod functions;
 mod gemm;
-mod layers;
+mod limits;
+mod matmul;
 mod peak;
 mod reference;
-pub mod simd;
-mod sink;
 #[cfg(test)]
 mod tests;
 mod winograd;
+mod writer;
 
-pub use layers::{Conv, DynamicMatMul, MatMul};
+pub use conv::Conv;
+pub use epilogue::{Activation, Epilogue};
+pub use matmul::{DynamicMatMul, MatMul};
 pub use peak::peak_rate;
-pub use sink::Activation;

@@ -1,15 +1,9 @@
 //! The plain convolution that the fast ones are tested against.
 
-use super::Activation;
-use crate::{interrupt, quantized::ConvShape};
-
-/// The distances between neighbouring weights along each of their axes.
-#[derive(Debug, Clone, Copy)]
-pub struct Strides {
-    pub output: usize,
-    pub tap: usize,
-    pub input: usize,
-}
+use crate::float::epilogue::Epilogue;
+use crate::interrupt;
+use crate::weights::Strides;
+use crate::window::ConvShape;
 
 #[derive(Debug)]
 pub struct Reference {
@@ -20,25 +14,23 @@ pub struct Reference {
 }
 
 impl Reference {
-    pub fn run(
-        &self,
-        input: &[f32],
-        weights: &[f32],
-        addend: &[f32],
-        activation: &Activation,
-        output: &mut [f32],
-    ) {
+    pub fn run(&self, input: &[f32], weights: &[f32], epilogue: Epilogue, output: &mut [f32]) {
+        let Epilogue { addend, activation } = epilogue;
         let ConvShape {
             window,
             input_channels,
             output_channels,
         } = self.shape;
-        let (rows, columns) = (window.rows, window.columns);
-        let (depth, filters) = (input_channels / self.groups, output_channels / self.groups);
+        let rows = window.rows;
+        let columns = window.columns;
+        let depth = input_channels / self.groups;
+        let filters = output_channels / self.groups;
         let addend_channels = addend.len() / (output.len() / output_channels);
         for (pixel, results) in output.chunks_exact_mut(output_channels).enumerate() {
-            let (line, x) = (pixel / columns.output, pixel % columns.output);
-            let (image, y) = (line / rows.output, line % rows.output);
+            let line = pixel / columns.output;
+            let x = pixel % columns.output;
+            let image = line / rows.output;
+            let y = line % rows.output;
             if interrupt::is_requested() {
                 return;
             }

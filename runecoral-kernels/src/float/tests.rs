@@ -1,11 +1,21 @@
 //! Every fast kernel against the plain one, on each instruction set and with one to three threads.
 
-use std::sync::LazyLock;
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::LazyLock,
+};
 
 use proptest::prelude::*;
 
-use super::*;
-use crate::{Aligned, Axis, Cpu, ThreadPool, Window, quantized::ConvShape};
+use crate::float::conv::Conv;
+use crate::float::epilogue::{Activation, Epilogue};
+use crate::float::matmul::DynamicMatMul;
+use crate::float::peak::peak_rate;
+use crate::isa::Cpu;
+use crate::memory::Aligned;
+use crate::pool::ThreadPool;
+use crate::weights::WeightOrder;
+use crate::window::{Axis, ConvShape, Window};
 
 static POOLS: LazyLock<[ThreadPool; 3]> =
     LazyLock::new(|| [1, 2, 3].map(|threads| ThreadPool::new(threads).unwrap()));
@@ -26,7 +36,8 @@ fn values(len: usize, seed: u32) -> Vec<f32> {
 
 /// Runs `work` on an output and scratch memory that are full of NaN.
 fn outcome(len: usize, scratch_len: usize, work: impl FnOnce(&mut [f32], &mut [u8])) -> Vec<f32> {
-    let (mut output, mut scratch) = (vec![f32::NAN; len], Aligned::<f32>::zeroed(scratch_len / 4));
+    let mut output = vec![f32::NAN; len];
+    let mut scratch = Aligned::<f32>::zeroed(scratch_len / 4);
     scratch.fill(f32::NAN);
     work(
         &mut output,
@@ -51,7 +62,8 @@ impl Problem {
             input_channels,
             output_channels,
         } = self.shape;
-        let (seed, pixels) = (self.seed, self.images * rows.output * columns.output);
+        let seed = self.seed;
+        let pixels = self.images * rows.output * columns.output;
         let depth = self.groups.map_or(1, |groups| input_channels / groups);
         let input = values(
             self.images * rows.input * columns.input * input_channels,
@@ -93,10 +105,12 @@ impl Problem {
                 pixels * output_channels,
                 conv.scratch_len(pool.threads()),
                 |output, scratch| {
-                    conv.run_finishing(
+                    conv.run_with_epilogue(
                         &input,
-                        &addend,
-                        &activation.for_channels(output_channels),
+                        Epilogue {
+                            addend: &addend,
+                            activation: &activation.for_channels(output_channels),
+                        },
                         output,
                         scratch,
                         pool,
@@ -125,9 +139,8 @@ fn axis(
     kernels: &'static [usize],
     steps: &'static [usize],
 ) -> impl Strategy<Value = Axis> {
-    let (kernel, step) = (prop::sample::select(kernels), || {
-        prop::sample::select(steps)
-    });
+    let kernel = prop::sample::select(kernels);
+    let step = || prop::sample::select(steps);
     (1..=outputs, kernel, step(), step(), 0..4usize, 0..5usize).prop_map(
         |(output, kernel, stride, dilation, padding, after)| {
             let padding = padding.min((kernel - 1) * dilation + output % 2);
@@ -178,37 +191,99 @@ proptest! {
     #![proptest_config(ProptestConfig::with_cases(96))]
 
     #[test]
-    fn dense_and_grouped(rows in axis(5, &[1, 2, 3], STEPS), columns in axis(11, &[1, 2, 3, 5], STEPS), depth in 1..20usize,
-        filters in channels(), groups in prop::sample::select(&[1, 1, 1, 2, 3][..]), images in 1..3usize, seed: u32) {
-        Problem { shape: shape(rows, columns, depth * groups, filters * groups), groups: Some(groups), images, seed }.check();
+    fn dense_and_grouped(
+        rows in axis(5, &[1, 2, 3], STEPS),
+        columns in axis(11, &[1, 2, 3, 5], STEPS),
+        depth in 1..20usize,
+        filters in channels(),
+        groups in prop::sample::select(&[1, 1, 1, 2, 3][..]),
+        images in 1..3usize,
+        seed: u32,
+    ) {
+        Problem {
+            shape: shape(rows, columns, depth * groups, filters * groups),
+            groups: Some(groups),
+            images,
+            seed,
+        }
+        .check();
     }
 
     #[test]
     fn pointwise(pixels in 1..110usize, depth in channels(), filters in channels(), seed: u32) {
-        Problem { shape: shape(same(1, 1), same(pixels, 1), depth, filters), groups: Some(1), images: 1, seed }.check();
+        Problem {
+            shape: shape(same(1, 1), same(pixels, 1), depth, filters),
+            groups: Some(1),
+            images: 1,
+            seed,
+        }
+        .check();
     }
 
     #[test]
-    fn three_by_three(rows in axis(9, &[3], &[1]), columns in axis(13, &[3], &[1]), depth in 15..20usize,
-        filters in 15..50usize, images in 1..3usize, seed: u32) {
-        Problem { shape: shape(rows, columns, depth, filters), groups: Some(1), images, seed }.check();
+    fn three_by_three(
+        rows in axis(9, &[3], &[1]),
+        columns in axis(13, &[3], &[1]),
+        depth in 15..20usize,
+        filters in 15..50usize,
+        images in 1..3usize,
+        seed: u32,
+    ) {
+        Problem {
+            shape: shape(rows, columns, depth, filters),
+            groups: Some(1),
+            images,
+            seed,
+        }
+        .check();
     }
 
     #[test]
-    fn depthwise(rows in axis(4, &[1, 3, 5], STEPS), columns in axis(40, &[2, 3, 3, 5, 5, 7], STEPS), depth in channels(),
-        multiplier in prop::sample::select(&[1, 1, 1, 2, 3][..]), images in 1..3usize, seed: u32) {
-        Problem { shape: shape(rows, columns, depth, depth * multiplier), groups: None, images, seed }.check();
+    fn depthwise(
+        rows in axis(4, &[1, 3, 5], STEPS),
+        columns in axis(40, &[2, 3, 3, 5, 5, 7], STEPS),
+        depth in channels(),
+        multiplier in prop::sample::select(&[1, 1, 1, 2, 3][..]),
+        images in 1..3usize,
+        seed: u32,
+    ) {
+        Problem {
+            shape: shape(rows, columns, depth, depth * multiplier),
+            groups: None,
+            images,
+            seed,
+        }
+        .check();
     }
 
     #[test]
-    fn products_of_two_variables(rows in 0..30usize, depth in 0..70usize, columns in channels(), depth_major: bool, seed: u32) {
-        let (left, right) = (values(rows * depth, seed), values(depth * columns, !seed));
-        let at = |k: usize, column: usize| right[if depth_major { k * columns + column } else { column * depth + k }];
-        let sum = |index: usize| (0..depth).map(|k| left[index / columns * depth + k] * at(k, index % columns)).sum();
+    fn products_of_two_variables(
+        rows in 0..30usize,
+        depth in 0..70usize,
+        columns in channels(),
+        order in prop::sample::select(&[WeightOrder::DepthMajor, WeightOrder::ColumnMajor][..]),
+        seed: u32,
+    ) {
+        let left = values(rows * depth, seed);
+        let right = values(depth * columns, !seed);
+        let at = |k: usize, column: usize| {
+            right[if order == WeightOrder::DepthMajor {
+                k * columns + column
+            } else {
+                column * depth + k
+            }]
+        };
+        let sum = |index: usize| {
+            (0..depth)
+                .map(|k| left[index / columns * depth + k] * at(k, index % columns))
+                .sum()
+        };
         let expected: Vec<f32> = (0..rows * columns).map(sum).collect();
         for cpu in Cpu::available() {
-            let product = DynamicMatMul::new(cpu, depth, columns, depth_major);
-            let got = outcome(rows * columns, product.scratch_len(), |output, scratch| product.run(&left, &right, output, scratch, &POOLS[1]));
+            let product = DynamicMatMul::new(cpu, depth, columns, order);
+            let got = outcome(rows * columns, product.scratch_len(), |output, scratch| {
+                product.run(&left, &right, output, scratch, &POOLS[1])
+            });
             prop_assert_eq!(&got, &expected, "{:?}", cpu);
         }
     }
@@ -297,4 +372,70 @@ fn the_peak_rate_is_a_positive_number() {
             .map(peak_rate)
             .all(|rate| rate.is_finite() && rate > 0.0)
     );
+}
+
+#[test]
+fn short_slices_panic() {
+    // Pointwise, unpadded, padded, by Winograd's method, and depthwise with and without tiles.
+    let valid = Axis {
+        input: 8,
+        padding: 0,
+        ..same(6, 3)
+    };
+    let layers = [
+        (same(6, 1), 16, 1),
+        (valid, 4, 1),
+        (same(6, 3), 4, 1),
+        (same(6, 3), 16, 1),
+        (same(6, 3), 16, 16),
+        (same(6, 3), 3, 3),
+    ];
+    for cpu in Cpu::available() {
+        for (axis, channels, groups) in layers {
+            let shape = shape(axis, axis, channels, channels);
+            let weights = values(channels * shape.taps() * channels / groups, 1);
+            let pack = |weights| Conv::new(cpu, shape, groups, weights, &[], Activation::Identity);
+            assert!(catch_unwind(|| pack(&weights[1..])).is_err());
+
+            let conv = pack(&weights);
+            let input = values(shape.input_len(), 2);
+            let len = shape.output_len();
+            let scratch_len = conv.scratch_len(1);
+            let fails = |input: &[f32], activation: Activation, len, scratch_len| {
+                let run = |output: &mut [f32], scratch: &mut [u8]| {
+                    conv.run_with_epilogue(
+                        input,
+                        Epilogue::of(&activation),
+                        output,
+                        scratch,
+                        &POOLS[0],
+                    );
+                };
+                catch_unwind(AssertUnwindSafe(|| outcome(len, scratch_len, run))).is_err()
+            };
+            let context = format!("{cpu:?}, {shape:?}");
+            assert!(
+                !fails(&input, Activation::Identity, len, scratch_len),
+                "{context}"
+            );
+            assert!(
+                fails(&input[1..], Activation::Identity, len, scratch_len),
+                "{context}"
+            );
+            assert!(
+                fails(&input, Activation::Identity, len - 1, scratch_len),
+                "{context}"
+            );
+            assert!(
+                fails(&input, Activation::Leaky(vec![0.5]), len, scratch_len),
+                "{context}"
+            );
+            if scratch_len > 0 {
+                assert!(
+                    fails(&input, Activation::Identity, len, scratch_len - 64),
+                    "{context}"
+                );
+            }
+        }
+    }
 }

@@ -4,17 +4,16 @@ use std::ops::{Add, Mul};
 
 use bytemuck::Pod;
 
-use crate::{
-    Cpu, ThreadPool,
-    float::simd::vectorize,
-    scratch::{bytes, take},
-};
+use crate::isa::Cpu;
+use crate::pool::ThreadPool;
+use crate::scratch::{bytes, take};
+use crate::simd::dispatch::vectorize;
 
 /// Channels that are computed at once. Rows have this much slack, so that no pixel needs a partial
 /// group.
 const GROUP: usize = 16;
 /// Output elements below which waking other threads costs more than it saves.
-const WORTH_SHARING: usize = 100_000;
+const PARALLEL_THRESHOLD: usize = 100_000;
 
 /// Where output pixels lie among the input's.
 #[derive(Debug, Clone, Copy)]
@@ -33,6 +32,15 @@ impl Sampling {
     }
 }
 
+/// The numbers that a [`Bilinear`] interpolates in.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Interpolation {
+    /// For `f32` and `u8`.
+    Float,
+    /// For `i8` and `i16`, with ten fraction bits.
+    FixedPoint,
+}
+
 /// The two neighbours of an output position, and their weights in both number systems.
 #[derive(Debug, Clone, Copy)]
 struct Neighbours {
@@ -45,9 +53,10 @@ fn neighbours(
     input: usize,
     output: usize,
     sampling: Sampling,
-    in_fixed_point: bool,
+    interpolation: Interpolation,
 ) -> Vec<Neighbours> {
-    let ((from, to), half) = (sampling.spans(input, output), sampling.half_pixel_centers);
+    let (from, to) = sampling.spans(input, output);
+    let half = sampling.half_pixel_centers;
     let inside = |at: i64| at.clamp(0, input as i64 - 1) as usize;
     let real = |index: usize| {
         let step = from as f32 / to as f32;
@@ -78,12 +87,9 @@ fn neighbours(
         }
     };
     (0..output)
-        .map(|index| {
-            if in_fixed_point {
-                fixed(index)
-            } else {
-                real(index)
-            }
+        .map(|index| match interpolation {
+            Interpolation::Float => real(index),
+            Interpolation::FixedPoint => fixed(index),
         })
         .collect()
 }
@@ -100,28 +106,18 @@ pub struct Bilinear {
     runs: Vec<usize>,
 }
 
-macro_rules! typed_runs {
-    ($($name:ident: $type:ty => $sum:ty, $separable:literal, $weights:ident, $finish:expr;)*) => {$(
-        /// Computes as many images as `output` holds.
-        pub fn $name(&self, input: &[$type], output: &mut [$type], scratch: &mut [u8], pool: &ThreadPool) {
-            let weights = |neighbours: &Neighbours| neighbours.$weights.map(<$sum>::from);
-            self.run::<$type, $sum, $separable>(input, output, scratch, pool, weights, $finish);
-        }
-    )*};
-}
-
 impl Bilinear {
-    /// Resizes images of `shape`, which has no zeros, to `size`. Signed integers need
-    /// `in_fixed_point`, and other types need it false.
+    /// Resizes images of `shape`, which has no zeros, to `size`.
     pub fn new(
         cpu: Cpu,
         shape: [usize; 3],
         size: [usize; 2],
         sampling: Sampling,
-        in_fixed_point: bool,
+        interpolation: Interpolation,
     ) -> Bilinear {
+        assert!(!shape.contains(&0), "the image is empty");
         let [rows, columns] =
-            [0, 1].map(|axis| neighbours(shape[axis], size[axis], sampling, in_fixed_point));
+            [0, 1].map(|axis| neighbours(shape[axis], size[axis], sampling, interpolation));
         let runs = columns
             .chunk_by(|a, b| a.at == b.at)
             .map(<[_]>::len)
@@ -140,12 +136,48 @@ impl Bilinear {
         bytes::<i64>(self.shape[1] * self.shape[2] + GROUP).saturating_mul(2 * threads)
     }
 
-    typed_runs! {
-        run_f32: f32 => f32, true, weights, |sum| sum;
-        // SAFETY: a sum of four bytes times weights between -2 and 4 is far within an `i32`.
-        run_u8: u8 => f32, false, weights, |sum: f32| unsafe { (sum + 0.5).to_int_unchecked::<i32>() as u8 };
-        run_i8: i8 => i32, true, fixed_weights, |sum: i32| ((sum + (1 << 19) + (sum >> 31)) >> 20) as i8;
-        run_i16: i16 => i64, true, fixed_weights, |sum: i64| ((sum + (1 << 19) + (sum >> 63)) >> 20) as i16;
+    /// Computes as many images as `output` holds.
+    pub fn run_f32(
+        &self,
+        input: &[f32],
+        output: &mut [f32],
+        scratch: &mut [u8],
+        pool: &ThreadPool,
+    ) {
+        let weights = |neighbours: &Neighbours| neighbours.weights;
+        let narrow = |sum| sum;
+        self.run::<f32, f32, true>(input, output, scratch, pool, weights, narrow);
+    }
+
+    /// Computes as many images as `output` holds.
+    pub fn run_u8(&self, input: &[u8], output: &mut [u8], scratch: &mut [u8], pool: &ThreadPool) {
+        let weights = |neighbours: &Neighbours| neighbours.weights;
+        let narrow = |sum: f32| {
+            // SAFETY: four bytes times finite weights between -2 and 4 add up to far less than an
+            // `i32` holds.
+            unsafe { (sum + 0.5).to_int_unchecked::<i32>() as u8 }
+        };
+        self.run::<u8, f32, false>(input, output, scratch, pool, weights, narrow);
+    }
+
+    /// Computes as many images as `output` holds.
+    pub fn run_i8(&self, input: &[i8], output: &mut [i8], scratch: &mut [u8], pool: &ThreadPool) {
+        let weights = |neighbours: &Neighbours| neighbours.fixed_weights;
+        let narrow = |sum: i32| ((sum + (1 << 19) + (sum >> 31)) >> 20) as i8;
+        self.run::<i8, i32, true>(input, output, scratch, pool, weights, narrow);
+    }
+
+    /// Computes as many images as `output` holds.
+    pub fn run_i16(
+        &self,
+        input: &[i16],
+        output: &mut [i16],
+        scratch: &mut [u8],
+        pool: &ThreadPool,
+    ) {
+        let weights = |neighbours: &Neighbours| neighbours.fixed_weights.map(i64::from);
+        let narrow = |sum: i64| ((sum + (1 << 19) + (sum >> 63)) >> 20) as i16;
+        self.run::<i16, i64, true>(input, output, scratch, pool, weights, narrow);
     }
 
     /// Unless `SEPARABLE`, the four products are added one by one, since the order of rounding
@@ -161,14 +193,15 @@ impl Bilinear {
         scratch: &mut [u8],
         pool: &ThreadPool,
         weights: impl Fn(&Neighbours) -> [S; 2] + Copy + Sync,
-        finish: impl Fn(S) -> T + Copy + Sync,
+        narrow: impl Fn(S) -> T + Copy + Sync,
     ) {
         let [height, width, channels] = self.shape;
-        let (row_len, line_len) = (width * channels, self.columns.len() * channels);
+        let row_len = width * channels;
+        let line_len = self.columns.len() * channels;
         if output.is_empty() {
             return;
         }
-        let parts = if output.len() < WORTH_SHARING {
+        let parts = if output.len() < PARALLEL_THRESHOLD {
             1
         } else {
             pool.threads()
@@ -178,10 +211,8 @@ impl Bilinear {
             output.chunks_mut(lines * line_len).enumerate(),
             scratch,
             |(part, output), mut scratch| {
-                let (upper, lower) = (
-                    take::<S>(&mut scratch, row_len + GROUP),
-                    take::<S>(&mut scratch, row_len + GROUP),
-                );
+                let upper = take::<S>(&mut scratch, row_len + GROUP);
+                let lower = take::<S>(&mut scratch, row_len + GROUP);
                 upper[row_len..].fill(S::zeroed());
                 lower[row_len..].fill(S::zeroed());
                 vectorize(
@@ -191,29 +222,29 @@ impl Bilinear {
                         for (line, output) in
                             (part * lines..).zip(output.chunks_exact_mut(line_len))
                         {
-                            let (image, y) =
-                                (line / self.rows.len(), &self.rows[line % self.rows.len()]);
+                            let image = line / self.rows.len();
+                            let y = &self.rows[line % self.rows.len()];
                             let source = |side: usize| {
                                 &input[(image * height + y.at[side]) * row_len..][..row_len]
                             };
-                            let ([up, down], pairs) = (weights(y), source(0).iter().zip(source(1)));
+                            let [up, down] = weights(y);
+                            let pairs = source(0).iter().zip(source(1));
                             for ((upper, lower), (&above, &below)) in
                                 upper.iter_mut().zip(&mut *lower).zip(pairs)
                             {
-                                match SEPARABLE {
-                                    true => *upper = S::from(above) * up + S::from(below) * down,
-                                    false => {
-                                        (*upper, *lower) =
-                                            (S::from(above) * up, S::from(below) * down)
-                                    }
+                                if SEPARABLE {
+                                    *upper = S::from(above) * up + S::from(below) * down;
+                                } else {
+                                    *upper = S::from(above) * up;
+                                    *lower = S::from(below) * down;
                                 }
                             }
                             // A pixel's last group overhangs the next pixel, whose first group must
                             // be written later.
                             for first in (0..channels).step_by(GROUP).rev() {
-                                let (rows, output) =
-                                    ([&upper[first..], &lower[first..]], &mut output[first..]);
-                                self.across::<T, S, SEPARABLE>(rows, output, weights, finish);
+                                let rows = [&upper[first..], &lower[first..]];
+                                let output = &mut output[first..];
+                                self.across::<T, S, SEPARABLE>(rows, output, weights, narrow);
                             }
                         }
                     },
@@ -230,32 +261,36 @@ impl Bilinear {
         [upper, lower]: [&[S]; 2],
         output: &mut [T],
         weights: impl Fn(&Neighbours) -> [S; 2],
-        finish: impl Fn(S) -> T,
+        narrow: impl Fn(S) -> T,
     ) {
-        let (channels, mut at, mut columns) = (self.shape[2], 0, &self.columns[..]);
+        let channels = self.shape[2];
+        let mut at = 0;
+        let mut columns = &self.columns[..];
         let group = |row: &[S], pixel: usize| -> [S; GROUP] {
             row[pixel * channels..][..GROUP].as_chunks().0[0]
         };
         for &len in &self.runs {
             let run = columns.split_off(..len).unwrap_or_default();
             let [a, b] = run[0].at;
-            let (top_left, top_right) = (group(upper, a), group(upper, b));
-            let (low_left, low_right) = if SEPARABLE {
-                (top_left, top_right)
+            let top_left = group(upper, a);
+            let top_right = group(upper, b);
+            let low_left = if SEPARABLE { top_left } else { group(lower, a) };
+            let low_right = if SEPARABLE {
+                top_right
             } else {
-                (group(lower, a), group(lower, b))
+                group(lower, b)
             };
             for x in run {
-                let ([left, right], mut results) = (weights(x), [T::zeroed(); GROUP]);
+                let [left, right] = weights(x);
+                let mut results = [T::zeroed(); GROUP];
                 for lane in 0..GROUP {
-                    results[lane] = finish(match SEPARABLE {
-                        true => top_left[lane] * left + top_right[lane] * right,
-                        false => {
-                            top_left[lane] * left
-                                + low_left[lane] * left
-                                + top_right[lane] * right
-                                + low_right[lane] * right
-                        }
+                    results[lane] = narrow(if SEPARABLE {
+                        top_left[lane] * left + top_right[lane] * right
+                    } else {
+                        top_left[lane] * left
+                            + low_left[lane] * left
+                            + top_right[lane] * right
+                            + low_right[lane] * right
                     });
                 }
                 match output[at..].first_chunk_mut() {
@@ -290,26 +325,57 @@ mod tests {
             mode in 0..3,
             seed: u32,
         ) {
-            let sampling = Sampling { align_corners: mode == 1, half_pixel_centers: mode == 2 };
+            let sampling = Sampling {
+                align_corners: mode == 1,
+                half_pixel_centers: mode == 2,
+            };
             let [_, width, channels] = shape;
-            let input: Vec<u8> = (0..shape.iter().product::<usize>() as u32).map(|at| ((at * at).wrapping_add(seed).wrapping_mul(2654435761) >> 24) as u8).collect();
+            let input: Vec<u8> = (0..shape.iter().product::<usize>() as u32)
+                .map(|at| ((at * at).wrapping_add(seed).wrapping_mul(2654435761) >> 24) as u8)
+                .collect();
             for (cpu, is_signed) in Cpu::available().flat_map(|cpu| [(cpu, false), (cpu, true)]) {
-                let resize = Bilinear::new(cpu, shape, size, sampling, is_signed);
-                let (mut output, mut scratch) = (vec![0u8; size[0] * size[1] * channels], Aligned::<f32>::zeroed(resize.scratch_len(1)));
-                let (scratch, pool) = (bytemuck::cast_slice_mut(&mut scratch), &ThreadPool::default());
-                match is_signed {
-                    true => resize.run_i8(bytemuck::cast_slice(&input), bytemuck::cast_slice_mut(&mut output), scratch, pool),
-                    false => resize.run_u8(&input, &mut output, scratch, pool),
+                let resize = Bilinear::new(
+                    cpu,
+                    shape,
+                    size,
+                    sampling,
+                    if is_signed {
+                        Interpolation::FixedPoint
+                    } else {
+                        Interpolation::Float
+                    },
+                );
+                let mut output = vec![0u8; size[0] * size[1] * channels];
+                let mut scratch = Aligned::<f32>::zeroed(resize.scratch_len(1));
+                let scratch = bytemuck::cast_slice_mut(&mut scratch);
+                let pool = &ThreadPool::default();
+                if is_signed {
+                    let input = bytemuck::cast_slice(&input);
+                    resize.run_i8(input, bytemuck::cast_slice_mut(&mut output), scratch, pool);
+                } else {
+                    resize.run_u8(&input, &mut output, scratch, pool);
                 }
                 for (at, &result) in output.iter().enumerate() {
-                    let (y, x) = (resize.rows[at / channels / size[1]], resize.columns[at / channels % size[1]]);
-                    let (mut real, mut fixed) = (0.0, 0);
+                    let y = resize.rows[at / channels / size[1]];
+                    let x = resize.columns[at / channels % size[1]];
+                    let mut real = 0.0;
+                    let mut fixed = 0;
                     for (down, across) in [(0, 0), (1, 0), (0, 1), (1, 1)] {
-                        let code = input[(y.at[down] * width + x.at[across]) * channels + at % channels];
-                        real += f32::from(code) * y.weights[down] * x.weights[across];
-                        fixed += i32::from(code as i8) * y.fixed_weights[down] * x.fixed_weights[across];
+                        let value =
+                            input[(y.at[down] * width + x.at[across]) * channels + at % channels];
+                        real += f32::from(value) * y.weights[down] * x.weights[across];
+                        fixed += i32::from(value as i8)
+                            * y.fixed_weights[down]
+                            * x.fixed_weights[across];
                     }
-                    prop_assert_eq!(result, if is_signed { crate::shift_right_rounded(fixed, 20) as u8 } else { (real + 0.5) as u8 });
+                    prop_assert_eq!(
+                        result,
+                        if is_signed {
+                            crate::shift_right_rounded(fixed, 20) as u8
+                        } else {
+                            (real + 0.5) as u8
+                        }
+                    );
                 }
             }
         }

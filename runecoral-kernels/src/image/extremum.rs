@@ -1,6 +1,7 @@
 //! The position of the largest byte in each short row, as segmentation models end with.
 
-use crate::{Cpu, float::simd::vectorize};
+use crate::isa::Cpu;
+use crate::simd::dispatch::vectorize;
 
 const GROUP: usize = 32;
 
@@ -17,10 +18,8 @@ pub fn positions_of_largest<P: From<u8>>(
     // A key is an inverted value above its position, so the least key wins. Past the row's end all
     // its bits are set.
     let ends: [u16; 256] = std::array::from_fn(|at| if at < len { at as u16 } else { u16::MAX });
-    let (ends, padded) = (
-        &ends.as_chunks::<GROUP>().0[..len.div_ceil(GROUP)],
-        len.next_multiple_of(GROUP),
-    );
+    let ends = &ends.as_chunks::<GROUP>().0[..len.div_ceil(GROUP)];
+    let padded = len.next_multiple_of(GROUP);
     vectorize(
         cpu,
         #[inline(always)]

@@ -7,7 +7,7 @@ mod extremum;
 mod pooling;
 mod resample;
 
-pub use bilinear::{Bilinear, Sampling};
+pub use bilinear::{Bilinear, Interpolation, Sampling};
 pub use extremum::positions_of_largest;
 pub use pooling::{Pooled, Pooling, Statistic};
 pub use resample::Resampler;

@@ -5,7 +5,9 @@
 
 use std::f64::consts::PI;
 
-use crate::{Cpu, float::simd::vectorize};
+use crate::isa::Cpu;
+use crate::simd::dispatch::dispatch;
+use crate::simd::proof::Simd;
 
 /// The vertical pass keeps this many sums in registers.
 const BLOCK: usize = 64;
@@ -53,8 +55,7 @@ impl Resampler {
         };
         let rows: Vec<Taps> = taps(source[1], target[1], lobes).collect();
         Resampler {
-            // A band fills a 256-bit vector, and wider ones measure slower.
-            cpu: cpu.narrowed(),
+            cpu,
             staged: vec![Line([0.0; BLOCK]); rows.chunks(BAND).map(source_rows).max().unwrap_or(0)],
             rows,
             columns: taps(source[0], target[0], lobes).collect(),
@@ -74,14 +75,30 @@ impl Resampler {
         target: &mut [u8],
         target_stride: usize,
     ) {
-        if self.cpu == Cpu::SCALAR {
-            return self.resize::<false>(source, source_stride, target, target_stride);
-        }
-        vectorize(
-            self.cpu,
-            #[inline(always)]
-            || self.resize::<true>(source, source_stride, target, target_stride),
+        // A band fills a 256-bit vector, and wider ones measure slower.
+        dispatch!(
+            self.cpu.narrowed(),
+            |simd| self.run_fused(simd, source, source_stride, target, target_stride),
+            |_| self.resize::<false>(source, source_stride, target, target_stride)
         );
+    }
+
+    fn run_fused<S: Simd>(
+        &mut self,
+        simd: S,
+        source: &[u8],
+        source_stride: usize,
+        target: &mut [u8],
+        target_stride: usize,
+    ) {
+        if const { S::LANES > BAND } {
+            unreachable!("the vectors were narrowed");
+        } else {
+            simd.vectorize(
+                #[inline(always)]
+                || self.resize::<true>(source, source_stride, target, target_stride),
+            );
+        }
     }
 
     /// `FUSED` says that the CPU multiplies and adds in one instruction.
@@ -255,7 +272,10 @@ mod tests {
         #![proptest_config(ProptestConfig::with_cases(48))]
         #[test]
         fn every_cpu_gives_the_plain_double_sum(
-            source in [1..70usize, 1..20usize], target in [1..30usize, 1..12usize], padding in 0..5usize, seed: u8,
+            source in [1..70usize, 1..20usize],
+            target in [1..30usize, 1..12usize],
+            padding in 0..5usize,
+            seed: u8,
         ) {
             let stride = 3 * source[0] + padding;
             let noise = |at: usize| (at * at / 7 + at * usize::from(seed)) as u8;
@@ -271,10 +291,14 @@ mod tests {
                         let mut sum = 0.0;
                         for (y, down) in (row.first..).zip(&row.weights) {
                             for (x, across) in (column.first..).zip(&column.weights) {
-                                sum += f64::from(down * across) * f64::from(pixels[y * stride + 3 * x + channel]);
+                                sum += f64::from(down * across)
+                                    * f64::from(pixels[y * stride + 3 * x + channel]);
                             }
                         }
-                        prop_assert!((f64::from(*bytes.next().unwrap()) - sum.clamp(0.0, 255.0)).abs() < 0.501);
+                        prop_assert!(
+                            (f64::from(*bytes.next().unwrap()) - sum.clamp(0.0, 255.0)).abs()
+                                < 0.501
+                        );
                     }
                 }
             }

@@ -1,25 +1,27 @@
 //! Layers whose activations are wider than their 8-bit weights: `f32` ("hybrid") or `i16` ("16x8").
 //!
 //! Both turn their input into bytes, take the sums from a
-//! [`quantized::Conv`](crate::quantized::Conv) and finish those, so they are as fast as the CPU's
+//! [`quantized::Conv`](crate::quantized::Conv) and scale those, so they are as fast as the CPU's
 //! integer dot products allow. The conventions are those of [`crate::float`].
 
+mod dynamic_range;
 mod hybrid;
+mod int16;
 #[cfg(test)]
 mod tests;
-mod wide;
 
-pub use hybrid::{Hybrid, HybridLayer, quantize_dynamically};
-pub use wide::{Rescale, Rounding, Wide, wide_product};
+pub use dynamic_range::{Symmetry, quantize_dynamically};
+pub use hybrid::{Hybrid, HybridLayer};
+pub use int16::{Conv16x8, Requantizer, Rounding, matmul_i16};
 
-use crate::quantized::{Code, Finish, Layer};
+use crate::quantized::spec::{Layer, OutputStage, QuantizedType};
 
-/// The layer to pack the weights of a [`Hybrid`] or a [`Wide`] with.
-pub fn sums_layer(input: Code, weights: Code) -> Layer<'static> {
+/// The layer to pack the weights of a [`Hybrid`] or a [`Conv16x8`] with.
+pub fn sums_layer(input: QuantizedType, weights: QuantizedType) -> Layer<'static> {
     Layer {
         input,
         weights,
         bias: &[],
-        finish: Finish::Sums,
+        output_stage: OutputStage::Accumulators,
     }
 }

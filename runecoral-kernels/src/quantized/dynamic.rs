@@ -1,13 +1,14 @@
 //! Matrix products whose weights are not constant.
 
-use super::{
-    Code, ConvShape, Layer,
-    kernels::Kernels,
-    layers::Job,
-    reference::{Reference, Strides},
-    tiled::Tiled,
-};
-use crate::{Cpu, ThreadPool, scratch::take};
+use crate::isa::Cpu;
+use crate::pool::ThreadPool;
+use crate::quantized::args::ConvArgs;
+use crate::quantized::microkernel::sets::KernelSet;
+use crate::quantized::reference::Reference;
+use crate::quantized::spec::{Layer, QuantizedType};
+use crate::quantized::tiled::Tiled;
+use crate::weights::WeightOrder;
+use crate::window::ConvShape;
 
 /// The product of `[rows, depth]` inputs and weights that arrive with each call and are packed into
 /// the scratch memory.
@@ -15,65 +16,54 @@ use crate::{Cpu, ThreadPool, scratch::take};
 pub struct DynamicMatMul {
     depth: usize,
     row_len: usize,
-    input: Code,
-    engine: Unpacked,
+    input: QuantizedType,
+    algorithm: DynamicAlgorithm,
 }
 
 #[derive(Debug)]
-enum Unpacked {
-    Plain(Box<Reference>),
+enum DynamicAlgorithm {
+    Reference(Box<Reference>),
     Tiled(Box<Tiled>),
 }
 
 impl DynamicMatMul {
-    /// The weights will have shape `[depth, columns]` if `depth_major`, or else `[columns, depth]`.
+    /// The weights will arrive in `order`.
     pub fn new(
         cpu: Cpu,
         depth: usize,
         columns: usize,
-        depth_major: bool,
+        order: WeightOrder,
         layer: &Layer,
     ) -> DynamicMatMul {
-        DynamicMatMul::on(Kernels::of(cpu), depth, columns, depth_major, layer)
+        DynamicMatMul::on(KernelSet::of(cpu), depth, columns, order, layer)
     }
 
     pub(super) fn on(
-        kernels: Option<&'static Kernels>,
+        kernels: Option<&'static KernelSet>,
         depth: usize,
         columns: usize,
-        depth_major: bool,
+        order: WeightOrder,
         layer: &Layer,
     ) -> DynamicMatMul {
-        let (output, input) = if depth_major {
-            (1, columns)
-        } else {
-            (depth, 1)
-        };
-        let (shape, strides) = (
-            ConvShape::of_row(depth, columns),
-            Strides {
-                output,
-                tap: 0,
-                input,
-            },
-        );
-        let engine = match kernels
+        let shape = ConvShape::of_row(depth, columns);
+        let strides = order.strides(depth, columns);
+        let algorithm = match kernels
             .and_then(|kernels| Tiled::new(&kernels.dense, shape, 1, strides, layer))
         {
-            Some(tiled) => Unpacked::Tiled(Box::new(tiled)),
-            None => Unpacked::Plain(Reference::new(shape, 1, strides, layer).into()),
+            Some(tiled) => DynamicAlgorithm::Tiled(Box::new(tiled)),
+            None => DynamicAlgorithm::Reference(Reference::new(shape, 1, strides, layer).into()),
         };
         DynamicMatMul {
             depth,
-            row_len: columns.saturating_mul(layer.element()),
+            row_len: columns.saturating_mul(layer.result_size()),
             input: layer.input,
-            engine,
+            algorithm,
         }
     }
 
     /// Bytes of scratch memory for a pool of `threads`.
     pub fn scratch_len(&self, threads: usize) -> usize {
-        let Unpacked::Tiled(tiled) = &self.engine else {
+        let DynamicAlgorithm::Tiled(tiled) = &self.algorithm else {
             return 0;
         };
         tiled
@@ -88,17 +78,16 @@ impl DynamicMatMul {
         input: &[u8],
         weights: &[u8],
         output: &mut [u8],
-        mut scratch: &mut [u8],
+        scratch: &mut [u8],
         pool: &ThreadPool,
     ) {
-        match &self.engine {
-            Unpacked::Tiled(tiled) => {
-                let packed = tiled.pack(weights, take(&mut scratch, tiled.packing_len()));
-                tiled.run(packed, Job::new(input, output, scratch, pool));
+        match &self.algorithm {
+            DynamicAlgorithm::Tiled(tiled) => {
+                tiled.run_with_weights(weights, ConvArgs::new(input, output, scratch, pool));
             }
-            Unpacked::Plain(plain) => {
+            DynamicAlgorithm::Reference(reference) => {
                 for (row, output) in output.chunks_exact_mut(self.row_len.max(1)).enumerate() {
-                    plain.run(
+                    reference.run(
                         &input[row * self.depth..][..self.depth],
                         self.input,
                         weights,

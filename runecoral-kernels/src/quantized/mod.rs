@@ -2,33 +2,30 @@
 //!
 //! Each kernel is packed once into an immutable value, which then runs any number of times, from
 //! any thread, without allocating. Tensors are channels-last bytes, read as `u8` or `i8` according
-//! to their [`Code`]. Scratch memory may hold anything. Slices whose lengths contradict the shapes
-//! are a bug in the caller, and panic.
+//! to their [`QuantizedType`]. Scratch memory may hold anything. Slices whose lengths contradict
+//! the shapes are a bug in the caller, and panic.
+//!
+//! A [`Conv`] chooses among three algorithms: `tiled`, `winograd` and the plain `reference`. The
+//! first two lay out their weights with `pack`, and call the loops of `microkernel`.
 
+mod args;
 mod arithmetic;
 mod chain;
+pub(crate) mod conv;
 mod dynamic;
-mod geometry;
-mod kernels;
-mod layers;
+mod microkernel;
 mod pack;
-mod pairwise;
 mod peak;
 mod reference;
-mod rescale;
-mod row;
-mod simd;
-mod spec;
-mod stage;
+pub(crate) mod spec;
 #[cfg(test)]
 mod tests;
-mod tile;
 mod tiled;
 mod winograd;
 
 pub use arithmetic::{Arithmetic, Operation};
 pub use chain::Chain;
+pub use conv::Conv;
 pub use dynamic::DynamicMatMul;
-pub use layers::Conv;
 pub use peak::peak_rate;
-pub use spec::{Code, ConvShape, Finish, Layer, Output};
+pub use spec::{Layer, Output, OutputStage, QuantizedType};

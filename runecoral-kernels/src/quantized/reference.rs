@@ -1,22 +1,17 @@
 //! The plain convolution: the definition that the fast ones are tested against. It is never tuned.
 
-use super::{Code, ConvShape, Finish, Layer, Output};
-use crate::{Multiplier, interrupt};
+use crate::interrupt;
+use crate::multiplier::Multiplier;
+use crate::quantized::spec::{Layer, Output, OutputStage, QuantizedType};
+use crate::weights::Strides;
+use crate::window::ConvShape;
 
-/// Where the weight for an output channel, a tap and an input channel within the group is.
-#[derive(Debug, Clone, Copy)]
-pub(super) struct Strides {
-    pub output: usize,
-    pub tap: usize,
-    pub input: usize,
-}
-
-/// [`Finish`], with a factor for each channel.
+/// [`OutputStage`], with a factor for each channel.
 #[derive(Debug)]
-enum Rescale {
-    Sums,
-    Twice(Vec<Multiplier>, Output),
-    Real(Vec<f64>, Output),
+enum ChannelStage {
+    Accumulators,
+    DoubleRounding(Vec<Multiplier>, Output),
+    Float(Vec<f64>, Output),
 }
 
 #[derive(Debug)]
@@ -24,9 +19,9 @@ pub(super) struct Reference {
     shape: ConvShape,
     groups: usize,
     strides: Strides,
-    weights: Code,
+    weights: QuantizedType,
     bias: Vec<i32>,
-    rescale: Rescale,
+    output_stage: ChannelStage,
 }
 
 impl Reference {
@@ -39,13 +34,13 @@ impl Reference {
                 .take(shape.output_channels)
                 .collect::<Vec<_>>()
         };
-        let rescale = match layer.finish {
-            Finish::Sums => Rescale::Sums,
-            Finish::Twice(factors, output) => Rescale::Twice(
+        let output_stage = match layer.output_stage {
+            OutputStage::Accumulators => ChannelStage::Accumulators,
+            OutputStage::DoubleRounding(factors, output) => ChannelStage::DoubleRounding(
                 each(factors).into_iter().map(Multiplier::new).collect(),
                 output,
             ),
-            Finish::Real(factors, output) => Rescale::Real(each(factors), output),
+            OutputStage::Float(factors, output) => ChannelStage::Float(each(factors), output),
         };
         Reference {
             shape,
@@ -53,30 +48,28 @@ impl Reference {
             strides,
             weights: layer.weights,
             bias: layer.bias.to_vec(),
-            rescale,
+            output_stage,
         }
     }
 
     /// Computes one image.
-    pub fn run(&self, input: &[u8], code: Code, weights: &[u8], output: &mut [u8]) {
-        let (width, channels) = (self.shape.window.columns.output, self.shape.output_channels);
+    pub fn run(&self, input: &[u8], ty: QuantizedType, weights: &[u8], output: &mut [u8]) {
+        let width = self.shape.window.columns.output;
+        let channels = self.shape.output_channels;
         for index in (0..self.shape.output_len())
             .take_while(|index| index % 64 != 0 || !interrupt::is_requested())
         {
-            let (pixel, channel) = (index / channels, index % channels);
-            let sum = self.sum(
-                input,
-                code,
-                weights,
-                (pixel / width, pixel % width),
-                channel,
-            );
-            match &self.rescale {
-                Rescale::Sums => output[4 * index..][..4].copy_from_slice(&sum.to_ne_bytes()),
-                Rescale::Twice(factors, to) => {
+            let pixel = index / channels;
+            let channel = index % channels;
+            let sum = self.sum(input, ty, weights, (pixel / width, pixel % width), channel);
+            match &self.output_stage {
+                ChannelStage::Accumulators => {
+                    output[4 * index..][..4].copy_from_slice(&sum.to_ne_bytes())
+                }
+                ChannelStage::DoubleRounding(factors, to) => {
                     output[index] = to.encode(factors[channel].apply(sum))
                 }
-                Rescale::Real(factors, to) => {
+                ChannelStage::Float(factors, to) => {
                     output[index] = to.encode((f64::from(sum) * factors[channel]).round() as i32);
                 }
             }
@@ -86,7 +79,7 @@ impl Reference {
     fn sum(
         &self,
         input: &[u8],
-        code: Code,
+        ty: QuantizedType,
         weights: &[u8],
         (y, x): (usize, usize),
         channel: usize,
@@ -116,7 +109,7 @@ impl Reference {
                     let weight = self
                         .weights
                         .centred(weights[first + index * self.strides.input]);
-                    sum = sum.wrapping_add(code.centred(byte).wrapping_mul(weight));
+                    sum = sum.wrapping_add(ty.centred(byte).wrapping_mul(weight));
                 }
             }
         }

@@ -76,7 +76,7 @@ impl Activation {
     pub fn bytes_output(self, output: Operand) -> OpResult<Output> {
         let (min, max) = self.code_bounds(output)?;
         Ok(Output {
-            code: output.code()?,
+            ty: output.code()?,
             min,
             max,
         })

@@ -2,8 +2,9 @@
 
 use itertools::izip;
 use runecoral_kernels::{
-    float::{functions::clamp, simd::vectorize},
-    mixed::quantize_dynamically,
+    float::functions::clamp,
+    mixed::{Symmetry, quantize_dynamically},
+    simd::vectorize,
 };
 use runecoral_model::tensor::BlockScales;
 
@@ -51,7 +52,7 @@ pub(super) fn product(
             .zip(run.outputs.get::<f32>(0)?.chunks_mut(columns))
         {
             run.session.check_interrupt()?;
-            let (scale, zero_point) = quantize_dynamically(cpu, row, true, codes);
+            let (scale, zero_point) = quantize_dynamically(cpu, row, Symmetry::Asymmetric, codes);
             let lines = izip!(
                 results,
                 weights.chunks(depth),

@@ -1,7 +1,7 @@
 //! Two-dimensional convolutions.
 
 use itertools::Itertools;
-use runecoral_kernels::quantized::ConvShape;
+use runecoral_kernels::ConvShape;
 
 use super::{
     fused::whole_layer,

@@ -1,11 +1,7 @@
 //! Three-dimensional convolutions.
 
 use itertools::iproduct;
-use runecoral_kernels::{
-    Axis,
-    float::{functions::clamp, simd::vectorize},
-    interrupt,
-};
+use runecoral_kernels::{Axis, float::functions::clamp, interrupt, simd::vectorize};
 use runecoral_model::tensor::ElementType::Float32;
 
 use crate::{

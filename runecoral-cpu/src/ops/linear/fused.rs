@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use runecoral_kernels::{float::Activation, quantized::Chain};
+use runecoral_kernels::{
+    float::{Activation, Epilogue},
+    quantized::Chain,
+};
 use runecoral_model::graph::EpilogueOp;
 
 use super::layer::{Geometry, Layer, Numbers, System, packed};
@@ -87,10 +90,12 @@ fn with_float_epilogue(layer: Arc<Layer>, epilogue: &[EpilogueOp], geometry: &Ge
         } else {
             &[]
         };
-        conv.run_finishing(
+        conv.run_with_epilogue(
             run.inputs.get(0)?,
-            addend,
-            &activation,
+            Epilogue {
+                addend,
+                activation: &activation,
+            },
             run.outputs.get(0)?,
             run.scratch,
             run.threads,

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use bytemuck::{cast_slice, cast_slice_mut};
 use itertools::Itertools;
 use runecoral_kernels::{
-    Cpu, ThreadPool, Window, float,
-    mixed::{Hybrid, HybridLayer, Rescale, Rounding, Wide, sums_layer},
-    quantized::{self, Code, ConvShape, Finish},
+    ConvShape, Cpu, ThreadPool, Window, float,
+    mixed::{Conv16x8, Hybrid, HybridLayer, Requantizer, Rounding, Symmetry, sums_layer},
+    quantized::{self, OutputStage, QuantizedType},
 };
 use runecoral_model::tensor::{ElementType, ElementType::*};
 
@@ -17,7 +17,7 @@ use crate::{
     ops::common::Activation,
 };
 
-const SYMMETRIC: Code = Code {
+const SYMMETRIC: QuantizedType = QuantizedType {
     signed: true,
     zero_point: 0,
 };
@@ -217,7 +217,7 @@ impl<'a> Numbers<'a> {
             .take(count))
     }
 
-    fn weight_code(&self) -> OpResult<Code> {
+    fn weight_code(&self) -> OpResult<QuantizedType> {
         let zero_points = self
             .weights
             .channel_quantization()
@@ -226,7 +226,7 @@ impl<'a> Numbers<'a> {
         let zero_point = { zero_points }
             .all_equal_value()
             .map_err(|_| invalid!("{} needs one zero point", self.weights))?;
-        Ok(Code {
+        Ok(QuantizedType {
             signed: self.weights.element_type() != UInt8,
             zero_point,
         })
@@ -281,31 +281,31 @@ impl<'a> Numbers<'a> {
             self.factors(count)?,
             self.activation.bytes_output(self.output)?,
         );
-        let finish = if self.rounds_once {
-            Finish::Real(&factors, output)
+        let output_stage = if self.rounds_once {
+            OutputStage::Float(&factors, output)
         } else {
-            Finish::Twice(&factors, output)
+            OutputStage::DoubleRounding(&factors, output)
         };
         Ok(pack(&quantized::Layer {
             input: self.input.code()?,
             weights: self.weight_code()?,
             bias: &bias,
-            finish,
+            output_stage,
         }))
     }
 
     /// How `count` channels of sums become `i16`.
-    pub fn rescale(&self, count: usize) -> OpResult<Rescale> {
+    pub fn rescale(&self, count: usize) -> OpResult<Requantizer> {
         let rounding = match self.bias.map(|bias| bias.element_type()) {
-            _ if self.rounds_once => Rounding::Real,
-            Some(Int32) => Rounding::Twice,
-            _ => Rounding::Short,
+            _ if self.rounds_once => Rounding::Float,
+            Some(Int32) => Rounding::Double,
+            _ => Rounding::ReducedMultiplier,
         };
         let ((low, high), zero_point) = (
             self.activation.code_bounds(self.output)?,
             self.output.quantized()?.zero_point,
         );
-        Ok(Rescale::new(
+        Ok(Requantizer::new(
             rounding,
             self.factors(count)?,
             self.integer_bias(count)?,
@@ -320,9 +320,9 @@ pub(super) enum Layer {
     Float(float::Conv),
     Hybrid(Hybrid),
     Bytes(Arc<quantized::Conv>),
-    BytesToWide(Wide),
+    BytesToWide(Conv16x8),
     /// With the zero point of the input.
-    Wide(Wide, i16),
+    Wide(Conv16x8, i16),
 }
 
 impl Layer {
@@ -362,7 +362,11 @@ impl Layer {
                 let layer = HybridLayer {
                     scales: numbers.weight_scales(count)?.collect(),
                     bias: numbers.float_bias(count)?,
-                    asymmetric: numbers.asymmetric,
+                    symmetry: if numbers.asymmetric {
+                        Symmetry::Asymmetric
+                    } else {
+                        Symmetry::Symmetric
+                    },
                     bounds: numbers.activation.bounds()?,
                 };
                 // Old converters declared these signed weights as `u8`.
@@ -383,7 +387,7 @@ impl Layer {
                     images,
                     &sums_layer(numbers.input.code()?, numbers.weight_code()?),
                 );
-                Layer::BytesToWide(Wide::new(cpu, shape, sums, numbers.rescale(count)?))
+                Layer::BytesToWide(Conv16x8::new(cpu, shape, sums, numbers.rescale(count)?))
             }
             System::Wide => {
                 let sums = pack(
@@ -391,7 +395,7 @@ impl Layer {
                     &sums_layer(SYMMETRIC, numbers.weight_code()?),
                 );
                 Layer::Wide(
-                    Wide::new(cpu, shape, sums, numbers.rescale(count)?),
+                    Conv16x8::new(cpu, shape, sums, numbers.rescale(count)?),
                     numbers.input.quantized()?.zero_point as i16,
                 )
             }

@@ -2,9 +2,9 @@
 
 use bytemuck::cast_slice_mut;
 use runecoral_kernels::{
-    Cpu, ThreadPool,
+    Cpu, ThreadPool, WeightOrder,
     float::{self, functions::clamp},
-    mixed::{Rescale, wide_product},
+    mixed::{Requantizer, matmul_i16},
     quantized,
     scratch::{bytes, take},
 };
@@ -247,7 +247,7 @@ enum Unpacked {
         cpu: Cpu,
         depth: usize,
         columns: usize,
-        rescale: Rescale,
+        rescale: Requantizer,
         turn: Option<Transfer>,
     },
 }
@@ -260,6 +260,11 @@ impl Unpacked {
         numbers: &Numbers,
         depth_major: bool,
     ) -> OpResult<Option<Unpacked>> {
+        let order = if depth_major {
+            WeightOrder::DepthMajor
+        } else {
+            WeightOrder::ColumnMajor
+        };
         let (depth, columns) = (
             geometry.shape.input_channels,
             geometry.shape.output_channels,
@@ -291,14 +296,11 @@ impl Unpacked {
             }
             _ if numbers.is_constant() => None,
             System::Float => Some(Unpacked::Float(float::DynamicMatMul::new(
-                cpu,
-                depth,
-                columns,
-                depth_major,
+                cpu, depth, columns, order,
             ))),
             System::Bytes | System::BytesToSums => Some(Unpacked::Bytes(
                 numbers.with_byte_layer(columns, |layer| {
-                    quantized::DynamicMatMul::new(cpu, depth, columns, depth_major, layer)
+                    quantized::DynamicMatMul::new(cpu, depth, columns, order, layer)
                 })?,
             )),
             _ => None,
@@ -342,7 +344,7 @@ impl Unpacked {
                     .as_ref()
                     .is_some_and(|turn| turn.run(2, right, turned).is_ok());
                 let right = if is_turned { turned } else { right };
-                wide_product(
+                matmul_i16(
                     *cpu,
                     elements(left),
                     elements(right),

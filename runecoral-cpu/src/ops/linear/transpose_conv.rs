@@ -4,8 +4,7 @@
 use bytemuck::cast_slice_mut;
 use itertools::iproduct;
 use runecoral_kernels::{
-    Axis, Window,
-    quantized::ConvShape,
+    Axis, ConvShape, Window,
     scratch::{bytes, take},
 };
 

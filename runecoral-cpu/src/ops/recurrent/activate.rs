@@ -7,10 +7,8 @@
 
 use runecoral_kernels::{
     Cpu,
-    float::{
-        functions::{self, clamp},
-        simd::{MAX_LANES, vectorize},
-    },
+    float::functions::{self, clamp},
+    simd::{MAX_LANES, vectorize},
 };
 
 use crate::ops::common::Activation;

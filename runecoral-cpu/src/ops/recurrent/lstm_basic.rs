@@ -7,7 +7,7 @@
 use runecoral_kernels::{
     Multiplier, doubling_high_product,
     mixed::sums_layer,
-    quantized::{Code, Layer},
+    quantized::{Layer, QuantizedType},
     scratch::{bytes, take},
     shift_right_rounded,
 };
@@ -143,7 +143,7 @@ fn on_bytes(node: &Node, batch: usize, shape: [usize; 2]) -> OpResult<Kernel> {
         let layer = Layer {
             bias: bias.values()?,
             ..sums_layer(
-                Code {
+                QuantizedType {
                     signed: false,
                     zero_point: 128,
                 },

@@ -3,10 +3,10 @@
 use runecoral_kernels::{
     Cpu, Multiplier,
     fixed::inverse_square_root,
-    float::simd::vectorize,
     quantized::Conv,
     scratch::{bytes, take},
     shift_right_rounded,
+    simd::vectorize,
 };
 use runecoral_model::tensor::{
     ElementType::{Int8, Int16, Int32},

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use runecoral_kernels::{
-    ThreadPool, float,
-    mixed::{Hybrid, HybridLayer, sums_layer},
-    quantized::{Code, Conv, ConvShape, Layer},
+    ConvShape, ThreadPool, float,
+    mixed::{Hybrid, HybridLayer, Symmetry, sums_layer},
+    quantized::{Conv, Layer, QuantizedType},
 };
 use runecoral_model::{
     memory::Lease,
@@ -18,7 +18,7 @@ use crate::{
     ops::linear::packed_matrix_size,
 };
 
-const SYMMETRIC: Code = Code {
+const SYMMETRIC: QuantizedType = QuantizedType {
     signed: true,
     zero_point: 0,
 };
@@ -135,7 +135,11 @@ impl Matrix {
             } else {
                 bias.to_vec()
             },
-            asymmetric: node.option("asymmetric_quantize_inputs")?,
+            symmetry: if node.option("asymmetric_quantize_inputs")? {
+                Symmetry::Asymmetric
+            } else {
+                Symmetry::Symmetric
+            },
             bounds: (f32::NEG_INFINITY, f32::INFINITY),
         };
         let shape = ConvShape::of_row(depth, columns);
@@ -185,7 +189,7 @@ pub(super) fn signed_sums(
         &Layer {
             bias,
             ..sums_layer(
-                Code {
+                QuantizedType {
                     signed: true,
                     zero_point,
                 },

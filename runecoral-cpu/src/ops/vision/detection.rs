@@ -4,10 +4,9 @@ use std::{cmp::Ordering, ops::Range};
 
 use bytemuck::{Pod, Zeroable, cast_slice_mut};
 use runecoral_kernels::{
-    Cpu,
-    float::simd::vectorize,
-    interrupt,
+    Cpu, interrupt,
     scratch::{bytes, take},
+    simd::vectorize,
 };
 use runecoral_model::{options::Options, tensor::ElementType::Float32};
 

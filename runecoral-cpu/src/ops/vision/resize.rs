@@ -1,6 +1,6 @@
 //! Resizing images.
 
-use runecoral_kernels::image::{Bilinear, Sampling};
+use runecoral_kernels::image::{Bilinear, Interpolation, Sampling};
 use runecoral_model::{
     memory::Lease,
     tensor::ElementType::{Float32, Int8, Int16, UInt8},
@@ -68,13 +68,11 @@ pub(super) fn bilinear(node: &mut Node) -> OpResult<Kernel> {
     if shape[..2] == size {
         return Ok(Kernel::identity());
     }
-    let resize = Bilinear::new(
-        node.cpu(),
-        shape,
-        size,
-        sampling,
-        matches!(element_type, Int8 | Int16),
-    );
+    let interpolation = match element_type {
+        Int8 | Int16 => Interpolation::FixedPoint,
+        _ => Interpolation::Float,
+    };
+    let resize = Bilinear::new(node.cpu(), shape, size, sampling, interpolation);
     let scratch = resize.scratch_len(node.threads());
     let kernel = Kernel::new(move |run| {
         let _ = &lease;

@@ -1,6 +1,6 @@
 //! Operators that work on each row of the last axis alone.
 
-use runecoral_kernels::float::simd::vectorize;
+use runecoral_kernels::simd::vectorize;
 
 use crate::{
     error::OpResult,

@@ -1,0 +1,220 @@
+//! The vector loop of sums and products of two tensors.
+
+use crate::quantized::microkernel::rescale::{GENERAL_VECTORS, rescale_general};
+use crate::simd::int::{Clamp, IntSimd};
+use crate::simd::macros::unroll;
+use crate::simd::proof::MAX_LANES;
+
+/// The constants of [`rescale_general`], the same for every lane.
+pub type GeneralFactor = [i32; GENERAL_VECTORS];
+
+/// How two bytes become one.
+#[derive(Debug, Clone)]
+pub struct BinaryParams {
+    pub signed: bool,
+    pub zero_points: [i32; 2],
+    pub method: BinaryMethod,
+    pub clamp: Clamp,
+}
+
+#[derive(Debug, Clone)]
+pub enum BinaryMethod {
+    /// `(left * factors[0] + right * factors[1] + offset) >> shift`, on values that still have
+    /// their zero points.
+    Linear {
+        factors: [i32; 2],
+        offset: i32,
+        shift: i32,
+    },
+    /// Each operand is rescaled, the right is multiplied by `sign`, and their sum is rescaled.
+    Sum {
+        operands: [GeneralFactor; 2],
+        sign: i32,
+        result: GeneralFactor,
+    },
+    /// The product, by [`IntSimd::rescale`] with these vectors of factors.
+    QuickProduct(Vec<i32>),
+    /// The product, rescaled.
+    Product(GeneralFactor),
+}
+
+/// Fills `output` from operands of its length, and panics on others.
+///
+/// # Safety
+///
+/// The CPU has the instructions of `S`, for which `params` was made.
+pub unsafe fn binary<S: IntSimd>(
+    params: &BinaryParams,
+    left: &[u8],
+    right: &[u8],
+    output: &mut [u8],
+) {
+    let len = output.len();
+    let chunk = 4 * S::LANES;
+    assert!(left.len() == len && right.len() == len);
+    let mut short = [[0; 4 * MAX_LANES]; 3];
+    let [short_left, short_right, short_output] = &mut short;
+    let operands = if len < chunk {
+        short_left[..len].copy_from_slice(left);
+        short_right[..len].copy_from_slice(right);
+        Operands {
+            left: short_left.as_ptr(),
+            right: short_right.as_ptr(),
+            output: short_output.as_mut_ptr(),
+            len: chunk,
+        }
+    } else {
+        Operands {
+            left: left.as_ptr(),
+            right: right.as_ptr(),
+            output: output.as_mut_ptr(),
+            len,
+        }
+    };
+    // SAFETY: the CPU has `S`, and the operands are valid for their length, which is at least
+    // a chunk.
+    unsafe {
+        S::enter(
+            #[inline(always)]
+            || {
+                if params.signed {
+                    operands.apply::<S, true>(params)
+                } else {
+                    operands.apply::<S, false>(params)
+                }
+            },
+        );
+    }
+    if len < chunk {
+        output.copy_from_slice(&short_output[..len]);
+    }
+}
+
+/// Pointers that are valid for `len` bytes.
+#[derive(Clone, Copy)]
+struct Operands {
+    left: *const u8,
+    right: *const u8,
+    output: *mut u8,
+    len: usize,
+}
+
+impl Operands {
+    /// # Safety
+    /// The CPU must have `S`, for which `params` was made, and `len` must be at least `4 * LANES`.
+    #[inline(always)]
+    unsafe fn apply<S: IntSimd, const SIGNED: bool>(self, params: &BinaryParams) {
+        // SAFETY: the CPU has `S`, the pointers are valid for `len` bytes, and each method has the
+        // vectors of factors that its rescaling reads.
+        unsafe {
+            let less_left = S::splat(-params.zero_points[0]);
+            let less_right = S::splat(-params.zero_points[1]);
+            match &params.method {
+                &BinaryMethod::Linear {
+                    factors: [first, second],
+                    offset,
+                    shift,
+                } => self.map::<S, SIGNED>(
+                    params.clamp,
+                    #[inline(always)]
+                    |left, right| {
+                        let sum = S::add(
+                            S::mul(left, S::splat(first)),
+                            S::mul(right, S::splat(second)),
+                        );
+                        S::shift_right(S::add(sum, S::splat(offset)), S::splat(shift))
+                    },
+                ),
+                BinaryMethod::Sum {
+                    operands,
+                    sign,
+                    result,
+                } => {
+                    let first = splat_each::<S>(&operands[0]);
+                    let second = splat_each::<S>(&operands[1]);
+                    let result = splat_each::<S>(result);
+                    self.map::<S, SIGNED>(
+                        params.clamp,
+                        #[inline(always)]
+                        |left, right| {
+                            let left =
+                                rescale_general::<S>(S::add(left, less_left), first.as_ptr());
+                            let right =
+                                rescale_general::<S>(S::add(right, less_right), second.as_ptr());
+                            rescale_general::<S>(
+                                S::add(left, S::mul(right, S::splat(*sign))),
+                                result.as_ptr(),
+                            )
+                        },
+                    );
+                }
+                BinaryMethod::QuickProduct(factors) => self.map::<S, SIGNED>(
+                    params.clamp,
+                    #[inline(always)]
+                    |left, right| {
+                        let product = S::mul(S::add(left, less_left), S::add(right, less_right));
+                        S::rescale::<false>(product, factors.as_ptr().cast())
+                    },
+                ),
+                BinaryMethod::Product(result) => {
+                    let result = splat_each::<S>(result);
+                    self.map::<S, SIGNED>(
+                        params.clamp,
+                        #[inline(always)]
+                        |left, right| {
+                            rescale_general::<S>(
+                                S::mul(S::add(left, less_left), S::add(right, less_right)),
+                                result.as_ptr(),
+                            )
+                        },
+                    );
+                }
+            }
+        }
+    }
+
+    /// # Safety
+    /// The CPU must have `S`, and `len` must be at least `4 * LANES`.
+    #[inline(always)]
+    unsafe fn map<S: IntSimd, const SIGNED: bool>(
+        self,
+        clamp: Clamp,
+        combine: impl Fn(S::Vector, S::Vector) -> S::Vector,
+    ) {
+        let chunk = 4 * S::LANES;
+        let mut done = 0;
+        while done < self.len {
+            // The last chunk overlaps the one before.
+            let at = done.min(self.len - chunk);
+            // SAFETY: the CPU has `S`, and the chunk at `at` ends within `len` bytes.
+            unsafe {
+                let mut values = S::widen::<SIGNED>(self.left.add(at));
+                let right = S::widen::<SIGNED>(self.right.add(at));
+                unroll!(4, |index| values[index] =
+                    combine(values[index], right[index]));
+                self.output
+                    .add(at)
+                    .cast::<S::Vector>()
+                    .write_unaligned(S::narrow::<false>(values, &clamp));
+            }
+            done += chunk;
+        }
+    }
+}
+
+/// # Safety
+///
+/// The CPU has the instructions of `S`.
+#[inline(always)]
+unsafe fn splat_each<S: IntSimd>(&[a, b, c, d, e]: &GeneralFactor) -> [S::Vector; GENERAL_VECTORS] {
+    // SAFETY: the CPU has `S`.
+    unsafe {
+        [
+            S::splat(a),
+            S::splat(b),
+            S::splat(c),
+            S::splat(d),
+            S::splat(e),
+        ]
+    }
+}

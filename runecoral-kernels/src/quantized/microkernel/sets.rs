@@ -1,0 +1,285 @@
+//! The tables that say which loops, with which tiles, each instruction set uses.
+
+use std::ops::RangeInclusive;
+
+use crate::isa::{Cpu, Isa};
+use crate::multiplier::Multiplier;
+use crate::quantized::microkernel::binary::{BinaryParams, binary};
+use crate::quantized::microkernel::gemv::{GemvArgs, gemv};
+use crate::quantized::microkernel::igemm::{IgemmArgs, igemm};
+use crate::quantized::microkernel::peak::trial;
+use crate::quantized::microkernel::rescale::is_symmetric;
+use crate::quantized::microkernel::stage::{Staging, stage};
+use crate::quantized::microkernel::winograd::{
+    InputTile, OutputTile, Products, multiply, transform_input_tile, transform_output_tile,
+};
+use crate::simd::avx2::Pairs;
+use crate::simd::dispatch::Backend;
+use crate::simd::dot::{Dot, Format};
+use crate::simd::int::{Clamp, IntSimd};
+use crate::simd::proof::Simd;
+use crate::simd::{avx2, avx512};
+
+/// The loops of one [`Dot`]. Only a [`KernelSet`] hands one out, so holding it proves that the CPU
+/// has its instructions.
+#[derive(Debug)]
+pub struct MicroKernel {
+    pub format: Format,
+    pub vectors: VectorInfo,
+    /// For blocks of one vector, two vectors and so on.
+    pub igemms: &'static [unsafe fn(&IgemmArgs)],
+    /// For one pixel of a dense layer.
+    pub gemv: Option<unsafe fn(&GemvArgs)>,
+    pub stage: unsafe fn(&Staging, *mut u8),
+}
+
+/// The loops of Winograd's method, for a [`Dot`] of 16-bit numbers.
+#[derive(Debug)]
+pub struct WinogradKernel {
+    pub format: Format,
+    /// What transforming a vector of a tile's inputs or sums costs, in steps.
+    pub transform_steps: usize,
+    pub stage: unsafe fn(&Staging, *mut u8),
+    pub input_transform: unsafe fn(&InputTile),
+    /// These two are for blocks of one vector, two vectors and so on.
+    pub multiply: &'static [unsafe fn(&Products)],
+    pub output_transform: &'static [unsafe fn(&OutputTile)],
+}
+
+/// What packing needs to know of a [`IntSimd`].
+#[derive(Debug)]
+pub struct VectorInfo {
+    pub lanes: usize,
+    pub exponents: RangeInclusive<i32>,
+    pub exact_reach: fn(i32) -> i64,
+    pub factor_vectors: usize,
+    pub write_factor: fn(Multiplier, usize, &mut [i32]),
+}
+
+impl VectorInfo {
+    /// The magnitude of sums below which [`IntSimd::rescale`] is exact for `multiplier`.
+    pub fn quick_reach(&self, multiplier: Multiplier, clamp: &Clamp) -> i64 {
+        let exponent = multiplier.exponent;
+        if !self.exponents.contains(&exponent) {
+            return 0;
+        }
+        // It may round the magnitude of a negative sum.
+        if !clamp.rectifies() && !is_symmetric(multiplier) {
+            return 0;
+        }
+        if exponent <= 0 {
+            (self.exact_reach)(exponent)
+        } else {
+            (1 << 30) >> exponent
+        }
+    }
+}
+
+/// The kernels of an instruction set. Holding a reference proves that the CPU has it.
+#[derive(Debug)]
+pub struct KernelSet {
+    pub dense: MicroKernel,
+    /// For few pixels, where reading the weights takes longer than multiplying by them.
+    pub few_pixels: Option<MicroKernel>,
+    /// For runs of inputs too short to fill the steps of `dense`.
+    pub shallow: Option<MicroKernel>,
+    pub depthwise: MicroKernel,
+    /// None where 16-bit products are so much slower than 8-bit ones that it would gain nothing.
+    pub winograd: Option<WinogradKernel>,
+    pub binary: unsafe fn(&BinaryParams, &[u8], &[u8], &mut [u8]),
+    pub peak: unsafe fn() -> f64,
+}
+
+/// A [`MicroKernel`] with the given tiles of pixels by vectors.
+macro_rules! kernel {
+    ($dot:ty: $($rows:literal x $vectors:literal),+) => {
+        MicroKernel::new::<$dot>(&[$(igemm::<$dot, $rows, $vectors>),+])
+    };
+}
+
+/// [`WinogradKernel`] with the given numbers of tiles by vectors.
+macro_rules! winograd {
+    ($dot:ty, $transform_steps:literal: $($rows:literal x $vectors:literal),+) => {
+        Some(WinogradKernel {
+            format: <$dot>::FORMAT,
+            transform_steps: $transform_steps,
+            stage: stage::<$dot>,
+            input_transform: transform_input_tile::<<$dot as Dot>::Simd>,
+            multiply: &[$(multiply::<$dot, $rows, $vectors>),+],
+            output_transform: &[$(transform_output_tile::<<$dot as Dot>::Simd, $vectors>),+],
+        })
+    };
+}
+
+impl MicroKernel {
+    const fn new<D: Dot>(igemms: &'static [unsafe fn(&IgemmArgs)]) -> MicroKernel {
+        let vectors = VectorInfo {
+            lanes: D::Simd::LANES,
+            exponents: D::Simd::EXPONENTS,
+            exact_reach: D::Simd::exact_reach,
+            factor_vectors: D::Simd::FACTOR_VECTORS,
+            write_factor: D::Simd::write_factor,
+        };
+        let gemv = if D::FORMAT.depthwise {
+            None
+        } else {
+            Some(gemv::<D> as unsafe fn(&GemvArgs))
+        };
+        MicroKernel {
+            format: D::FORMAT,
+            vectors,
+            igemms,
+            gemv,
+            stage: stage::<D>,
+        }
+    }
+}
+
+impl KernelSet {
+    /// `D` is the product of `dense`.
+    const fn new<D: Dot>(dense: MicroKernel, depthwise: MicroKernel) -> KernelSet {
+        let binary = binary::<D::Simd>;
+        let peak = trial::<D>;
+        KernelSet {
+            dense,
+            few_pixels: None,
+            shallow: None,
+            depthwise,
+            winograd: None,
+            binary,
+            peak,
+        }
+    }
+
+    /// The kernels for `cpu`, or none if it uses the plain ones.
+    pub fn of(cpu: Cpu) -> Option<&'static KernelSet> {
+        match Backend::of(cpu) {
+            Backend::Portable(_) => None,
+            #[cfg(target_arch = "x86_64")]
+            Backend::Avx2(_) if cpu.isa() == Isa::AvxVnni => Some(&x86::AVX_VNNI),
+            #[cfg(target_arch = "x86_64")]
+            Backend::Avx2(_) => Some(&x86::AVX2),
+            #[cfg(target_arch = "x86_64")]
+            Backend::Avx512(_) if cpu.isa() == Isa::Avx512Vnni => Some(&x86::AVX512_VNNI),
+            #[cfg(target_arch = "x86_64")]
+            Backend::Avx512(_) => Some(&x86::AVX512),
+            #[cfg(target_arch = "aarch64")]
+            Backend::Neon(_) => Some(match cpu.isa() {
+                Isa::I8mm => &arm::I8MM,
+                Isa::Dotprod => &arm::DOTPROD,
+                _ => &arm::NEON,
+            }),
+        }
+    }
+
+    /// Every table that can run here, with a name for it.
+    #[cfg(test)]
+    pub fn runnable() -> Vec<(String, &'static KernelSet)> {
+        use crate::simd::emulated::EmulatedDot;
+        static ARRAYS: [KernelSet; 3] = [
+            KernelSet::new::<EmulatedDot<16, 0>>(
+                kernel!(EmulatedDot<16, 0>: 8 x 1, 8 x 2, 8 x 3, 6 x 4),
+                kernel!(EmulatedDot<16, 1>: 8 x 1, 8 x 2, 8 x 3, 6 x 4),
+            ),
+            KernelSet::new::<EmulatedDot<8, 2>>(
+                kernel!(EmulatedDot<8, 2>: 8 x 1, 6 x 2),
+                kernel!(EmulatedDot<8, 3>: 8 x 1, 6 x 2),
+            ),
+            KernelSet {
+                winograd: winograd!(EmulatedDot<4, 4>, 100: 4 x 1, 4 x 2, 4 x 3),
+                ..KernelSet::new::<EmulatedDot<4, 4>>(
+                    kernel!(EmulatedDot<4, 4>: 4 x 1, 4 x 2),
+                    kernel!(EmulatedDot<4, 5>: 4 x 1, 4 x 2),
+                )
+            },
+        ];
+        let arrays = ARRAYS.iter().map(|kernels| {
+            (
+                format!("arrays of {}", kernels.dense.vectors.lanes),
+                kernels,
+            )
+        });
+        let real =
+            Cpu::available().filter_map(|cpu| Some((cpu.isa().to_string(), KernelSet::of(cpu)?)));
+        #[cfg(target_arch = "x86_64")]
+        let real = real.chain(
+            Cpu::new(Isa::Avx512Vnni).map(|_| ("avxvnni as avx512".into(), &x86::AVX_VNNI_AS_EVEX)),
+        );
+        real.chain(arrays).collect()
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+mod x86 {
+    use super::*;
+
+    pub static AVX2: KernelSet = KernelSet {
+        few_pixels: Some(kernel!(Pairs<false, 1>: 2 x 1, 2 x 2, 2 x 3, 2 x 4)),
+        winograd: winograd!(Pairs<false, 2>, 240: 8 x 1, 6 x 2),
+        ..KernelSet::new::<Pairs<false, 2>>(
+            kernel!(Pairs<false, 2>: 8 x 1, 6 x 2),
+            kernel!(Pairs<true, 2>: 8 x 1, 6 x 2),
+        )
+    };
+
+    pub static AVX_VNNI: KernelSet = avx_vnni::<false>();
+    #[cfg(test)]
+    pub static AVX_VNNI_AS_EVEX: KernelSet = avx_vnni::<true>();
+
+    const fn avx_vnni<const EVEX: bool>() -> KernelSet {
+        use avx2::Quads;
+        KernelSet {
+            few_pixels: Some(kernel!(Quads<false, EVEX>: 2 x 1, 2 x 2, 2 x 3, 2 x 4)),
+            winograd: winograd!(avx2::SummedPairs<EVEX>, 400: 8 x 1, 6 x 2),
+            ..KernelSet::new::<Quads<false, EVEX>>(
+                kernel!(Quads<false, EVEX>: 8 x 1, 6 x 2),
+                kernel!(Quads<true, EVEX>: 8 x 1, 6 x 2),
+            )
+        }
+    }
+
+    pub static AVX512: KernelSet = KernelSet {
+        few_pixels: Some(kernel!(avx512::Pairs<false, 1>: 2 x 1, 2 x 2, 2 x 3, 2 x 4)),
+        winograd: winograd!(avx512::Pairs<false, 2>, 240: 8 x 1, 8 x 2, 8 x 3, 6 x 4),
+        ..KernelSet::new::<avx512::Pairs<false, 2>>(
+            kernel!(avx512::Pairs<false, 2>: 8 x 1, 8 x 2, 8 x 3, 6 x 4),
+            kernel!(avx512::Pairs<true, 2>: 8 x 1, 8 x 2, 8 x 3, 6 x 4),
+        )
+    };
+
+    pub static AVX512_VNNI: KernelSet = KernelSet {
+        winograd: winograd!(avx512::SummedPairs, 280: 8 x 1, 8 x 2, 8 x 3, 6 x 4),
+        ..KernelSet::new::<avx512::Quads<false>>(
+            kernel!(avx512::Quads<false>: 8 x 1, 8 x 2, 8 x 3, 6 x 4),
+            kernel!(avx512::Quads<true>: 8 x 1, 8 x 2, 8 x 3, 6 x 4),
+        )
+    };
+}
+
+#[cfg(target_arch = "aarch64")]
+mod arm {
+    use super::*;
+
+    pub static NEON: KernelSet = KernelSet {
+        few_pixels: Some(kernel!(Widening<1>: 2 x 1, 2 x 2, 2 x 3, 2 x 4)),
+        winograd: winograd!(Widening<2>, 100: 8 x 1, 8 x 2, 6 x 3, 4 x 4),
+        ..KernelSet::new::<Widening<2>>(
+            kernel!(Widening<2>: 8 x 1, 8 x 2, 6 x 3, 4 x 4),
+            kernel!(WideningLanes: 8 x 1, 8 x 2, 4 x 3, 4 x 4),
+        )
+    };
+
+    const DENSE_QUADS: MicroKernel = kernel!(Quads<false>: 8 x 1, 8 x 2, 6 x 3, 5 x 4);
+    const DEPTHWISE_QUADS: MicroKernel = kernel!(Quads<true>: 8 x 1, 8 x 2, 4 x 3, 4 x 4);
+
+    pub static DOTPROD: KernelSet = KernelSet::new::<Quads<false>>(DENSE_QUADS, DEPTHWISE_QUADS);
+
+    pub static I8MM: KernelSet = KernelSet {
+        few_pixels: Some(DENSE_QUADS),
+        shallow: Some(DENSE_QUADS),
+        ..KernelSet::new::<Matrices>(
+            kernel!(Matrices: 8 x 1, 8 x 2, 8 x 3, 6 x 4),
+            DEPTHWISE_QUADS,
+        )
+    };
+}
