@@ -1,6 +1,5 @@
 //! Where the elements of a view lie.
 
-use itertools::Itertools;
 use runecoral_model::tensor::element_count;
 
 use crate::error::OpResult;
@@ -32,20 +31,19 @@ impl Layout {
             "the strides {strides:?} do not fit the shape {shape:?}"
         );
         let count = element_count(shape)?;
-        // A stride that is never taken may be anything, so it is set to zero.
-        let strides = shape
-            .iter()
-            .zip(strides)
-            .map(|(&size, &stride)| if size > 1 && count > 0 { stride } else { 0 });
-        let strides = strides.collect_vec();
-        let reaches = shape
-            .iter()
-            .zip(&strides)
-            .map(|(&size, &stride)| (size as i128 - 1) * stride as i128);
-        let (back, forth) = reaches.fold((0, 0), |(back, forth), reach| {
-            (back + reach.min(0), forth + reach.max(0))
-        });
-        let (lowest, end) = (offset as i128 + back, offset as i128 + forth + 1);
+        let mut taken = vec![0; shape.len()];
+        let mut lowest = offset as i128;
+        let mut end = offset as i128 + 1;
+        for (axis, &size) in shape.iter().enumerate() {
+            // A stride that is never taken may be anything, so it stays zero.
+            if size > 1 && count > 0 {
+                taken[axis] = strides[axis];
+                let reach = (size as i128 - 1) * strides[axis] as i128;
+                lowest += reach.min(0);
+                end += reach.max(0);
+            }
+        }
+        let strides = taken;
         ensure!(
             count == 0 || lowest >= 0 && end <= isize::MAX as i128,
             "the strides {strides:?} lead outside memory"
@@ -77,11 +75,11 @@ impl Layout {
             axes.iter().all(|&axis| axis < shape.len()),
             "{shape:?} does not have the axes {axes:?}"
         );
-        let kept = shape
-            .iter()
-            .enumerate()
-            .map(|(axis, &size)| if axes.contains(&axis) { 1 } else { size });
-        Layout::contiguous(&kept.collect_vec())?.broadcast_to(shape)
+        let mut kept = shape.to_vec();
+        for &axis in axes {
+            kept[axis] = 1;
+        }
+        Layout::contiguous(&kept)?.broadcast_to(shape)
     }
 
     /// Repeats dimensions of 1, and adds leading ones, to reach `shape`.
@@ -97,22 +95,24 @@ impl Layout {
             "the shape {:?} does not broadcast to {shape:?}",
             self.shape
         );
-        let strides = std::iter::repeat_n(0, shape.len() - self.shape.len())
-            .chain(self.strides.iter().copied());
-        Layout::new(shape, &strides.collect_vec(), self.offset)
+        let mut strides = vec![0; shape.len()];
+        strides[shape.len() - self.shape.len()..].copy_from_slice(&self.strides);
+        Layout::new(shape, &strides, self.offset)
     }
 
     /// Makes axis `order[n]` the `n`th.
     pub fn permuted(&self, order: &[usize]) -> OpResult<Layout> {
         let rank = self.shape.len();
         ensure!(
-            order.iter().copied().sorted().eq(0..rank),
+            order.len() == rank && (0..rank).all(|axis| order.contains(&axis)),
             "{order:?} is not an order of {rank} axes"
         );
-        let (shape, strides): (Vec<_>, Vec<_>) = order
-            .iter()
-            .map(|&axis| (self.shape[axis], self.strides[axis]))
-            .unzip();
+        let mut shape = vec![0; rank];
+        let mut strides = vec![0; rank];
+        for (place, &axis) in order.iter().enumerate() {
+            shape[place] = self.shape[axis];
+            strides[place] = self.strides[axis];
+        }
         Layout::new(&shape, &strides, self.offset)
     }
 
@@ -129,11 +129,13 @@ impl Layout {
             "{count} positions from {start} do not fit axis {axis} of {:?}",
             self.shape
         );
-        let (mut shape, mut strides) = (self.shape.clone(), self.strides.clone());
+        let mut shape = self.shape.clone();
+        let mut strides = self.strides.clone();
         let offset = self
             .offset
             .wrapping_add_signed(strides[axis].wrapping_mul(start as isize));
-        (shape[axis], strides[axis]) = (count, strides[axis].wrapping_mul(step));
+        shape[axis] = count;
+        strides[axis] = strides[axis].wrapping_mul(step);
         Layout::new(&shape, &strides, offset)
     }
 
@@ -144,16 +146,21 @@ impl Layout {
 
     /// `elements` in this layout.
     pub fn view<'a, T>(&'a self, elements: &'a [T]) -> OpResult<View<'a, T>> {
-        ensure!(
-            self.extent <= elements.len(),
-            "the layout needs {} elements, not {}",
-            self.extent,
-            elements.len()
-        );
+        self.check_extent(elements.len())?;
         Ok(View {
             layout: self,
             elements,
         })
+    }
+
+    /// Checks that all its elements are among the first `len`.
+    pub(crate) fn check_extent(&self, len: usize) -> OpResult {
+        ensure!(
+            self.extent <= len,
+            "the layout needs {} elements, not {len}",
+            self.extent
+        );
+        Ok(())
     }
 
     pub(crate) fn strides(&self) -> &[isize] {
@@ -170,14 +177,13 @@ impl Layout {
 
     /// The start of the part number `index`, where a part is the last `rank` dimensions.
     pub(crate) fn part(&self, mut index: usize, rank: usize) -> usize {
-        self.shape.iter().zip(&self.strides).rev().skip(rank).fold(
-            self.offset,
-            |start, (&size, &stride)| {
-                let along = index % size.max(1);
-                index /= size.max(1);
-                start.wrapping_add_signed(along as isize * stride)
-            },
-        )
+        let mut start = self.offset;
+        for axis in (0..self.shape.len().saturating_sub(rank)).rev() {
+            let size = self.shape[axis].max(1);
+            start = start.wrapping_add_signed((index % size) as isize * self.strides[axis]);
+            index /= size;
+        }
+        start
     }
 
     pub(super) fn check_count(&self, count: usize) -> OpResult {

@@ -22,6 +22,7 @@ mod walk;
 pub use layout::{Layout, View};
 pub use plain::Plain;
 use runecoral_model::tensor::Element;
+pub(crate) use sealed::Blocks;
 pub use vectorized::Vectorized;
 pub(crate) use walk::{Block, walk};
 
@@ -91,14 +92,15 @@ pub trait Elementwise: Copy + Send + Sync + 'static + sealed::Blocks {
     /// Multiplies `[.., rows, depth]` by `[.., depth, columns]` matrices, whose leading dimensions
     /// are the same.
     fn matmul<T: Element>(self, left: View<T>, right: View<T>, output: &mut [T]) -> OpResult {
-        let (shape, other) = (left.layout.shape(), right.layout.shape());
-        let ([batch @ .., rows, depth], [other_batch @ .., other_depth, columns]) = (shape, other)
-        else {
-            return Err(invalid!("{shape:?} and {other:?} should both be matrices"));
-        };
+        let shape = left.layout.shape();
+        let other = right.layout.shape();
+        let not_matrices = || invalid!("{shape:?} and {other:?} should both be matrices");
+        let (batch, [rows, depth]) = shape.split_last_chunk().ok_or_else(not_matrices)?;
+        let (other_batch, [other_depth, columns]) =
+            other.split_last_chunk().ok_or_else(not_matrices)?;
         let lines = batch.iter().product::<usize>() * rows;
         ensure!(
-            (batch, depth) == (other_batch, other_depth),
+            batch == other_batch && depth == other_depth,
             "{shape:?} cannot be multiplied by {other:?}"
         );
         ensure!(
@@ -108,7 +110,8 @@ pub trait Elementwise: Copy + Send + Sync + 'static + sealed::Blocks {
         );
         output.fill(T::ZERO);
         for (line, sums) in output.chunks_exact_mut((*columns).max(1)).enumerate() {
-            let (row, matrix) = (left.layout.part(line, 1), right.layout.part(line / rows, 2));
+            let row = left.layout.part(line, 1);
+            let matrix = right.layout.part(line / rows, 2);
             let block = Block {
                 first: 0,
                 starts: [row, matrix],
@@ -130,7 +133,26 @@ mod sealed {
     use super::{Block, Element};
 
     /// The two innermost loops of each operation.
-    pub trait Blocks {
+    pub trait Blocks: Copy {
+        /// Maps slices of one length.
+        fn map_slice<T: Copy, U>(
+            self,
+            input: &[T],
+            output: &mut [U],
+            function: impl Fn(T) -> U + Copy,
+        );
+
+        /// Like `zip_block`, for two contiguous tensors that are broadcast together. Their rows
+        /// are contiguous or repeat one element, so no code is made for other steps.
+        fn zip_broadcast<A: Copy, B: Copy, U>(
+            self,
+            block: &Block<2>,
+            left: &[A],
+            right: &[B],
+            output: &mut [U],
+            function: impl Fn(A, B) -> U + Copy,
+        );
+
         fn map_block<T: Copy, U>(
             self,
             block: &Block<1>,

@@ -17,22 +17,35 @@ pub struct Block<const N: usize> {
 }
 
 impl<const N: usize> Block<N> {
+    /// The first `len` elements of contiguous layouts.
+    pub fn contiguous(len: usize) -> Block<N> {
+        Block {
+            first: 0,
+            starts: [0; N],
+            rows: 1,
+            row_steps: [0; N],
+            len,
+            steps: [1; N],
+        }
+    }
+
     /// Its place in a contiguous result.
     #[inline(always)]
     pub fn span(&self) -> Range<usize> {
         self.first..self.first + self.rows * self.len
     }
 
-    /// The position of one of its elements in the layout `side`.
+    /// The position of one of its elements in the layout number `operand`.
     #[inline(always)]
-    pub fn at(&self, side: usize, row: usize, column: usize) -> usize {
-        self.starts[side].wrapping_add_signed(
-            row as isize * self.row_steps[side] + column as isize * self.steps[side],
+    pub fn at(&self, operand: usize, row: usize, column: usize) -> usize {
+        self.starts[operand].wrapping_add_signed(
+            row as isize * self.row_steps[operand] + column as isize * self.steps[operand],
         )
     }
 }
 
 /// Visits the elements of `layouts`, which have one shape, in row-major order.
+#[inline(never)]
 pub fn walk<const N: usize>(layouts: [&Layout; N], visit: &mut dyn FnMut(&Block<N>)) {
     if layouts[0].count() == 0 {
         return;
@@ -57,17 +70,20 @@ pub fn walk<const N: usize>(layouts: [&Layout; N], visit: &mut dyn FnMut(&Block<
 /// Takes axes from the end of the first `rank` for as long as they continue each other in every
 /// layout.
 fn merge_axes<const N: usize>(layouts: [&Layout; N], rank: &mut usize) -> (usize, [isize; N]) {
-    let (mut len, mut steps) = (1, [1isize; N]);
+    let mut len = 1;
+    let mut steps = [1isize; N];
     while let Some(axis) = rank.checked_sub(1) {
-        let (size, strides) = (
-            layouts[0].shape[axis],
-            from_fn(|side| layouts[side].strides[axis]),
-        );
-        match size {
-            1 => {}
-            _ if len == 1 => (len, steps) = (size, strides),
-            _ if strides == steps.map(|step| step.wrapping_mul(len as isize)) => len *= size,
-            _ => break,
+        let size = layouts[0].shape[axis];
+        if size > 1 {
+            let strides: [isize; N] = from_fn(|operand| layouts[operand].strides[axis]);
+            let continues =
+                |operand: usize| strides[operand] == steps[operand].wrapping_mul(len as isize);
+            if len == 1 {
+                steps = strides;
+            } else if !(0..N).all(continues) {
+                break;
+            }
+            len *= size;
         }
         *rank = axis;
     }

@@ -5,7 +5,7 @@ use std::{
     sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 
-use bytemuck::Pod;
+use bytemuck::{Pod, pod_read_unaligned};
 use itertools::Itertools;
 use runecoral_kernels::quantized::QuantizedType;
 use runecoral_model::{
@@ -61,17 +61,26 @@ impl<'a> Operand<'a> {
     }
 
     /// Itself, if its element type is one of `wanted`.
+    #[inline(never)]
     pub fn of_types(self, wanted: &[ElementType]) -> OpResult<Self> {
-        match wanted.contains(&self.element_type()) {
-            true => Ok(self),
-            false => Err(unsupported!(
-                "the type of {self}, in place of {},",
-                wanted.iter().format(" or ")
-            )),
+        if wanted.contains(&self.element_type()) {
+            return Ok(self);
         }
+        let wanted = wanted.iter().format(" or ");
+        Err(unsupported!("the type of {self}, in place of {wanted},"))
+    }
+
+    /// Itself, if its elements are stored as `wanted`, as 4-bit ones are as bytes.
+    #[inline(never)]
+    pub(crate) fn stored_as(self, wanted: ElementType) -> OpResult<Self> {
+        if self.element_type().storage() == wanted {
+            return Ok(self);
+        }
+        self.of_type(wanted)
     }
 
     /// Its quantization, which must be one for all elements, with a scale above zero.
+    #[inline(never)]
     pub fn quantized(self) -> OpResult<Quantization> {
         let quantization = self
             .quantization()
@@ -79,7 +88,7 @@ impl<'a> Operand<'a> {
         quantization.ok_or_else(|| invalid!("{self} needs one scale and one zero point"))
     }
 
-    /// Whether it holds 8-bit or 16-bit codes that stand for real numbers.
+    /// Whether it holds 8-bit or 16-bit integers that stand for real numbers.
     pub(crate) fn is_quantized(self) -> bool {
         use ElementType::*;
         matches!(self.element_type(), UInt8 | Int8 | Int16) && self.quantization().is_some()
@@ -106,6 +115,7 @@ impl<'a> Operand<'a> {
     }
 
     /// The elements, which must be `T`s.
+    #[inline(never)]
     pub fn values<T: TensorElement + Pod>(self) -> OpResult<&'a [T]> {
         tensor::elements(self.element_type(), self.bytes()?)
             .map_err(|error| invalid!("{self}: {error}"))
@@ -124,34 +134,33 @@ impl<'a> Operand<'a> {
     pub fn integers(
         self,
     ) -> OpResult<impl ExactSizeIterator<Item = i64> + DoubleEndedIterator + Clone + use<'a>> {
-        use ElementType::*;
-        let signed = match self.element_type().storage() {
-            Int8 | Int16 | Int32 | Int64 => true,
-            UInt8 | UInt16 | UInt32 | UInt64 => false,
-            _ => return Err(unsupported!("the type of {self}, in place of integers,")),
+        let (bytes, storage) = self.integer_bytes()?;
+        let decode = move |bytes: &[u8]| match bytes.first_chunk() {
+            Some(&word) if storage == ElementType::Int32 => i32::from_ne_bytes(word).into(),
+            _ => decode_integer(bytes, storage),
         };
-        Ok(self
-            .bytes()?
-            .chunks_exact(self.element_type().size())
-            .map(move |bytes| match (bytes, signed) {
-                (&[a, b, c, d], true) => i32::from_ne_bytes([a, b, c, d]).into(),
-                (&[a, b, c, d], false) => u32::from_ne_bytes([a, b, c, d]).into(),
-                (&[a, b], true) => i16::from_ne_bytes([a, b]).into(),
-                (&[a, b], false) => u16::from_ne_bytes([a, b]).into(),
-                (&[a], true) => (a as i8).into(),
-                (&[a], false) => a.into(),
-                (_, true) => bytemuck::pod_read_unaligned(bytes),
-                (_, false) => bytemuck::pod_read_unaligned::<u64>(bytes)
-                    .try_into()
-                    .unwrap_or(i64::MAX),
-            }))
+        Ok(bytes.chunks_exact(storage.size()).map(decode))
+    }
+
+    #[inline(never)]
+    fn integer_bytes(self) -> OpResult<(&'a [u8], ElementType)> {
+        use ElementType::*;
+        match self.element_type().storage() {
+            storage @ (Int8 | Int16 | Int32 | Int64 | UInt8 | UInt16 | UInt32 | UInt64) => {
+                Ok((self.bytes()?, storage))
+            }
+            _ => Err(unsupported!("the type of {self}, in place of integers,")),
+        }
     }
 
     /// The one element of a tensor of any integer type.
     pub fn integer(self) -> OpResult<i64> {
-        self.integers()?
-            .exactly_one()
-            .map_err(|_| invalid!("{self} should hold one number"))
+        let (bytes, storage) = self.integer_bytes()?;
+        ensure!(
+            bytes.len() == storage.size(),
+            "{self} should hold one number"
+        );
+        Ok(decode_integer(bytes, storage))
     }
 
     /// The elements of an integer tensor that holds sizes, which are from 0 to under 2³¹. It may
@@ -161,11 +170,32 @@ impl<'a> Operand<'a> {
             self.element_count() <= 4096,
             "{self} is too long to be a list of sizes"
         );
-        let size = |number: i64| match i32::try_from(number) {
-            Ok(size @ 0..) => Ok(size as usize),
-            _ => Err(invalid!("{self} holds {number}, which cannot be a size")),
-        };
-        self.integers()?.map(size).collect()
+        let mut sizes = vec![0; self.element_count()];
+        for (size, number) in sizes.iter_mut().zip(self.integers()?) {
+            ensure!(
+                (0..=i32::MAX.into()).contains(&number),
+                "{self} holds {number}, which cannot be a size"
+            );
+            *size = number as usize;
+        }
+        Ok(sizes)
+    }
+}
+
+/// One integer. A `u64` saturates.
+#[inline(never)]
+fn decode_integer(bytes: &[u8], storage: ElementType) -> i64 {
+    match storage {
+        ElementType::Int8 => (bytes[0] as i8).into(),
+        ElementType::UInt8 => bytes[0].into(),
+        ElementType::Int16 => pod_read_unaligned::<i16>(bytes).into(),
+        ElementType::UInt16 => pod_read_unaligned::<u16>(bytes).into(),
+        ElementType::Int32 => pod_read_unaligned::<i32>(bytes).into(),
+        ElementType::UInt32 => pod_read_unaligned::<u32>(bytes).into(),
+        ElementType::UInt64 => pod_read_unaligned::<u64>(bytes)
+            .try_into()
+            .unwrap_or(i64::MAX),
+        _ => pod_read_unaligned(bytes),
     }
 }
 

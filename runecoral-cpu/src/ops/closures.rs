@@ -1,10 +1,12 @@
 //! Operators made from a function of real numbers.
 
-use super::common::maps::{Encoder, code_binary, code_unary, float_binary, float_unary, scales};
 use crate::{
     elementwise::Plain,
     error::OpResult,
     operator::{Kernel, Node, Registry},
+    ops::common::{
+        OutputRange, float_binary, float_unary, quantized_binary, quantized_unary, scales,
+    },
 };
 
 const TYPES: &str = "f32, f16, bf16, quantized u8, i8 and i16";
@@ -13,7 +15,9 @@ impl Registry {
     /// Adds an operator that applies `function` to each element of a float or quantized tensor.
     ///
     /// ```
-    /// let registry = runecoral::ops::Registry::builtin().with_unary("Softsign", |x| x / (1.0 + x.abs()));
+    /// use runecoral::ops::Registry;
+    ///
+    /// let registry = Registry::builtin().with_unary("Softsign", |x| x / (1.0 + x.abs()));
     /// ```
     #[must_use]
     pub fn with_unary(
@@ -26,8 +30,8 @@ impl Registry {
                 return float_unary(node, function);
             }
             let ([from], to) = scales(node)?;
-            code_unary(node, Encoder::of(node.output(0)?)?, move |code| {
-                (function(code as f32 * from) / to).round() as i32
+            quantized_unary(node, node.elementwise(), move |value| {
+                (function(value as f32 * from) / to).round() as i32
             })
         })
     }
@@ -45,9 +49,12 @@ impl Registry {
                 return float_binary(node, function);
             }
             let ([left, right], to) = scales(node)?;
-            let on_codes = move |a, b| (function(a as f32 * left, b as f32 * right) / to).round() as i32;
-            let encoder = Encoder::of(node.output(0)?)?;
-            with_type!(node.input(0)?, T in [u8, i8, i16] => code_binary::<T>(node, Plain, encoder, on_codes))
+            let quantized =
+                move |a, b| (function(a as f32 * left, b as f32 * right) / to).round() as i32;
+            let output_range = OutputRange::of(node)?;
+            with_type!(node.input(0)?, T in [u8, i8, i16] => {
+                quantized_binary::<T>(node, Plain, output_range, quantized)
+            })
         })
     }
 }

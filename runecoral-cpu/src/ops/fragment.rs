@@ -45,8 +45,10 @@ impl Registry {
 }
 
 fn prepare(node: &mut Node, build: &Build) -> OpResult<Kernel> {
-    let (mut graph, mut inputs, mut fed, mut constants) =
-        (GraphBuilder::new(), Vec::new(), Vec::new(), Vec::new());
+    let mut graph = GraphBuilder::new();
+    let mut inputs = Vec::new();
+    let mut fed = Vec::new();
+    let mut constants = Vec::new();
     for index in 0..node.input_count() {
         inputs.push(match node.optional_input(index) {
             None => TensorId::OMITTED,
@@ -68,11 +70,14 @@ fn prepare(node: &mut Node, build: &Build) -> OpResult<Kernel> {
         "its fragment has {} outputs, but the model expects {count}",
         outputs.len()
     );
-    outputs.into_iter().for_each(|output| graph.output(output));
+    for output in outputs.into_iter() {
+        graph.output(output);
+    }
 
     let mut fragment = plan(node, graph)?;
     for index in 0..count {
-        let (result, declared) = (fragment.output(index)?, node.output(index)?);
+        let result = fragment.output(index)?;
+        let declared = node.output(index)?;
         if (result.element_type(), result.quantization())
             != (declared.element_type(), declared.quantization())
         {
@@ -87,17 +92,18 @@ fn prepare(node: &mut Node, build: &Build) -> OpResult<Kernel> {
     }
     let is_stateful = fragment.is_stateful();
     let kernel = Kernel::new(move |run| {
-        fed.iter()
-            .enumerate()
-            .try_for_each(|(port, &index)| fragment.set_input(port, run.inputs.bytes(index)?))?;
+        for (port, &index) in fed.iter().enumerate() {
+            fragment.set_input(port, run.inputs.bytes(index)?)?;
+        }
         fragment.run(run.session)?;
-        (0..count).try_for_each(|index| {
+        for index in 0..count {
             let result = fragment.output(index)?;
             if fragment.output_is_dynamic(index) {
                 run.outputs.resize(index, result.shape())?;
             }
-            run.outputs.set_bytes(index, result.bytes()?)
-        })
+            run.outputs.set_bytes(index, result.bytes()?)?;
+        }
+        Ok(())
     });
     Ok(if is_stateful {
         kernel.stateful()

@@ -7,21 +7,23 @@ use crate::{
     elementwise::Layout,
     error::OpResult,
     operator::{Kernel, Node, Operand},
-    ops::common::movement::{Transfer, element_size, fill, moving, rearranging, zero_of},
+    ops::common::{StridedCopy, copy_kernel, element_size, fill, layout_kernel, zero_of},
 };
 
 /// Bounds the number of pieces, which is up to three to this power.
 const MOST_BLOCK_AXES: usize = 4;
 
 pub(super) fn space_to_depth(node: &mut Node) -> OpResult<Kernel> {
-    let (input, block) = (node.input(0)?, node.option::<usize>("block_size")?);
+    let input = node.input(0)?;
+    let block = node.option::<usize>("block_size")?;
     let [batch, height, width, depth] = input.dimensions()?;
     let fits = block > 0 && height.is_multiple_of(block) && width.is_multiple_of(block);
     ensure!(fits, "{input} does not divide into blocks of {block}");
-    let (rows, columns) = (height / block, width / block);
+    let rows = height / block;
+    let columns = width / block;
     let layout = Layout::contiguous(&[batch, rows, block, columns, block, depth])?
         .permuted(&[0, 1, 3, 2, 4, 5])?;
-    rearranging(
+    layout_kernel(
         node,
         0,
         layout,
@@ -30,14 +32,16 @@ pub(super) fn space_to_depth(node: &mut Node) -> OpResult<Kernel> {
 }
 
 pub(super) fn depth_to_space(node: &mut Node) -> OpResult<Kernel> {
-    let (input, block) = (node.input(0)?, node.option::<usize>("block_size")?);
-    let ([batch, rows, columns, depth], area) = (input.dimensions()?, block.saturating_mul(block));
+    let input = node.input(0)?;
+    let block = node.option::<usize>("block_size")?;
+    let [batch, rows, columns, depth] = input.dimensions()?;
+    let area = block.saturating_mul(block);
     ensure!(
         block > 0 && depth.is_multiple_of(area),
         "the channels of {input} do not fill blocks of {block}"
     );
     let layout = Layout::contiguous(&[batch, rows, columns, block, block, depth / area])?;
-    rearranging(
+    layout_kernel(
         node,
         0,
         layout.permuted(&[0, 1, 3, 2, 4, 5])?,
@@ -76,7 +80,8 @@ impl Blocks {
         if space.contains(&0) {
             return Ok(Vec::new());
         }
-        let (count, whole) = (self.sizes.len(), Layout::contiguous(space)?);
+        let count = self.sizes.len();
+        let whole = Layout::contiguous(space)?;
         let rest = space[count + 1..].iter().product::<usize>();
         // In the order batch, then cell and place in the cell for each axis, then the rest.
         let order = [count]
@@ -90,7 +95,9 @@ impl Blocks {
         let axes = izip!(&space[1..], &self.sizes, &self.margins);
         let spans = axes.map(|(&size, &block, &[before, _])| spans(before, before + size, block));
         let piece = |spans: Vec<Span>| {
-            let (mut boxed, mut strides, mut offset) = (cells.clone(), vec![whole.strides()[0]], 0);
+            let mut boxed = cells.clone();
+            let mut strides = vec![whole.strides()[0]];
+            let mut offset = 0;
             for (axis, span, &block, [before, _]) in izip!(0.., spans, &self.sizes, &self.margins) {
                 boxed = boxed.sliced(1 + 2 * axis, span.start / block, span.cells, 1)?;
                 boxed = boxed.sliced(2 + 2 * axis, span.start % block, span.places, 1)?;
@@ -134,7 +141,8 @@ fn spans(start: usize, end: usize, block: usize) -> Vec<Span> {
 
 pub(super) fn space_to_batch(node: &mut Node) -> OpResult<Kernel> {
     let inputs @ [input, block, amounts] = node.inputs()?;
-    let (size, zero) = (element_size(input)?, zero_of(node.output(0)?)?);
+    let size = element_size(input)?;
+    let zero = zero_of(node.output(0)?)?;
     let blocks = Blocks::read(inputs)?;
     let mut shape = input.shape().to_vec();
     shape[0] = shape[0].saturating_mul(blocks.volume);
@@ -148,17 +156,19 @@ pub(super) fn space_to_batch(node: &mut Node) -> OpResult<Kernel> {
     }
     node.output_like(input, &shape)?;
     let pieces = blocks.pieces(input.shape(), &shape)?.into_iter();
-    let transfers: Vec<_> = pieces
-        .map(|[space, batched]| Transfer::new(space, batched))
+    let copies: Vec<_> = pieces
+        .map(|[space, batched]| StridedCopy::new(space, batched))
         .try_collect()?;
     Ok(Kernel::new(move |run| {
-        let (input, output) = (run.inputs.bytes(0)?, run.outputs.bytes(0)?);
+        let input = run.inputs.bytes(0)?;
+        let output = run.outputs.bytes(0)?;
         if output.len() > input.len() {
             fill(&zero, output);
         }
-        transfers
-            .iter()
-            .try_for_each(|transfer| transfer.run(size, input, output))
+        for copy in copies.iter() {
+            copy.run(size, input, output)?;
+        }
+        Ok(())
     }))
 }
 
@@ -177,12 +187,13 @@ pub(super) fn batch_to_space(node: &mut Node) -> OpResult<Kernel> {
     }
     node.check_shape(&shape)?;
     let pieces = blocks.pieces(&shape, input.shape())?.into_iter();
-    let transfers: Vec<_> = pieces
-        .map(|[space, batched]| Transfer::new(batched, space))
+    let copies: Vec<_> = pieces
+        .map(|[space, batched]| StridedCopy::new(batched, space))
         .try_collect()?;
-    moving(node, 0, &shape, move |_, size, from, to| {
-        transfers
-            .iter()
-            .try_for_each(|piece| piece.run(size, from, to))
+    copy_kernel(node, 0, &shape, move |_, size, from, to| {
+        for piece in copies.iter() {
+            piece.run(size, from, to)?;
+        }
+        Ok(())
     })
 }

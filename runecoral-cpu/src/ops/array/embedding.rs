@@ -16,7 +16,8 @@ use crate::{
 
 pub(super) fn lookup(node: &mut Node) -> OpResult<Kernel> {
     use ElementType::*;
-    let ([ids, table], output) = (node.inputs()?, node.output(0)?);
+    let [ids, table] = node.inputs()?;
+    let output = node.output(0)?;
     ensure!(table.rank() > 0, "{table} should have rows");
     if table.element_type() == output.element_type() {
         return gathering(node, [1, 0], 0, 0);
@@ -38,11 +39,10 @@ pub(super) fn lookup(node: &mut Node) -> OpResult<Kernel> {
 }
 
 fn dequantize_rows<T: Element>(run: &mut Run) -> OpResult {
-    let (ids, table) = (run.inputs.operand(0)?, run.inputs.operand(1)?);
-    let (channels, width) = (
-        table.channel_quantization(),
-        table.shape()[1..].iter().product(),
-    );
+    let ids = run.inputs.operand(0)?;
+    let table = run.inputs.operand(1)?;
+    let channels = table.channel_quantization();
+    let width = table.shape()[1..].iter().product();
     for (results, id) in run
         .outputs
         .get::<T>(0)?
@@ -63,8 +63,9 @@ fn dequantize_rows<T: Element>(run: &mut Run) -> OpResult {
             scales
         ) {
             // Old converters declare these signed codes as unsigned.
-            izip!(results, codes)
-                .for_each(|(result, &code)| *result = (f32::from(code as i8) * scale).convert());
+            for (result, &code) in izip!(results, codes) {
+                *result = (f32::from(code as i8) * scale).convert();
+            }
         }
     }
     Ok(())
@@ -79,9 +80,8 @@ pub(super) fn lookup_sparse(node: &mut Node) -> OpResult<Kernel> {
         combiner => return Err(unsupported!("combiner {combiner}")),
     };
     let [ids, places, dense_shape, weights, table] = node.inputs()?;
-    weights
-        .of_type(ElementType::Float32)
-        .and(table.of_type(ElementType::Float32))?;
+    weights.of_type(ElementType::Float32)?;
+    table.of_type(ElementType::Float32)?;
     let [count, rank] = indices(places)?.dimensions()?;
     ensure!(
         indices(ids)?.shape() == [count] && weights.shape() == [count],
@@ -95,32 +95,24 @@ pub(super) fn lookup_sparse(node: &mut Node) -> OpResult<Kernel> {
     let mut buckets = dense_shape.sizes()?;
     buckets.pop();
     node.output_like(table, &[&buckets, &table.shape()[1..]].concat())?;
-    let (rows, width) = (
-        table.shape()[0],
-        table.shape()[1..].iter().product::<usize>(),
-    );
+    let rows = table.shape()[0];
+    let width = table.shape()[1..].iter().product::<usize>();
     let scratch = buckets
         .iter()
         .product::<usize>()
         .saturating_mul(size_of::<[f32; 2]>());
     let kernel = Kernel::new(move |run| {
-        let (ids, places, table) = (
-            run.inputs.operand(0)?,
-            run.inputs.operand(1)?,
-            run.inputs.get::<f32>(4)?,
-        );
-        let (sums, totals) = (
-            run.outputs.get::<f32>(0)?,
-            bytemuck::cast_slice_mut::<_, [f32; 2]>(run.scratch),
-        );
+        let ids = run.inputs.operand(0)?;
+        let places = run.inputs.operand(1)?;
+        let table = run.inputs.get::<f32>(4)?;
+        let sums = run.outputs.get::<f32>(0)?;
+        let totals = bytemuck::cast_slice_mut::<_, [f32; 2]>(run.scratch);
         sums.fill(0.0);
         totals.fill([0.0; 2]);
         let mut coordinates = places.integers()?;
         for (id, &weight) in ids.integers()?.zip(run.inputs.get::<f32>(3)?) {
-            let (row, bucket) = (
-                position(id, rows, ids)?,
-                locate(&mut coordinates, &buckets, places)?,
-            );
+            let row = position(id, rows, ids)?;
+            let bucket = locate(&mut coordinates, &buckets, places)?;
             run.session.check_interrupt()?;
             // The last coordinate is only the entry's place in its bucket.
             coordinates.next();
@@ -131,7 +123,9 @@ pub(super) fn lookup_sparse(node: &mut Node) -> OpResult<Kernel> {
             let pairs = sums[bucket * width..][..width]
                 .iter_mut()
                 .zip(&table[row * width..]);
-            pairs.for_each(|(sum, value)| *sum += value * weight);
+            for (sum, value) in pairs {
+                *sum += value * weight;
+            }
         }
         for (sums, &total) in sums
             .chunks_exact_mut(width)
@@ -139,7 +133,9 @@ pub(super) fn lookup_sparse(node: &mut Node) -> OpResult<Kernel> {
             .filter(|(_, total)| total[1] != 0.0)
         {
             let divisor = divisor(total);
-            sums.iter_mut().for_each(|sum| *sum /= divisor);
+            for sum in sums.iter_mut() {
+                *sum /= divisor;
+            }
         }
         Ok(())
     });

@@ -4,11 +4,7 @@ use super::operands::{indices, locate};
 use crate::{
     error::OpResult,
     operator::{Kernel, Node},
-    ops::common::{
-        around, axis,
-        movement::{copy_bytes, moving},
-        position,
-    },
+    ops::common::{around, axis, copy_bytes, copy_kernel, position},
 };
 
 /// Indices are checked and converted this many at a time, on the stack.
@@ -16,10 +12,8 @@ const BATCH: usize = 128;
 
 pub(super) fn gather(node: &mut Node) -> OpResult<Kernel> {
     let [input, picks] = node.inputs()?;
-    let (axis, spelled) = (
-        axis(node.option("axis")?, input.rank())?,
-        node.option::<i64>("batch_dims")?,
-    );
+    let axis = axis(node.option("axis")?, input.rank())?;
+    let spelled = node.option::<i64>("batch_dims")?;
     let batch_rank = usize::try_from(if spelled < 0 {
         spelled + picks.rank() as i64
     } else {
@@ -43,19 +37,16 @@ pub(super) fn gathering(
     axis: usize,
     batch_rank: usize,
 ) -> OpResult<Kernel> {
-    let (whole, (batch, picked)) = (
-        node.input(source)?.shape(),
-        indices(node.input(picks)?)?.shape().split_at(batch_rank),
-    );
+    let whole = node.input(source)?.shape();
+    let (batch, picked) = indices(node.input(picks)?)?.shape().split_at(batch_rank);
     let shape = [&whole[..axis], picked, &whole[axis + 1..]].concat();
-    let ([_, choices, inner], batches, count) = (
-        around(whole, axis),
-        batch.iter().product::<usize>(),
-        picked.iter().product(),
-    );
-    moving(node, source, &shape, move |inputs, size, from, to| {
+    let [_, choices, inner] = around(whole, axis);
+    let batches = batch.iter().product::<usize>();
+    let count = picked.iter().product();
+    copy_kernel(node, source, &shape, move |inputs, size, from, to| {
         let picks = inputs.operand(picks)?;
-        let (mut numbers, from_length) = (picks.integers()?, from.len() / batches);
+        let mut numbers = picks.integers()?;
+        let from_length = from.len() / batches;
         for (batch, to) in to.chunks_exact_mut(to.len() / batches).enumerate() {
             let mut next = || position(numbers.next().unwrap_or_default(), choices, picks);
             pick(
@@ -77,9 +68,11 @@ pub(super) fn gather_nd(node: &mut Node) -> OpResult<Kernel> {
             invalid!("the last size of {picks} should be at most the rank of {input}")
         })?;
     let (indexed, part) = input.shape().split_at(depth);
-    let (indexed, inner) = (indexed.to_vec(), part.iter().product::<usize>());
-    let (choices, count) = (indexed.iter().product(), picked.iter().product());
-    moving(
+    let indexed = indexed.to_vec();
+    let inner = part.iter().product::<usize>();
+    let choices = indexed.iter().product();
+    let count = picked.iter().product();
+    copy_kernel(
         node,
         0,
         &[picked, part].concat(),
@@ -121,11 +114,9 @@ fn pick(
 fn pick_row(width: usize, positions: &[u32], from: &[u8], to: &mut [u8]) {
     fn sized<const N: usize>(positions: &[u32], from: &[u8], to: &mut [u8]) {
         let from = from.as_chunks::<N>().0;
-        to.as_chunks_mut()
-            .0
-            .iter_mut()
-            .zip(positions)
-            .for_each(|(to, &position)| *to = from[position as usize]);
+        for (to, &position) in to.as_chunks_mut().0.iter_mut().zip(positions) {
+            *to = from[position as usize];
+        }
     }
     match width {
         1 => sized::<1>(positions, from, to),

@@ -8,10 +8,7 @@ use super::operands::{check_scalar, write_integers};
 use crate::{
     error::OpResult,
     operator::{Kernel, Node},
-    ops::common::{
-        broadcast_shape,
-        movement::{fill, zero_of},
-    },
+    ops::common::{broadcast_shape, fill, zero_of},
 };
 
 fn constant_sizes(node: &mut Node, shape: &[usize], sizes: &[usize]) -> OpResult<Kernel> {
@@ -51,29 +48,29 @@ pub(super) fn zeros_like(node: &mut Node) -> OpResult<Kernel> {
 pub(super) fn range(node: &mut Node) -> OpResult<Kernel> {
     let [start, limit, delta] = node.inputs()?;
     start.of_types(&[Float32, Int32, Int64])?;
-    (0..3).try_for_each(|index| check_scalar(node, index, start))?;
+    for index in 0..3 {
+        check_scalar(node, index, start)?;
+    }
     let unreachable = || invalid!("steps of {delta} do not lead from {start} to {limit}");
     if start.element_type() == Float32 {
-        let (first, last, step) = (
-            start.values::<f32>()?[0],
-            limit.values::<f32>()?[0],
-            delta.values::<f32>()?[0],
-        );
+        let first = start.values::<f32>()?[0];
+        let last = limit.values::<f32>()?[0];
+        let step = delta.values::<f32>()?[0];
         let count = Some((last - first) / step)
             .filter(|&count| count >= 0.0 && step != 0.0)
             .ok_or_else(unreachable)?;
         node.output_like(start, &[count.ceil() as usize])?;
         return Ok(Kernel::new(move |run| {
             let values = successors(Some(first), |value| Some(value + step));
-            run.outputs
-                .get(0)?
-                .iter_mut()
-                .zip(values)
-                .for_each(|(result, value)| *result = value);
+            for (result, value) in run.outputs.get(0)?.iter_mut().zip(values) {
+                *result = value;
+            }
             Ok(())
         }));
     }
-    let (first, last, step) = (start.integer()?, limit.integer()?, delta.integer()?);
+    let first = start.integer()?;
+    let last = limit.integer()?;
+    let step = delta.integer()?;
     if step == 0 || first != last && (first < last) != (step > 0) {
         return Err(unreachable());
     }

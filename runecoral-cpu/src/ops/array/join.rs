@@ -7,10 +7,7 @@ use super::operands::axis_from;
 use crate::{
     error::OpResult,
     operator::{Kernel, Node, Operand},
-    ops::common::{
-        axis,
-        movement::{copy_rows, element_size},
-    },
+    ops::common::{axis, copy_rows, element_size},
 };
 
 fn all_inputs<'a>(node: &Node<'a>) -> OpResult<Vec<Operand<'a>>> {
@@ -70,7 +67,8 @@ fn joining(node: &mut Node, parts: &[Operand], shape: &[usize], axis: usize) -> 
     if let [None] = tables[..] {
         return Ok(Kernel::identity());
     }
-    let (rows, cpu) = (shape[..axis].iter().product::<usize>(), node.cpu());
+    let rows = shape[..axis].iter().product::<usize>();
+    let cpu = node.cpu();
     let rescaled = parts
         .iter()
         .zip(&tables)
@@ -81,7 +79,8 @@ fn joining(node: &mut Node, parts: &[Operand], shape: &[usize], axis: usize) -> 
         .unwrap_or(0);
     let kernel = Kernel::new(move |run| {
         let output = run.outputs.bytes(0)?;
-        let (stride, mut start) = (output.len() / rows, 0);
+        let stride = output.len() / rows;
+        let mut start = 0;
         for (index, table) in tables.iter().enumerate() {
             let mut part = run.inputs.bytes(index)?;
             if let Some(table) = table {
@@ -99,7 +98,8 @@ fn joining(node: &mut Node, parts: &[Operand], shape: &[usize], axis: usize) -> 
 
 /// The output's code for each 8-bit code of a part that is quantized differently.
 fn rescaling(part: Operand, output: Operand) -> Option<Box<[u8; 256]>> {
-    let (from, to) = (part.quantization()?, output.quantization()?);
+    let from = part.quantization()?;
+    let to = output.quantization()?;
     let element_type = part.element_type();
     if from == to
         || to.scale <= 0.0
@@ -107,7 +107,8 @@ fn rescaling(part: Operand, output: Operand) -> Option<Box<[u8; 256]>> {
     {
         return None;
     }
-    let (range, gain) = (element_type.range()?, from.scale * (1.0 / to.scale));
+    let range = element_type.range()?;
+    let gain = from.scale * (1.0 / to.scale);
     Some(Box::new(std::array::from_fn(|byte| {
         let code = if element_type == ElementType::Int8 {
             f32::from(byte as i8)
@@ -123,10 +124,8 @@ fn rescaling(part: Operand, output: Operand) -> Option<Box<[u8; 256]>> {
 
 pub(super) fn split(node: &mut Node) -> OpResult<Kernel> {
     let [axis, input] = node.inputs()?;
-    let (axis, count) = (
-        axis_from(axis, axis.integer()?, input.rank())?,
-        node.output_count(),
-    );
+    let axis = axis_from(axis, axis.integer()?, input.rank())?;
+    let count = node.output_count();
     let size = input.shape()[axis];
     ensure!(
         count > 0 && size.is_multiple_of(count),
@@ -142,10 +141,8 @@ pub(super) fn split(node: &mut Node) -> OpResult<Kernel> {
 
 pub(super) fn split_v(node: &mut Node) -> OpResult<Kernel> {
     let [input, sizes, axis] = node.inputs()?;
-    let (axis, count) = (
-        axis_from(axis, axis.integer()?, input.rank())?,
-        node.output_count(),
-    );
+    let axis = axis_from(axis, axis.integer()?, input.rank())?;
+    let count = node.output_count();
     ensure!(
         sizes.element_count() == count,
         "{sizes} should hold {count} sizes, one for each output"
@@ -173,10 +170,8 @@ pub(super) fn split_v(node: &mut Node) -> OpResult<Kernel> {
 
 pub(super) fn unpack(node: &mut Node) -> OpResult<Kernel> {
     let input = node.input(0)?;
-    let (axis, count) = (
-        axis(node.option("axis")?, input.rank())?,
-        node.output_count(),
-    );
+    let axis = axis(node.option("axis")?, input.rank())?;
+    let count = node.output_count();
     ensure!(
         input.shape()[axis] == count,
         "axis {axis} of {input} should have size {count}, the number of outputs"
@@ -194,7 +189,8 @@ fn cutting(
 ) -> OpResult<Kernel> {
     let input = node.input(source)?;
     element_size(input)?;
-    let (before, after) = (&input.shape()[..axis], &input.shape()[axis + 1..]);
+    let before = &input.shape()[..axis];
+    let after = &input.shape()[axis + 1..];
     for (index, size) in sizes.enumerate() {
         node.output(index)?.of_type(input.element_type())?;
         node.set_output_shape(index, &[before, size.as_slice(), after].concat())?;
@@ -202,7 +198,8 @@ fn cutting(
     let rows = before.iter().product::<usize>();
     Ok(Kernel::new(move |run| {
         let input = run.inputs.bytes(source)?;
-        let (stride, mut start) = (input.len() / rows, 0);
+        let stride = input.len() / rows;
+        let mut start = 0;
         for part in run.outputs.iter_mut() {
             let width = part.len() / rows;
             copy_rows(rows, width, (&input[start..], stride), (part, width));

@@ -8,9 +8,18 @@ use crate::{
     ops::common::{axis, position},
 };
 
-/// One of `rank` axes, as `source` spells it.
+/// One of `rank` axes, as `source` numbers it.
 pub(super) fn axis_from(source: Operand, spelled: i64, rank: usize) -> OpResult<usize> {
     axis(spelled, rank).map_err(|error| invalid!("{source} is out of range: {error}"))
+}
+
+/// All the axes that `source` lists.
+pub(super) fn axes_from(source: Operand, rank: usize) -> OpResult<Vec<usize>> {
+    let mut axes = Vec::new();
+    for number in source.integers()? {
+        axes.push(axis_from(source, number, rank)?);
+    }
+    Ok(axes)
 }
 
 /// Checks that `operand` has one element for each of `rank` axes.
@@ -54,34 +63,20 @@ pub(super) fn locate(
     shape: &[usize],
     source: Operand,
 ) -> OpResult<usize> {
-    shape
-        .iter()
-        .zip(coordinates)
-        .try_fold(0, |start, (&size, index)| {
-            Ok(start * size + position(index, size, source)?)
-        })
+    let mut start = 0;
+    for (&size, index) in shape.iter().zip(coordinates) {
+        start = start * size + position(index, size, source)?;
+    }
+    Ok(start)
 }
 
 /// Stores `numbers` as integers of `size` bytes, which the caller knows that they fit.
 pub(super) fn write_integers(numbers: impl Iterator<Item = i64>, size: usize, output: &mut [u8]) {
-    match size {
-        2 => output
-            .as_chunks_mut()
-            .0
-            .iter_mut()
-            .zip(numbers)
-            .for_each(|(to, n)| *to = (n as i16).to_ne_bytes()),
-        4 => output
-            .as_chunks_mut()
-            .0
-            .iter_mut()
-            .zip(numbers)
-            .for_each(|(to, n)| *to = (n as i32).to_ne_bytes()),
-        _ => output
-            .as_chunks_mut()
-            .0
-            .iter_mut()
-            .zip(numbers)
-            .for_each(|(to, n)| *to = n.to_ne_bytes()),
+    for (to, number) in output.chunks_exact_mut(size).zip(numbers) {
+        match size {
+            2 => to.copy_from_slice(&(number as i16).to_ne_bytes()),
+            4 => to.copy_from_slice(&(number as i32).to_ne_bytes()),
+            _ => to.copy_from_slice(&number.to_ne_bytes()),
+        }
     }
 }

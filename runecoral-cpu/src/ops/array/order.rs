@@ -14,7 +14,7 @@ use super::operands::write_integers;
 use crate::{
     error::OpResult,
     operator::{Kernel, Node, Operand},
-    ops::common::{maps::one_to_one, movement::copy_bytes},
+    ops::common::{copy_bytes, one_to_one},
 };
 
 /// From an element's bytes to a number that sorts the other way: the largest first, and NaN last.
@@ -58,21 +58,25 @@ fn position_size(node: &Node, count: usize) -> OpResult<usize> {
 
 pub(super) fn top_k(node: &mut Node) -> OpResult<Kernel> {
     let [input, wanted] = node.inputs()?;
-    let (rank, size) = (ranking(input)?, input.element_type().size());
+    let rank = ranking(input)?;
+    let size = input.element_type().size();
     let (&length, batch) = input
         .shape()
         .split_last()
         .ok_or_else(|| invalid!("{input} is a scalar"))?;
-    let (position_size, k) = (position_size(node, length)?, wanted.integer()?);
+    let position_size = position_size(node, length)?;
+    let k = wanted.integer()?;
     ensure!(
         (0..=length as i64).contains(&k),
         "{wanted} asks for {k} of the {length} elements in a row of {input}"
     );
     let k = k as usize;
-    (0..2).try_for_each(|output| node.set_output_shape(output, &[batch, &[k]].concat()))?;
+    for output in 0..2 {
+        node.set_output_shape(output, &[batch, &[k]].concat())?;
+    }
     let kernel = Kernel::new(move |run| {
-        let ([values, positions], entries) =
-            (run.outputs.split()?, bytemuck::cast_slice_mut(run.scratch));
+        let [values, positions] = run.outputs.split()?;
+        let entries = bytemuck::cast_slice_mut(run.scratch);
         let rows = run.inputs.bytes(0)?.chunks_exact(length * size);
         for (row, values, positions) in izip!(
             rows,
@@ -101,13 +105,15 @@ pub(super) fn top_k(node: &mut Node) -> OpResult<Kernel> {
 /// The `k` smallest of at least as many `ranks`, in order. Whenever `entries` is full, all but `k`
 /// are dropped.
 fn smallest(ranks: impl Iterator<Item = u64>, k: usize, entries: &mut [Entry]) -> &[Entry] {
-    let (mut count, mut bar) = (0, None);
+    let mut count = 0;
+    let mut bar = None;
     for (position, rank) in (0..).zip(ranks) {
         if bar.is_none_or(|bar| rank < bar) {
             entries[count] = [rank, position];
             count += 1;
             if count == entries.len() {
-                (count, bar) = (k, Some(entries.select_nth_unstable(k - 1).1[0]));
+                count = k;
+                bar = Some(entries.select_nth_unstable(k - 1).1[0]);
             }
         }
     }
@@ -118,36 +124,32 @@ fn smallest(ranks: impl Iterator<Item = u64>, k: usize, entries: &mut [Entry]) -
 
 pub(super) fn unique(node: &mut Node) -> OpResult<Kernel> {
     let input = node.input(0)?;
-    let (rank, size, [length]) = (
-        ranking(input)?,
-        input.element_type().size(),
-        input.dimensions()?,
-    );
+    let rank = ranking(input)?;
+    let size = input.element_type().size();
+    let [length] = input.dimensions()?;
     let position_size = position_size(node, length)?;
-    node.defer_output_shape(0)
-        .and(node.set_output_shape(1, &[length]))?;
+    node.defer_output_shape(0)?;
+    node.set_output_shape(1, &[length])?;
     let kernel = Kernel::new(move |run| {
-        let (input, (entries, labels)) = (
-            run.inputs.bytes(0)?,
-            run.scratch.split_at_mut(length * size_of::<Entry>()),
-        );
-        let (entries, labels): (&mut [Entry], &mut [u32]) = (
-            bytemuck::cast_slice_mut(entries),
-            bytemuck::cast_slice_mut(labels),
-        );
-        izip!(&mut *entries, input.chunks_exact(size), 0..)
-            .for_each(|(entry, value, at)| *entry = [rank(value), at]);
+        let input = run.inputs.bytes(0)?;
+        let (entries, labels) = run.scratch.split_at_mut(length * size_of::<Entry>());
+        let entries: &mut [Entry] = bytemuck::cast_slice_mut(entries);
+        let labels: &mut [u32] = bytemuck::cast_slice_mut(labels);
+        for (entry, value, at) in izip!(&mut *entries, input.chunks_exact(size), 0..) {
+            *entry = [rank(value), at];
+        }
         entries.sort_unstable();
         // An element's label is first the position where its value first appears, and then that
         // value's number.
         let groups = entries.chunk_by(|a, b| a[0] == b[0]);
         run.outputs.resize(0, &[groups.clone().count()])?;
-        groups.for_each(|group| {
-            group
-                .iter()
-                .for_each(|&[_, at]| labels[at as usize] = group[0][1] as u32)
-        });
-        let ([values, positions], mut count) = (run.outputs.split()?, 0);
+        for group in groups {
+            for &[_, at] in group.iter() {
+                labels[at as usize] = group[0][1] as u32;
+            }
+        }
+        let [values, positions] = run.outputs.split()?;
+        let mut count = 0;
         for (at, value) in input.chunks_exact(size).enumerate() {
             if labels[at] as usize == at {
                 copy_bytes(value, &mut values[count * size..][..size]);
@@ -170,7 +172,8 @@ pub(super) fn unique(node: &mut Node) -> OpResult<Kernel> {
 /// The coordinates of the elements that are not zero.
 pub(super) fn nonzero(node: &mut Node) -> OpResult<Kernel> {
     let input = node.input(0)?;
-    let (rank, size) = (ranking(input)?, input.element_type().size());
+    let rank = ranking(input)?;
+    let size = input.element_type().size();
     ensure!(node.output_count() == 1, "it should have one output");
     node.output(0)?.of_type(Int64)?;
     node.defer_output_shape(0)?;
@@ -196,7 +199,8 @@ pub(super) fn nonzero(node: &mut Node) -> OpResult<Kernel> {
             .zip(found)
         {
             for (coordinate, &size) in coordinates.iter_mut().zip(input.shape()).rev() {
-                (*coordinate, rest) = ((rest % size as u32).into(), rest / size as u32);
+                *coordinate = (rest % size as u32).into();
+                rest = rest / size as u32;
             }
         }
         Ok(())
@@ -204,7 +208,8 @@ pub(super) fn nonzero(node: &mut Node) -> OpResult<Kernel> {
 }
 
 pub(super) fn bucketize(node: &mut Node) -> OpResult<Kernel> {
-    let (input, boundaries) = (node.input(0)?, node.option::<Vec<f32>>("boundaries")?);
+    let input = node.input(0)?;
+    let boundaries = node.option::<Vec<f32>>("boundaries")?;
     ensure!(boundaries.is_sorted(), "its boundaries should be sorted");
     let [_, output] = one_to_one(node)?;
     output.of_type(ElementType::Int32)?;

@@ -7,7 +7,7 @@ use crate::{
     elementwise::Layout,
     error::OpResult,
     operator::{Fusable, Kernel, Node},
-    ops::common::movement::{Transfer, copy_rows, element_size, fill, moving, zero_of},
+    ops::common::{StridedCopy, copy_kernel, copy_rows, element_size, fill, zero_of},
 };
 
 /// A padded axis, with the sizes of the input's and the output's parts that one position along it
@@ -50,7 +50,8 @@ fn plan(node: &Node) -> OpResult<(Vec<usize>, Vec<Axis>)> {
 
 pub(super) fn pad(node: &mut Node) -> OpResult<Kernel> {
     let input = node.input(0)?;
-    let (size, zero) = (element_size(input)?, zero_of(node.output(0)?)?);
+    let size = element_size(input)?;
+    let zero = zero_of(node.output(0)?)?;
     if node.optional_input(2).is_some() {
         check_scalar(node, 2, input)?;
     }
@@ -98,7 +99,7 @@ pub(super) fn mirror_pad(node: &mut Node) -> OpResult<Kernel> {
         axes.iter().all(fits),
         "{amounts} asks for more than a mirror image of {input}"
     );
-    moving(node, 0, &shape, move |_, size, from, to| {
+    copy_kernel(node, 0, &shape, move |_, size, from, to| {
         surround(&axes, size, Border::Mirror(skipped), from, to);
         Ok(())
     })
@@ -109,8 +110,9 @@ fn surround(axes: &[Axis], size: usize, border: Border, from: &[u8], to: &mut [u
     let [axis, inner @ ..] = axes else {
         return to.copy_from_slice(from);
     };
-    let ([before, after], stride, from_stride) =
-        (axis.margins, axis.to_stride * size, axis.from_stride * size);
+    let [before, after] = axis.margins;
+    let stride = axis.to_stride * size;
+    let from_stride = axis.from_stride * size;
     let end = before + axis.size;
     let middle = &mut to[before * stride..end * stride];
     match (inner, border) {
@@ -166,10 +168,10 @@ pub(super) fn dilate(node: &mut Node) -> OpResult<Kernel> {
         .try_fold(Layout::contiguous(&shape)?, |all, (axis, &count, step)| {
             all.sliced(axis, 0, count, step as isize)
         })?;
-    let transfer = Transfer::scattering(places)?;
+    let copy = StridedCopy::scatter(places)?;
     Ok(Kernel::new(move |run| {
         let output = run.outputs.bytes(0)?;
         fill(run.inputs.bytes(2)?, output);
-        transfer.run(size, run.inputs.bytes(0)?, output)
+        copy.run(size, run.inputs.bytes(0)?, output)
     }))
 }

@@ -8,7 +8,7 @@ use super::operands::axis_from;
 use crate::{
     error::OpResult,
     operator::{Kernel, Node},
-    ops::common::{axis, movement::element_size},
+    ops::common::{axis, element_size},
 };
 
 fn relabel(node: &mut Node, shape: &[usize]) -> OpResult<Kernel> {
@@ -103,7 +103,8 @@ pub(super) fn densify(node: &mut Node) -> OpResult<Kernel> {
 pub(super) fn bitcast(node: &mut Node) -> OpResult<Kernel> {
     let input = node.input(0)?;
     ensure!(node.output_count() == 1, "it should have one output");
-    let (from, to) = (element_size(input)?, element_size(node.output(0)?)?);
+    let from = element_size(input)?;
+    let to = element_size(node.output(0)?)?;
     let mut shape = input.shape().to_vec();
     match from.cmp(&to) {
         Ordering::Greater => shape.push(from / to),

@@ -2,24 +2,19 @@
 
 use super::{
     operands::{check_scalar, indices, locate},
-    segment::{Reducer, Reduction},
+    segment::Reducer,
 };
 use crate::{
     elementwise::Layout,
     error::OpResult,
     operator::{Kernel, Node, Operand},
-    ops::common::{
-        around, axis,
-        movement::{Transfer, copy_bytes, element_size, fill},
-    },
+    ops::common::{BinaryOp, StridedCopy, around, axis, element_size, fill},
 };
 
 pub(super) fn scatter_nd(node: &mut Node) -> OpResult<Kernel> {
     let [places, updates, sizes] = node.inputs()?;
-    let (adder, size) = (
-        Reducer::new(updates, Reduction::Sum)?,
-        element_size(updates)?,
-    );
+    let adder = Reducer::new(updates, BinaryOp::Add)?;
+    let size = element_size(updates)?;
     let shape = sizes.sizes()?;
     let (&depth, entries) = (indices(places)?.shape().split_last())
         .filter(|&(&depth, _)| depth <= shape.len())
@@ -37,14 +32,13 @@ pub(super) fn scatter_nd(node: &mut Node) -> OpResult<Kernel> {
         .product::<usize>()
         .saturating_mul(size);
     Ok(Kernel::new(move |run| {
-        let (places, output) = (run.inputs.operand(0)?, run.outputs.bytes(0)?);
+        let places = run.inputs.operand(0)?;
+        let output = run.outputs.bytes(0)?;
         let mut coordinates = places.integers()?;
         adder.start(output);
         for update in run.inputs.bytes(1)?.chunks_exact(width) {
-            adder.combine(
-                update,
-                &mut output[locate(&mut coordinates, &shape[..depth], places)? * width..][..width],
-            );
+            let position = locate(&mut coordinates, &shape[..depth], places)?;
+            adder.combine(update, &mut output[position * width..][..width]);
         }
         Ok(())
     }))
@@ -71,14 +65,13 @@ pub(super) fn sparse_to_dense(node: &mut Node) -> OpResult<Kernel> {
     let shape = sizes.sizes()?;
     node.output_like(values, &shape)?;
     Ok(Kernel::new(move |run| {
-        let (places, output) = (run.inputs.operand(0)?, run.outputs.bytes(0)?);
+        let places = run.inputs.operand(0)?;
+        let output = run.outputs.bytes(0)?;
         let mut coordinates = places.integers()?;
         fill(run.inputs.bytes(3)?, output);
         for value in run.inputs.bytes(2)?.chunks_exact(size).cycle().take(count) {
-            copy_bytes(
-                value,
-                &mut output[locate(&mut coordinates, &shape, places)? * size..][..size],
-            );
+            let position = locate(&mut coordinates, &shape, places)?;
+            output[position * size..][..size].copy_from_slice(value);
         }
         Ok(())
     }))
@@ -87,7 +80,8 @@ pub(super) fn sparse_to_dense(node: &mut Node) -> OpResult<Kernel> {
 pub(super) fn one_hot(node: &mut Node) -> OpResult<Kernel> {
     let [classes, depth, on] = node.inputs()?;
     let size = element_size(on)?;
-    check_scalar(node, 2, on).and(check_scalar(node, 3, on))?;
+    check_scalar(node, 2, on)?;
+    check_scalar(node, 3, on)?;
     let axis = axis(node.option("axis")?, indices(classes)?.rank() + 1)?;
     ensure!(depth.element_count() == 1, "{depth} should hold one number");
     let shape = [
@@ -99,21 +93,17 @@ pub(super) fn one_hot(node: &mut Node) -> OpResult<Kernel> {
     node.output_like(on, &shape)?;
     let [_, depth, inner] = around(&shape, axis);
     Ok(Kernel::new(move |run| {
-        let (mut classes, on, output) = (
-            run.inputs.operand(0)?.integers()?,
-            run.inputs.bytes(2)?,
-            run.outputs.bytes(0)?,
-        );
+        let mut classes = run.inputs.operand(0)?.integers()?;
+        let on = run.inputs.bytes(2)?;
+        let output = run.outputs.bytes(0)?;
         fill(run.inputs.bytes(3)?, output);
         for block in output.chunks_exact_mut(depth * inner * size) {
             for (place, class) in (0..inner)
                 .zip(&mut classes)
                 .filter(|(_, class)| (0..depth as i64).contains(class))
             {
-                copy_bytes(
-                    on,
-                    &mut block[(class as usize * inner + place) * size..][..size],
-                );
+                let position = class as usize * inner + place;
+                block[position * size..][..size].copy_from_slice(on);
             }
         }
         Ok(())
@@ -122,20 +112,18 @@ pub(super) fn one_hot(node: &mut Node) -> OpResult<Kernel> {
 
 pub(super) fn matrix_diag(node: &mut Node) -> OpResult<Kernel> {
     let diagonal = node.input(0)?;
-    let (size, side) = (
-        element_size(diagonal)?,
-        diagonal
-            .shape()
-            .last()
-            .ok_or_else(|| invalid!("{diagonal} is a scalar"))?,
-    );
+    let size = element_size(diagonal)?;
+    let side = diagonal
+        .shape()
+        .last()
+        .ok_or_else(|| invalid!("{diagonal} is a scalar"))?;
     let shape = [diagonal.shape(), &[*side]].concat();
     node.output_like(diagonal, &shape)?;
-    let transfer = onto_diagonal(diagonal, &shape)?;
+    let copy = onto_diagonal(diagonal, &shape)?;
     Ok(Kernel::new(move |run| {
         let output = run.outputs.bytes(0)?;
         output.fill(0);
-        transfer.run(size, run.inputs.bytes(0)?, output)
+        copy.run(size, run.inputs.bytes(0)?, output)
     }))
 }
 
@@ -143,14 +131,14 @@ pub(super) fn matrix_set_diag(node: &mut Node) -> OpResult<Kernel> {
     let [input, diagonal] = node.inputs()?;
     let size = element_size(diagonal.of_type(input.element_type())?)?;
     node.output_like(input, input.shape())?;
-    let transfer = onto_diagonal(diagonal, input.shape())?;
+    let copy = onto_diagonal(diagonal, input.shape())?;
     Ok(Kernel::new(move |run| {
         run.outputs.set_bytes(0, run.inputs.bytes(0)?)?;
-        transfer.run(size, run.inputs.bytes(1)?, run.outputs.bytes(0)?)
+        copy.run(size, run.inputs.bytes(1)?, run.outputs.bytes(0)?)
     }))
 }
 
-fn onto_diagonal(diagonal: Operand, matrices: &[usize]) -> OpResult<Transfer> {
+fn onto_diagonal(diagonal: Operand, matrices: &[usize]) -> OpResult<StridedCopy> {
     let &[ref batch @ .., rows, columns] = matrices else {
         return Err(invalid!("{matrices:?} is not a matrix"));
     };
@@ -159,7 +147,7 @@ fn onto_diagonal(diagonal: Operand, matrices: &[usize]) -> OpResult<Transfer> {
         diagonal.element_count() == shape[0] * shape[1],
         "{diagonal} does not fit the diagonal of {matrices:?}"
     );
-    Transfer::scattering(Layout::new(
+    StridedCopy::scatter(Layout::new(
         &shape,
         &[(rows * columns) as isize, (columns + 1) as isize],
         0,

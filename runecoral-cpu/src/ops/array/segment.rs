@@ -9,59 +9,39 @@ use super::operands::indices;
 use crate::{
     error::OpResult,
     operator::{Kernel, Node, Operand},
-    ops::common::{movement::fill, position},
+    ops::common::{BinaryOp, Combine, fill, position},
 };
-
-/// Combines a row of elements into its segment's row.
-type Fold = fn(&[u8], &mut [u8]);
-
-#[derive(Clone, Copy)]
-pub(super) enum Reduction {
-    Sum,
-    Product,
-    Minimum,
-    Maximum,
-}
 
 /// A reduction over the bytes of one element type.
 pub(super) struct Reducer {
     identity: Vec<u8>,
-    combine: fn(&[u8], &mut [u8]),
+    combine: Combine,
 }
 
 impl Reducer {
-    pub fn new(data: Operand, reduction: Reduction) -> OpResult<Reducer> {
-        match (data.element_type(), reduction) {
-            (ElementType::Bool, Reduction::Sum) => Ok(Reducer::of::<u8>(Reduction::Maximum)),
-            _ => {
-                with_type!(data, T in [f32, f64, f16, bf16, i8, i16, i32, i64, u8, u16, u32, u64] => {
-                    Ok(Reducer::of::<T>(reduction))
-                })
-            }
+    /// `op` is a sum, a product or an extreme.
+    pub fn new(data: Operand, op: BinaryOp) -> OpResult<Reducer> {
+        fn identity<T: Element + Bounded>(op: BinaryOp) -> Vec<u8> {
+            let identity = match op {
+                BinaryOp::Multiply => T::ONE,
+                BinaryOp::Minimum => T::max_value(),
+                BinaryOp::Maximum => T::min_value(),
+                _ => T::ZERO,
+            };
+            bytemuck::bytes_of(&identity).to_vec()
         }
-    }
-
-    fn of<T: Element + PartialOrd + Bounded>(reduction: Reduction) -> Reducer {
-        fn each<T: Element>(values: &[u8], results: &mut [u8], combine: impl Fn(T, T) -> T) {
-            let pairs = bytemuck::cast_slice_mut(results)
-                .iter_mut()
-                .zip(bytemuck::cast_slice(values));
-            pairs.for_each(|(result, &value)| *result = combine(*result, value));
-        }
-        let (identity, combine): (T, Fold) = match reduction {
-            Reduction::Sum => (T::ZERO, |from, to| each(from, to, T::plus)),
-            Reduction::Product => (T::ONE, |from, to| each(from, to, T::times)),
-            Reduction::Minimum => (T::max_value(), |from, to| {
-                each(from, to, |a: T, b| if b < a { b } else { a })
-            }),
-            Reduction::Maximum => (T::min_value(), |from, to| {
-                each(from, to, |a: T, b| if a < b { b } else { a })
-            }),
+        let is_sum_of_bools = data.element_type() == ElementType::Bool && op == BinaryOp::Add;
+        let identity = if is_sum_of_bools {
+            vec![0]
+        } else {
+            with_type!(data, T in [f32, f64, f16, bf16, i8, i16, i32, i64, u8, u16, u32, u64] => {
+                Ok(identity::<T>(op))
+            })?
         };
-        Reducer {
-            identity: bytemuck::bytes_of(&identity).to_vec(),
-            combine,
-        }
+        Ok(Reducer {
+            identity,
+            combine: op.on(data)?,
+        })
     }
 
     /// Sets `results` to the reduction of nothing.
@@ -70,13 +50,13 @@ impl Reducer {
     }
 
     pub fn combine(&self, values: &[u8], results: &mut [u8]) {
-        (self.combine)(values, results);
+        (self.combine)(results, values);
     }
 }
 
 pub(super) fn sorted_sum(node: &mut Node) -> OpResult<Kernel> {
     let [data, ids] = node.inputs()?;
-    let reducer = Reducer::new(data, Reduction::Sum)?;
+    let reducer = Reducer::new(data, BinaryOp::Add)?;
     let mut steps = [0].into_iter().chain(ids.integers()?).tuple_windows();
     ensure!(
         steps.all(|(id, next)| id <= next),
@@ -86,18 +66,34 @@ pub(super) fn sorted_sum(node: &mut Node) -> OpResult<Kernel> {
         .integers()?
         .next_back()
         .map_or(0, |last| last.saturating_add(1));
-    reducing(node, reducer, count.try_into().unwrap_or(usize::MAX))
+    reduce_segments(node, reducer, count.try_into().unwrap_or(usize::MAX))
 }
 
-pub(super) fn unsorted(node: &mut Node, reduction: Reduction) -> OpResult<Kernel> {
+pub(super) fn unsorted_max(node: &mut Node) -> OpResult<Kernel> {
+    unsorted(node, BinaryOp::Maximum)
+}
+
+pub(super) fn unsorted_min(node: &mut Node) -> OpResult<Kernel> {
+    unsorted(node, BinaryOp::Minimum)
+}
+
+pub(super) fn unsorted_product(node: &mut Node) -> OpResult<Kernel> {
+    unsorted(node, BinaryOp::Multiply)
+}
+
+pub(super) fn unsorted_sum(node: &mut Node) -> OpResult<Kernel> {
+    unsorted(node, BinaryOp::Add)
+}
+
+fn unsorted(node: &mut Node, op: BinaryOp) -> OpResult<Kernel> {
     let [data, _, count] = node.inputs()?;
-    let reducer = Reducer::new(data, reduction)?;
+    let reducer = Reducer::new(data, op)?;
     ensure!(count.element_count() == 1, "{count} should hold one number");
-    reducing(node, reducer, count.sizes()?[0])
+    reduce_segments(node, reducer, count.sizes()?[0])
 }
 
 /// Rows with a negative id are left out.
-fn reducing(node: &mut Node, reducer: Reducer, count: usize) -> OpResult<Kernel> {
+fn reduce_segments(node: &mut Node, reducer: Reducer, count: usize) -> OpResult<Kernel> {
     let [data, ids] = node.inputs()?;
     let row = data.shape().strip_prefix(indices(ids)?.shape());
     let row = row.ok_or_else(|| invalid!("the shape of {data} should start with that of {ids}"))?;
@@ -108,7 +104,8 @@ fn reducing(node: &mut Node, reducer: Reducer, count: usize) -> OpResult<Kernel>
     );
     node.output_like(data, &[&[count], row].concat())?;
     Ok(Kernel::new(move |run| {
-        let (ids, output) = (run.inputs.operand(1)?, run.outputs.bytes(0)?);
+        let ids = run.inputs.operand(1)?;
+        let output = run.outputs.bytes(0)?;
         let width = output.len() / count;
         reducer.start(output);
         for (row, id) in run

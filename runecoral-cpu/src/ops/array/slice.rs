@@ -7,7 +7,7 @@ use crate::{
     elementwise::Layout,
     error::OpResult,
     operator::{Kernel, Node, Operand},
-    ops::common::movement::{Transfer, element_size, moving, rearranging},
+    ops::common::{StridedCopy, copy_kernel, element_size, layout_kernel},
 };
 
 /// The box of `shape` at the origin of `whole`.
@@ -45,11 +45,11 @@ pub(super) fn slice(node: &mut Node) -> OpResult<Kernel> {
     let layout = corner(input, &shape)?;
     if begin.is_constant() || shape.contains(&0) {
         let layout = Layout::new(&shape, layout.strides(), box_start(input, begin, &shape)?)?;
-        return rearranging(node, 0, layout, &shape);
+        return layout_kernel(node, 0, layout, &shape);
     }
-    let transfer = Transfer::gathering(layout)?;
-    moving(node, 0, &shape.clone(), move |inputs, size, from, to| {
-        transfer.run(
+    let copy = StridedCopy::gather(layout)?;
+    copy_kernel(node, 0, &shape.clone(), move |inputs, size, from, to| {
+        copy.run(
             size,
             &from[box_start(inputs.operand(0)?, inputs.operand(1)?, &shape)? * size..],
             to,
@@ -88,12 +88,11 @@ pub(super) fn strided_slice(node: &mut Node) -> OpResult<Kernel> {
         node.option::<i64>(name)
             .map(|mask| move |entry: usize| mask >> entry & 1 == 1)
     };
-    let (from_edge, to_edge, is_shrunk) = (
-        mask("begin_mask")?,
-        mask("end_mask")?,
-        mask("shrink_axis_mask")?,
-    );
-    let (is_ellipsis, is_new) = (mask("ellipsis_mask")?, mask("new_axis_mask")?);
+    let from_edge = mask("begin_mask")?;
+    let to_edge = mask("end_mask")?;
+    let is_shrunk = mask("shrink_axis_mask")?;
+    let is_ellipsis = mask("ellipsis_mask")?;
+    let is_new = mask("new_axis_mask")?;
     let end_is_length: bool = node.option("offset")?;
     ensure!(
         (0..count).filter(|&entry| is_ellipsis(entry)).count() <= 1,
@@ -107,7 +106,9 @@ pub(super) fn strided_slice(node: &mut Node) -> OpResult<Kernel> {
         .checked_sub(named)
         .ok_or_else(|| invalid!("{begin} has more axes than {input}"))?;
 
-    let (mut layout, mut shape, mut axis) = (Layout::contiguous(input.shape())?, Vec::new(), 0);
+    let mut layout = Layout::contiguous(input.shape())?;
+    let mut shape = Vec::new();
+    let mut axis = 0;
     for (entry, first, last, step) in
         izip!(0.., begin.integers()?, end.integers()?, strides.integers()?)
     {
@@ -120,10 +121,8 @@ pub(super) fn strided_slice(node: &mut Node) -> OpResult<Kernel> {
             continue;
         }
         ensure!(step != 0, "{strides} holds a stride of 0");
-        let (size, step) = (
-            input.shape()[axis] as i64,
-            step.clamp(-i64::from(i32::MAX), i32::MAX.into()),
-        );
+        let size = input.shape()[axis] as i64;
+        let step = step.clamp(-i64::from(i32::MAX), i32::MAX.into());
         let (near, far) = if step > 0 { (0, size) } else { (size - 1, -1) };
         let place = |index: i64| {
             (if index < 0 { index + size } else { index }).clamp(near.min(far), near.max(far))
@@ -151,7 +150,7 @@ pub(super) fn strided_slice(node: &mut Node) -> OpResult<Kernel> {
         axis += 1;
     }
     shape.extend(&input.shape()[axis..]);
-    rearranging(node, 0, layout, &shape)
+    layout_kernel(node, 0, layout, &shape)
 }
 
 pub(super) fn dynamic_update_slice(node: &mut Node) -> OpResult<Kernel> {
@@ -166,12 +165,11 @@ pub(super) fn dynamic_update_slice(node: &mut Node) -> OpResult<Kernel> {
         "{update} does not fit in {input}"
     );
     node.output_like(input, input.shape())?;
-    let transfer = Transfer::scattering(corner(input, update.shape())?)?;
+    let copy = StridedCopy::scatter(corner(input, update.shape())?)?;
     Ok(Kernel::new(move |run| {
-        let ([input, update], output) = (
-            [run.inputs.operand(0)?, run.inputs.operand(1)?],
-            run.outputs.bytes(0)?,
-        );
+        let input = run.inputs.operand(0)?;
+        let update = run.inputs.operand(1)?;
+        let output = run.outputs.bytes(0)?;
         output.copy_from_slice(input.bytes()?);
         if update.element_count() == 0 {
             return Ok(());
@@ -182,6 +180,6 @@ pub(super) fn dynamic_update_slice(node: &mut Node) -> OpResult<Kernel> {
                 position * whole + start.clamp(0, slack as i64) as usize
             },
         );
-        transfer.run(size, update.bytes()?, &mut output[start * size..])
+        copy.run(size, update.bytes()?, &mut output[start * size..])
     }))
 }

@@ -58,7 +58,7 @@ impl Activation {
 
     /// The least and greatest code of a quantized `output`, within its type. The first is never
     /// above the second.
-    pub fn code_bounds(self, output: Operand) -> OpResult<(i32, i32)> {
+    pub fn quantized_bounds(self, output: Operand) -> OpResult<(i32, i32)> {
         let ((low, high), quantization) = (self.bounds()?, output.quantized()?);
         let range = output
             .element_type()
@@ -74,7 +74,7 @@ impl Activation {
 
     /// How the 8-bit kernels store `output`.
     pub fn bytes_output(self, output: Operand) -> OpResult<Output> {
-        let (min, max) = self.code_bounds(output)?;
+        let (min, max) = self.quantized_bounds(output)?;
         Ok(Output {
             ty: output.code()?,
             min,

@@ -1,89 +1,163 @@
 //! Kernels that apply a function to each element, or to each pair of two broadcast inputs.
+//!
+//! Only the innermost loop is compiled for each function and type. The checks and the walk around
+//! it work on bytes, and are compiled once. Pass [`Plain`](crate::elementwise::Plain) loops for
+//! what is rare: the vectorized ones are compiled for each instruction set too.
 
-use bytemuck::Pod;
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use half::{bf16, f16};
-use num_traits::AsPrimitive;
-use runecoral_kernels::float::functions::clamp;
 use runecoral_model::tensor::{Element, ElementType, TensorElement};
 
-use super::broadcast_shape;
+use super::{
+    bytes::{typed, typed_mut},
+    shape::broadcast_shape,
+};
 use crate::{
-    elementwise::{Elementwise, Layout, Plain},
+    elementwise::{Block, Elementwise, Layout, walk},
     error::OpResult,
     operator::{Kernel, Node, Operand},
 };
 
+/// 16-bit floats that are widened at once, on the stack.
+const BATCH: usize = 64;
+
+/// Maps a whole input to the output.
+type UnaryLoop = Box<dyn Fn(&[u8], &mut [u8]) + Send>;
+
+/// Maps one block of two inputs to its part of the output.
+type BinaryLoop = Box<dyn Fn(&Block<2>, &[u8], &[u8], &mut [u8]) + Send>;
+
 /// What a tensor can be read and written as.
-pub(crate) trait Value: TensorElement + Pod + Send {}
+pub(crate) trait Storage: TensorElement + Pod + Send {}
 
-impl<T: TensorElement + Pod + Send> Value for T {}
-
-/// Checks that an operand holds `T`s.
-pub(crate) fn holding<T: TensorElement>(operand: Operand) -> OpResult<Operand> {
-    match operand.element_type().storage() == T::ELEMENT_TYPE {
-        true => Ok(operand),
-        false => operand.of_type(T::ELEMENT_TYPE),
-    }
-}
+impl<T: TensorElement + Pod + Send> Storage for T {}
 
 /// Gives the only output the shape of the first input, and returns both.
+#[inline(never)]
 pub(crate) fn one_to_one<'a>(node: &mut Node<'a>) -> OpResult<[Operand<'a>; 2]> {
     ensure!(node.output_count() == 1, "it should have one output");
-    node.set_output_shape(0, node.input(0)?.shape())?;
-    Ok([node.input(0)?, node.output(0)?])
+    let input = node.input(0)?;
+    node.set_output_shape(0, input.shape())?;
+    Ok([input, node.output(0)?])
 }
 
 /// Gives the only output the shape that the first `N` inputs broadcast to, and returns their
 /// layouts in it.
+#[inline(never)]
 pub(crate) fn broadcast<const N: usize>(node: &mut Node) -> OpResult<[Layout; N]> {
-    ensure!(node.output_count() == 1, "it should have one output");
-    let inputs = node.inputs::<N>()?;
-    let shape = inputs.iter().try_fold(Vec::new(), |shape, input| {
-        broadcast_shape(&shape, input.shape())
-    })?;
-    node.set_output_shape(0, &shape)?;
-    let layouts = inputs
-        .iter()
-        .map(|input| Layout::contiguous(input.shape())?.broadcast_to(&shape));
+    let layouts = broadcast_inputs(node, N)?;
     layouts
-        .collect::<OpResult<Vec<_>>>()?
         .try_into()
         .map_err(|_| invalid!("it should have {N} inputs"))
 }
 
-pub(crate) fn unary<T: Value, U: Value>(
+#[inline(never)]
+fn broadcast_inputs(node: &mut Node, count: usize) -> OpResult<Vec<Layout>> {
+    ensure!(node.output_count() == 1, "it should have one output");
+    let mut shape = Vec::new();
+    for index in 0..count {
+        shape = broadcast_shape(&shape, node.input(index)?.shape())?;
+    }
+    node.set_output_shape(0, &shape)?;
+    let mut layouts = Vec::new();
+    for index in 0..count {
+        let own = Layout::contiguous(node.input(index)?.shape())?;
+        layouts.push(own.broadcast_to(&shape)?);
+    }
+    Ok(layouts)
+}
+
+pub(crate) fn unary<T: Storage, U: Storage>(
     node: &mut Node,
     loops: impl Elementwise,
     function: impl Fn(T) -> U + Copy + Send + 'static,
 ) -> OpResult<Kernel> {
+    unary_on_bytes(
+        node,
+        [T::ELEMENT_TYPE, U::ELEMENT_TYPE],
+        unary_loop(loops, function),
+    )
+}
+
+fn unary_loop<T: Pod, U: Pod>(
+    loops: impl Elementwise,
+    function: impl Fn(T) -> U + Copy + Send + 'static,
+) -> UnaryLoop {
+    Box::new(move |input, output| loops.map_slice(typed(input), typed_mut(output), function))
+}
+
+/// Checks that the input and the output are stored as `types`, and runs `map` on them.
+#[inline(never)]
+pub(crate) fn unary_on_bytes(
+    node: &mut Node,
+    types: [ElementType; 2],
+    map: UnaryLoop,
+) -> OpResult<Kernel> {
     let [input, output] = one_to_one(node)?;
-    let layout = Layout::contiguous(&[holding::<T>(input)
-        .and(holding::<U>(output))
-        .map(|_| input.element_count())?])?;
+    input.stored_as(types[0])?;
+    output.stored_as(types[1])?;
     Ok(Kernel::new(move |run| {
-        loops.map(
-            layout.view(run.inputs.get(0)?)?,
-            run.outputs.get(0)?,
-            function,
-        )
+        map(run.inputs.bytes(0)?, run.outputs.bytes(0)?);
+        Ok(())
     }))
 }
 
-pub(crate) fn binary<A: Value, B: Value, U: Value>(
+pub(crate) fn binary<A: Storage, B: Storage, U: Storage>(
     node: &mut Node,
     loops: impl Elementwise,
     function: impl Fn(A, B) -> U + Copy + Send + 'static,
 ) -> OpResult<Kernel> {
-    holding::<A>(node.input(0)?)
-        .and(holding::<B>(node.input(1)?))
-        .and(holding::<U>(node.output(0)?))?;
-    let [left, right] = broadcast(node)?;
-    Ok(Kernel::new(move |run| {
-        let (left, right) = (
-            left.view(run.inputs.get(0)?)?,
-            right.view(run.inputs.get(1)?)?,
+    let types = [A::ELEMENT_TYPE, B::ELEMENT_TYPE, U::ELEMENT_TYPE];
+    binary_on_bytes(node, types, loops, function)
+}
+
+/// Checks that the two inputs and the output are stored as `types`. `function` sees their bits, so
+/// that one loop can serve several types.
+pub(crate) fn binary_on_bytes<A: Pod, B: Pod, U: Pod>(
+    node: &mut Node,
+    types: [ElementType; 3],
+    loops: impl Elementwise,
+    function: impl Fn(A, B) -> U + Copy + Send + 'static,
+) -> OpResult<Kernel> {
+    binary_kernel(node, types, binary_loop(loops, function))
+}
+
+fn binary_loop<A: Pod, B: Pod, U: Pod>(
+    loops: impl Elementwise,
+    function: impl Fn(A, B) -> U + Copy + Send + 'static,
+) -> BinaryLoop {
+    Box::new(move |block, left, right, output| {
+        loops.zip_broadcast(
+            block,
+            typed(left),
+            typed(right),
+            typed_mut(output),
+            function,
         );
-        loops.zip(left, right, run.outputs.get(0)?, function)
+    })
+}
+
+#[inline(never)]
+fn binary_kernel(node: &mut Node, types: [ElementType; 3], zip: BinaryLoop) -> OpResult<Kernel> {
+    node.input(0)?.stored_as(types[0])?;
+    node.input(1)?.stored_as(types[1])?;
+    node.output(0)?.stored_as(types[2])?;
+    let size = types[2].size();
+    let layouts = broadcast::<2>(node)?;
+    Ok(Kernel::new(move |run| {
+        let left = run.inputs.bytes(0)?;
+        let right = run.inputs.bytes(1)?;
+        let output = run.outputs.bytes(0)?;
+        walk([&layouts[0], &layouts[1]], &mut |block| {
+            let span = block.span();
+            zip(
+                block,
+                left,
+                right,
+                &mut output[span.start * size..span.end * size],
+            );
+        });
+        Ok(())
     }))
 }
 
@@ -92,19 +166,42 @@ pub(crate) fn float_unary(
     node: &mut Node,
     function: impl Fn(f32) -> f32 + Send + Copy + 'static,
 ) -> OpResult<Kernel> {
-    match node.input(0)?.element_type() {
-        ElementType::Float32 => unary(node, node.elementwise(), function),
-        _ => half_unary(node, Box::new(function)),
-    }
+    float_unary_with(node, node.elementwise(), function)
 }
 
-fn half_unary(node: &mut Node, function: Box<dyn Fn(f32) -> f32 + Send>) -> OpResult<Kernel> {
-    let [input, _] = one_to_one(node)?;
-    with_type!(input, T in [f16, bf16] => holding::<T>(node.output(0)?).map(|_| Kernel::new(move |run| {
-        let pairs = run.outputs.get::<T>(0)?.iter_mut().zip(run.inputs.get::<T>(0)?);
-        pairs.for_each(|(result, x)| *result = function(x.to_f32()).convert());
-        Ok(())
-    })))
+/// Like [`float_unary`], with a choice of loops.
+pub(crate) fn float_unary_with(
+    node: &mut Node,
+    loops: impl Elementwise,
+    function: impl Fn(f32) -> f32 + Send + Copy + 'static,
+) -> OpResult<Kernel> {
+    float_unary_kernel(node, unary_loop(loops, function))
+}
+
+#[inline(never)]
+fn float_unary_kernel(node: &mut Node, map: UnaryLoop) -> OpResult<Kernel> {
+    let input = node.input(0)?;
+    let types = [input.element_type(); 2];
+    if input.element_type() == ElementType::Float32 {
+        return unary_on_bytes(node, types, map);
+    }
+    let half = Half::of(input)?;
+    let widened = move |input: &[u8], output: &mut [u8]| {
+        let mut values = [0.0; BATCH];
+        let mut results = [0.0; BATCH];
+        for (index, output) in typed_mut::<u16>(output).chunks_mut(BATCH).enumerate() {
+            let input = &typed::<u16>(input)[index * BATCH..][..output.len()];
+            for (at, &bits) in input.iter().enumerate() {
+                values[at] = (half.widen)(bits);
+            }
+            map(
+                cast_slice(&values),
+                cast_slice_mut(&mut results[..output.len()]),
+            );
+            half.store(&results, output);
+        }
+    };
+    unary_on_bytes(node, types, Box::new(widened))
 }
 
 /// A function of two floats, which the 16-bit ones go through in `f32`.
@@ -112,111 +209,74 @@ pub(crate) fn float_binary(
     node: &mut Node,
     function: impl Fn(f32, f32) -> f32 + Copy + Send + 'static,
 ) -> OpResult<Kernel> {
-    match node.input(0)?.element_type() {
-        ElementType::Float32 => binary(node, node.elementwise(), function),
-        _ => half_binary(node, Box::new(function)),
-    }
+    float_binary_with(node, node.elementwise(), function)
 }
 
-fn half_binary(node: &mut Node, function: Box<dyn Fn(f32, f32) -> f32 + Send>) -> OpResult<Kernel> {
-    with_type!(node.input(0)?, T in [f16, bf16] => {
-        holding::<T>(node.input(1)?).and(holding::<T>(node.output(0)?))?;
-        let [left, right] = broadcast(node)?;
-        Ok(Kernel::new(move |run| {
-            let (left, right) = (left.view(run.inputs.get::<T>(0)?)?, right.view(run.inputs.get::<T>(1)?)?);
-            Plain.zip(left, right, run.outputs.get::<T>(0)?, |a, b| function(a.to_f32(), b.to_f32()).convert())
-        }))
-    })
-}
-
-/// How a result without its zero point is stored.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Encoder {
-    zero_point: i32,
-    bounds: (i32, i32),
-}
-
-impl Encoder {
-    pub fn new(output: Operand, activation: super::Activation) -> OpResult<Encoder> {
-        Ok(Encoder {
-            zero_point: output.quantized()?.zero_point,
-            bounds: activation.code_bounds(output)?,
-        })
-    }
-
-    /// Clamps only to the type.
-    pub fn of(output: Operand) -> OpResult<Encoder> {
-        Encoder::new(output, super::Activation::None)
-    }
-
-    #[inline(always)]
-    pub fn encode<T: Copy + 'static>(self, centred: i32) -> T
-    where
-        i32: AsPrimitive<T>,
-    {
-        clamp(
-            centred.saturating_add(self.zero_point),
-            self.bounds.0,
-            self.bounds.1,
-        )
-        .as_()
-    }
-}
-
-/// A function from quantized codes to codes of the same width, both without their zero points.
-pub(crate) fn code_unary(
-    node: &mut Node,
-    encoder: Encoder,
-    function: impl Fn(i32) -> i32 + Copy + Send + 'static,
-) -> OpResult<Kernel> {
-    let zero_point = node.input(0)?.quantized()?.zero_point;
-    match node.input(0)?.element_type() {
-        ElementType::Int16 => unary(node, node.elementwise(), move |code: i16| {
-            encoder.encode::<i16>(function(i32::from(code) - zero_point))
-        }),
-        _ => byte_table(node, &|code| encoder.encode(function(code - zero_point))),
-    }
-}
-
-/// Tabulates a function of 8-bit integers.
-pub(crate) fn byte_table(node: &mut Node, function: &dyn Fn(i32) -> u8) -> OpResult<Kernel> {
-    let [input, output] = one_to_one(node)?;
-    output.of_types(&[ElementType::UInt8, ElementType::Int8])?;
-    with_type!(input, T in [u8, i8] => Ok(Kernel::table(std::array::from_fn(|byte| function((byte as T).into())))))
-}
-
-/// A function of two quantized codes of the output's type, all without their zero points.
-pub(crate) fn code_binary<T: Value + Into<i32>>(
+/// Like [`float_binary`], with a choice of loops.
+pub(crate) fn float_binary_with(
     node: &mut Node,
     loops: impl Elementwise,
-    encoder: Encoder,
-    function: impl Fn(i32, i32) -> i32 + Copy + Send + 'static,
-) -> OpResult<Kernel>
-where
-    i32: AsPrimitive<T>,
-{
-    let [left, right] = [
-        node.input(0)?.quantized()?.zero_point,
-        node.input(1)?.quantized()?.zero_point,
-    ];
-    binary(
-        node,
-        loops,
-        #[inline(always)]
-        move |a: T, b: T| encoder.encode::<T>(function(a.into() - left, b.into() - right)),
-    )
+    function: impl Fn(f32, f32) -> f32 + Copy + Send + 'static,
+) -> OpResult<Kernel> {
+    float_binary_kernel(node, binary_loop(loops, function))
 }
 
-/// The [`scales`] in double precision, in which LiteRT derives its multipliers.
-pub(crate) fn wide_scales<const N: usize>(node: &Node) -> OpResult<([f64; N], f64)> {
-    scales(node).map(|(inputs, output)| (inputs.map(f64::from), output.into()))
-}
-
-/// The scales of the first `N` inputs and of the output.
-pub(crate) fn scales<const N: usize>(node: &Node) -> OpResult<([f32; N], f32)> {
-    let mut scales = [0.0; N];
-    for (scale, input) in scales.iter_mut().zip(node.inputs::<N>()?) {
-        *scale = input.quantized()?.scale;
+#[inline(never)]
+fn float_binary_kernel(node: &mut Node, zip: BinaryLoop) -> OpResult<Kernel> {
+    let input = node.input(0)?;
+    let types = [input.element_type(); 3];
+    if input.element_type() == ElementType::Float32 {
+        return binary_kernel(node, types, zip);
     }
-    Ok((scales, node.output(0)?.quantized()?.scale))
+    let half = Half::of(input)?;
+    let widened = move |block: &Block<2>, left: &[u8], right: &[u8], output: &mut [u8]| {
+        let inputs = [typed::<u16>(left), typed(right)];
+        let mut values = [[0.0; BATCH]; 2];
+        let mut results = [0.0; BATCH];
+        let mut row = 0;
+        let mut column = 0;
+        for output in typed_mut::<u16>(output).chunks_mut(BATCH) {
+            let [left, right] = &mut values;
+            for at in 0..output.len() {
+                left[at] = (half.widen)(inputs[0][block.at(0, row, column)]);
+                right[at] = (half.widen)(inputs[1][block.at(1, row, column)]);
+                column += 1;
+                if column == block.len {
+                    row += 1;
+                    column = 0;
+                }
+            }
+            let batch = Block::contiguous(output.len());
+            zip(
+                &batch,
+                cast_slice(left),
+                cast_slice(right),
+                cast_slice_mut(&mut results),
+            );
+            half.store(&results, output);
+        }
+    };
+    binary_kernel(node, types, Box::new(widened))
+}
+
+/// Converts the bits of one of the 16-bit float types.
+#[derive(Clone, Copy)]
+struct Half {
+    widen: fn(u16) -> f32,
+    narrow: fn(f32) -> u16,
+}
+
+impl Half {
+    fn of(operand: Operand) -> OpResult<Half> {
+        with_type!(operand, T in [f16, bf16] => Ok(Half {
+            widen: |bits| T::from_bits(bits).to_f32(),
+            narrow: |value| value.convert::<T>().to_bits(),
+        }))
+    }
+
+    fn store(self, values: &[f32], output: &mut [u16]) {
+        for (at, bits) in output.iter_mut().enumerate() {
+            *bits = (self.narrow)(values[at]);
+        }
+    }
 }

@@ -64,10 +64,11 @@ pub(crate) fn sliding_window(
     image: [usize; 2],
     kernel: [usize; 2],
 ) -> OpResult<Window> {
-    let side = |index: usize, stride: &str, dilation: &str| {
+    let along = |index: usize, stride: &str, dilation: &str| {
         let [before, after] = node.fusion().padding[index];
         let padded = image[index].saturating_add(before).saturating_add(after);
-        let (stride, dilation) = (node.option(stride)?, node.options().get_or(dilation, 1)?);
+        let stride = node.option(stride)?;
+        let dilation = node.options().get_or(dilation, 1)?;
         let axis = sliding_axis(
             node.option("padding")?,
             padded,
@@ -82,7 +83,7 @@ pub(crate) fn sliding_window(
         })
     };
     Ok(Window {
-        rows: side(0, "stride_h", "dilation_h_factor")?,
-        columns: side(1, "stride_w", "dilation_w_factor")?,
+        rows: along(0, "stride_h", "dilation_h_factor")?,
+        columns: along(1, "stride_w", "dilation_w_factor")?,
     })
 }

@@ -55,8 +55,11 @@ fn pass<'a>(
     wanted: impl Fn(usize) -> bool,
 ) -> OpResult {
     callee.resize(values.clone().map(Operand::shape))?;
-    let mut values = values.enumerate().filter(|&(index, _)| wanted(index));
-    values.try_for_each(|(index, value)| callee.set_input(index, value.bytes()?))
+    let values = values.enumerate().filter(|&(index, _)| wanted(index));
+    for (index, value) in values {
+        callee.set_input(index, value.bytes()?)?;
+    }
+    Ok(())
 }
 
 /// Gives each output the shape that `shape_of` knows for it, or else leaves it open. Returns which
@@ -122,9 +125,9 @@ fn branching(
         .map(|&index| callee(node, index, first))
         .collect::<OpResult<Vec<_>>>()?;
     let declared = declared_outputs(node)?;
-    branches.iter().try_for_each(|branch| {
-        check_types("outputs", declared.iter().copied(), branch.outputs())
-    })?;
+    for branch in branches.iter() {
+        check_types("outputs", declared.iter().copied(), branch.outputs())?;
+    }
     let is_open = set_shapes(node, |index| {
         let mut shapes = branches.iter().map(|branch| known_shape(&**branch, index));
         shapes

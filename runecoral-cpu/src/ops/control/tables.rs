@@ -15,7 +15,7 @@ use super::variables::{BOOKKEEPING, constant_handle, resource};
 use crate::{
     error::OpResult,
     operator::{Kernel, Node, Operand},
-    ops::common::movement::element_size,
+    ops::common::element_size,
 };
 
 /// A rough count of the bytes that an entry takes besides its key and its value.
@@ -53,11 +53,9 @@ pub(super) fn import(node: &mut Node) -> OpResult<Kernel> {
     );
     ensure!(node.output_count() == 0, "it should have no outputs");
     let kernel = Kernel::new(|run| {
-        let (handle, keys, values) = (
-            run.inputs.operand(0)?.integer()?,
-            run.inputs.operand(1)?,
-            run.inputs.operand(2)?,
-        );
+        let handle = run.inputs.operand(0)?.integer()?;
+        let keys = run.inputs.operand(1)?;
+        let values = run.inputs.operand(2)?;
         if run.session.resource::<Tables>().0.contains_key(&handle) {
             return Ok(());
         }
@@ -88,13 +86,12 @@ pub(super) fn import(node: &mut Node) -> OpResult<Kernel> {
 
 pub(super) fn find(node: &mut Node) -> OpResult<Kernel> {
     let [handle, keys, fallback] = node.inputs()?;
-    resource(handle).and(node.output_like(fallback, keys.shape()))?;
+    resource(handle)?;
+    node.output_like(fallback, keys.shape())?;
     let kernel = Kernel::new(|run| {
-        let (handle, keys, fallback) = (
-            run.inputs.operand(0)?.integer()?,
-            run.inputs.operand(1)?,
-            run.inputs.operand(2)?,
-        );
+        let handle = run.inputs.operand(0)?.integer()?;
+        let keys = run.inputs.operand(1)?;
+        let fallback = run.inputs.operand(2)?;
         let table = run.session.resource::<Tables>().0.get(&handle);
         let Table {
             types: [key, value],
@@ -112,11 +109,14 @@ pub(super) fn find(node: &mut Node) -> OpResult<Kernel> {
         if *value == ElementType::String {
             return run.outputs.set_strings(0, found);
         }
-        run.outputs
+        for (to, from) in run
+            .outputs
             .bytes(0)?
             .chunks_exact_mut(missing.len())
             .zip(found)
-            .for_each(|(to, from)| to.copy_from_slice(from));
+        {
+            to.copy_from_slice(from);
+        }
         Ok(())
     });
     Ok(kernel.stateful())
@@ -142,19 +142,16 @@ pub(super) fn size(node: &mut Node) -> OpResult<Kernel> {
 /// Gives the row of the values for each wanted key, or zeros, and whether the key was there.
 pub(super) fn look_up(node: &mut Node) -> OpResult<Kernel> {
     let [wanted, keys, values] = node.inputs()?;
-    let ([count], [rows]) = (
-        wanted.of_type(Int32)?.dimensions()?,
-        keys.of_type(Int32)?.dimensions()?,
-    );
+    let [count] = wanted.of_type(Int32)?.dimensions()?;
+    let [rows] = keys.of_type(Int32)?.dimensions()?;
     let is_text = values.element_type() == ElementType::String;
     ensure!(
         values.shape().first() == Some(&rows) && (!is_text || values.rank() == 1),
         "{values} does not fit {keys}"
     );
     ensure!(node.output_count() == 2, "it should have two outputs");
-    node.output(0)?
-        .of_type(values.element_type())
-        .and(node.output(1)?.of_type(UInt8))?;
+    node.output(0)?.of_type(values.element_type())?;
+    node.output(1)?.of_type(UInt8)?;
     node.set_output_shape(0, &[&[count], &values.shape()[1..]].concat())?;
     node.set_output_shape(1, &[count])?;
     let row_bytes = if is_text {
@@ -165,17 +162,16 @@ pub(super) fn look_up(node: &mut Node) -> OpResult<Kernel> {
             .fold(element_size(values)?, |size, &n| size.saturating_mul(n))
     };
     Ok(Kernel::new(move |run| {
-        let (keys, values) = (run.inputs.get::<i32>(1)?, run.inputs.operand(2)?);
+        let keys = run.inputs.get::<i32>(1)?;
+        let values = run.inputs.operand(2)?;
         let rows = run
             .inputs
             .get::<i32>(0)?
             .iter()
             .map(|key| keys.binary_search(key).ok());
-        run.outputs
-            .bytes(1)?
-            .iter_mut()
-            .zip(rows.clone())
-            .for_each(|(hit, row)| *hit = row.is_some().into());
+        for (hit, row) in run.outputs.bytes(1)?.iter_mut().zip(rows.clone()) {
+            *hit = row.is_some().into();
+        }
         if is_text {
             let strings = values.strings()?;
             return run.outputs.set_strings(

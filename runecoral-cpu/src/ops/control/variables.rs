@@ -43,15 +43,15 @@ pub(super) fn handle(node: &mut Node) -> OpResult<Kernel> {
 }
 
 pub(super) fn assign(node: &mut Node) -> OpResult<Kernel> {
-    resource(node.input(0)?).and(node.input(1))?;
+    resource(node.input(0)?)?;
+    node.input(1)?;
     ensure!(node.output_count() == 0, "it should have no outputs");
     let kernel = Kernel::new(|run| {
-        let (handle, value, budget) = (
-            run.inputs.operand(0)?.integer()?,
-            run.inputs.operand(1)?,
-            &run.outputs.environment.budget,
-        );
-        let (element_type, bytes) = (value.element_type(), value.bytes()?);
+        let handle = run.inputs.operand(0)?.integer()?;
+        let value = run.inputs.operand(1)?;
+        let budget = &run.outputs.environment.budget;
+        let element_type = value.element_type();
+        let bytes = value.bytes()?;
         match run.session.resource::<Variables>().0.entry(handle) {
             Entry::Occupied(entry) => {
                 let variable = entry.into_mut();

@@ -302,7 +302,7 @@ impl<'a> Numbers<'a> {
             _ => Rounding::ReducedMultiplier,
         };
         let ((low, high), zero_point) = (
-            self.activation.code_bounds(self.output)?,
+            self.activation.quantized_bounds(self.output)?,
             self.output.quantized()?.zero_point,
         );
         Ok(Requantizer::new(

@@ -17,10 +17,7 @@ use crate::{
     elementwise::Layout,
     error::OpResult,
     operator::{Kernel, Node},
-    ops::common::{
-        broadcast_shape,
-        movement::{Transfer, fill, zero_of},
-    },
+    ops::common::{StridedCopy, broadcast_shape, fill, zero_of},
 };
 
 pub(super) fn fully_connected(node: &mut Node) -> OpResult<Kernel> {
@@ -232,10 +229,10 @@ enum Right {
 }
 
 /// Exchanges the last two axes of `shape`.
-fn turning(shape: &[usize]) -> OpResult<Transfer> {
+fn turning(shape: &[usize]) -> OpResult<StridedCopy> {
     let mut order: Vec<_> = (0..shape.len()).collect();
     order.swap(shape.len() - 2, shape.len() - 1);
-    Transfer::gathering(Layout::contiguous(shape)?.permuted(&order)?)
+    StridedCopy::gather(Layout::contiguous(shape)?.permuted(&order)?)
 }
 
 /// A product that reads its right matrix as it is in the tensor. One of floats has no bias or
@@ -248,7 +245,7 @@ enum Unpacked {
         depth: usize,
         columns: usize,
         rescale: Requantizer,
-        turn: Option<Transfer>,
+        turn: Option<StridedCopy>,
     },
 }
 

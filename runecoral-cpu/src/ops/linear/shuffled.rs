@@ -8,7 +8,7 @@ use crate::{
     elementwise::Layout,
     error::OpResult,
     operator::{Kernel, Node},
-    ops::common::movement::Transfer,
+    ops::common::StridedCopy,
 };
 
 pub(super) fn product(node: &Node, geometry: Geometry, numbers: Numbers) -> OpResult<Kernel> {
@@ -40,7 +40,7 @@ pub(super) fn product(node: &Node, geometry: Geometry, numbers: Numbers) -> OpRe
     let layer = packed(node, &numbers, || {
         let tiles = Layout::contiguous(&[columns / 4, depth / 16, 4, 16])?;
         let mut rows = vec![0; weights.element_count()];
-        Transfer::gathering(tiles.permuted(&[0, 2, 1, 3])?)?.run(1, weights.bytes()?, &mut rows)?;
+        StridedCopy::gather(tiles.permuted(&[0, 2, 1, 3])?)?.run(1, weights.bytes()?, &mut rows)?;
         rows.iter_mut().for_each(|code| *code ^= 0x80);
         Layer::new(node.cpu(), &geometry, &numbers, &rows)
     })?;

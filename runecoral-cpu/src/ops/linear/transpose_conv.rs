@@ -12,11 +12,7 @@ use super::layer::{Geometry, Layer, Numbers, System, Wiring, packed};
 use crate::{
     error::OpResult,
     operator::{Kernel, Node},
-    ops::common::{
-        Padding,
-        movement::{copy_bytes, zero_of},
-        sliding_axis,
-    },
+    ops::common::{Padding, copy_bytes, sliding_axis, zero_of},
 };
 
 pub(super) fn transpose_conv(node: &mut Node) -> OpResult<Kernel> {

@@ -14,28 +14,29 @@ use runecoral_model::tensor::ElementType;
 
 use super::functions::{Tabulated, real_function};
 use crate::{
-    elementwise::Elementwise,
+    elementwise::Plain,
     error::OpResult,
-    operator::{Fusable, Kernel, Node},
-    ops::common::maps::{
-        Encoder, broadcast, code_binary, code_unary, float_binary, float_unary, scales, wide_scales,
+    operator::{Fusable, Kernel, Node, Operand},
+    ops::common::{
+        OutputRange, binary_on_bytes, float_binary, float_unary, quantized_table, quantized_unary,
+        scales, wide_scales,
     },
 };
 
 pub(super) fn relu(node: &mut Node) -> OpResult<Kernel> {
-    limit(node, 0.0, f32::INFINITY)
+    clamp_to(node, 0.0, f32::INFINITY)
 }
 
 pub(super) fn relu6(node: &mut Node) -> OpResult<Kernel> {
-    limit(node, 0.0, 6.0)
+    clamp_to(node, 0.0, 6.0)
 }
 
 pub(super) fn relu_0_to_1(node: &mut Node) -> OpResult<Kernel> {
-    limit(node, 0.0, 1.0)
+    clamp_to(node, 0.0, 1.0)
 }
 
 pub(super) fn relu_n1_to_1(node: &mut Node) -> OpResult<Kernel> {
-    limit(node, -1.0, 1.0)
+    clamp_to(node, -1.0, 1.0)
 }
 
 /// A function of floats that a layer before it can apply as `activation`.
@@ -47,7 +48,7 @@ fn fusable(
     Ok(float_unary(node, function)?.fusable_as(Some(Fusable::Activation(activation))))
 }
 
-fn limit(node: &mut Node, low: f32, high: f32) -> OpResult<Kernel> {
+fn clamp_to(node: &mut Node, low: f32, high: f32) -> OpResult<Kernel> {
     if !node.input(0)?.is_quantized() {
         return fusable(
             node,
@@ -59,11 +60,9 @@ fn limit(node: &mut Node, low: f32, high: f32) -> OpResult<Kernel> {
         );
     }
     let ([input], output) = wide_scales(node)?;
-    let (factor, [low, high]) = (
-        Multiplier::new(input / output),
-        [low, high].map(|bound| (bound / output as f32).round() as i32),
-    );
-    code_unary(node, Encoder::of(node.output(0)?)?, move |x| {
+    let factor = Multiplier::new(input / output);
+    let [low, high] = [low, high].map(|bound| (bound / output as f32).round() as i32);
+    quantized_unary(node, node.elementwise(), move |x| {
         clamp(factor.apply(x), low, high)
     })
 }
@@ -76,17 +75,12 @@ pub(super) fn leaky_relu(node: &mut Node) -> OpResult<Kernel> {
         });
     }
     let ([input], output) = wide_scales(node)?;
-    let [above, below] =
-        [input / output, input * f64::from(alpha.abs()) / output].map(Multiplier::new);
-    let below = Multiplier {
-        mantissa: if alpha < 0.0 {
-            -below.mantissa
-        } else {
-            below.mantissa
-        },
-        ..below
-    };
-    code_unary(node, Encoder::of(node.output(0)?)?, move |x| {
+    let above = Multiplier::new(input / output);
+    let mut below = Multiplier::new(input * f64::from(alpha.abs()) / output);
+    if alpha < 0.0 {
+        below.mantissa = -below.mantissa;
+    }
+    quantized_unary(node, node.elementwise(), move |x| {
         if x >= 0 {
             above.apply(x)
         } else {
@@ -96,27 +90,37 @@ pub(super) fn leaky_relu(node: &mut Node) -> OpResult<Kernel> {
 }
 
 pub(super) fn prelu(node: &mut Node) -> OpResult<Kernel> {
-    if !node.input(0)?.is_quantized() {
-        let kernel = float_binary(node, |x, slope| if x >= 0.0 { x } else { x * slope })?;
-        let [input, slopes] = node.inputs()?;
-        let is_by_channel = slopes.rank() <= input.rank()
-            && [Some(&1), input.shape().last()].contains(&Some(&slopes.element_count()))
-            && slopes
-                .shape()
-                .last()
-                .is_none_or(|&last| last == slopes.element_count());
-        let known = (is_by_channel && slopes.is_constant())
-            .then(|| slopes.values().ok())
-            .flatten();
-        let Some(slopes): Option<&[f32]> = known else {
-            return Ok(kernel);
-        };
-        let lease = node.lease(size_of_val(slopes))?;
-        let activation = Fusable::Activation(Activation::Leaky(slopes.to_vec()));
-        return Ok(kernel.keeping(lease).fusable_as(Some(activation)));
+    if node.input(0)?.is_quantized() {
+        return quantized_prelu(node);
     }
-    let (([input, slope], output), encoder) = (wide_scales(node)?, Encoder::of(node.output(0)?)?);
-    let [above, below] = [input / output, input * slope / output].map(Multiplier::new);
+    let kernel = float_binary(node, |x, slope| if x >= 0.0 { x } else { x * slope })?;
+    let [input, slopes] = node.inputs()?;
+    let Some(slopes) = constant_channel_slopes(input, slopes) else {
+        return Ok(kernel);
+    };
+    let lease = node.lease(size_of_val(slopes))?;
+    let activation = Fusable::Activation(Activation::Leaky(slopes.to_vec()));
+    Ok(kernel.keeping(lease).fusable_as(Some(activation)))
+}
+
+/// The slopes, if they are constant and there is one for all channels or one for each.
+fn constant_channel_slopes<'a>(input: Operand, slopes: Operand<'a>) -> Option<&'a [f32]> {
+    let count = slopes.element_count();
+    let is_along_last_axis = slopes.shape().last().is_none_or(|&last| last == count);
+    let fits_channels = count == 1 || input.shape().last() == Some(&count);
+    let is_by_channel = slopes.rank() <= input.rank() && is_along_last_axis && fits_channels;
+    if is_by_channel && slopes.is_constant() {
+        slopes.values().ok()
+    } else {
+        None
+    }
+}
+
+fn quantized_prelu(node: &mut Node) -> OpResult<Kernel> {
+    let ([input, slope], output) = wide_scales(node)?;
+    let output_range = OutputRange::of(node)?;
+    let above = Multiplier::new(input / output);
+    let below = Multiplier::new(input * slope / output);
     let rectify = move |x: i32, slope: i32| {
         let (value, factor) = if x >= 0 {
             (x, above)
@@ -125,34 +129,39 @@ pub(super) fn prelu(node: &mut Node) -> OpResult<Kernel> {
         };
         factor.apply(value)
     };
-    let ([input, slopes], loops) = (node.inputs()?, node.elementwise());
-    if input.element_type() != ElementType::Int16 {
-        return with_type!(input, T in [u8, i8] => code_binary::<T>(node, loops, encoder, rectify));
-    }
-    // The reference reads the slopes of a 16-bit input as bytes, whichever of the two types they
-    // have.
-    slopes
-        .of_types(&[ElementType::Int8, ElementType::Int16])
-        .and(node.output(0)?.of_type(ElementType::Int16))?;
-    let ([left, right], zeros) = (
-        broadcast(node)?,
-        [
-            input.quantized()?.zero_point,
-            slopes.quantized()?.zero_point,
-        ],
-    );
-    Ok(Kernel::new(move |run| {
-        let (codes, slopes) = (
-            left.view(run.inputs.get::<i16>(0)?)?,
-            right.view(run.inputs.bytes(1)?)?,
-        );
-        loops.zip(codes, slopes, run.outputs.get::<i16>(0)?, |x, slope| {
-            encoder.encode(rectify(
-                i32::from(x) - zeros[0],
-                i32::from(slope as i8) - zeros[1],
+    let [input, slopes] = node.inputs()?;
+    let input_zero = input.quantized()?.zero_point;
+    let slope_zero = slopes.quantized()?.zero_point;
+    let element_type = input.element_type();
+    if element_type == ElementType::Int16 {
+        // The reference reads the slopes of a 16-bit input as bytes, whichever of the two types
+        // they have.
+        slopes.of_types(&[ElementType::Int8, ElementType::Int16])?;
+        let types = [element_type, slopes.element_type(), element_type];
+        return binary_on_bytes(node, types, Plain, move |x: i16, slope: i8| {
+            output_range.apply::<i16>(rectify(
+                i32::from(x) - input_zero,
+                i32::from(slope) - slope_zero,
             ))
-        })
-    }))
+        });
+    }
+    let sign_flip = if element_type == ElementType::Int8 {
+        0x80
+    } else {
+        0
+    };
+    let centred = move |byte: u8, zero_point: i32| {
+        i32::from(byte ^ sign_flip) - (zero_point + i32::from(sign_flip))
+    };
+    binary_on_bytes(
+        node,
+        [element_type; 3],
+        node.elementwise(),
+        #[inline(always)]
+        move |x, slope| {
+            output_range.apply::<u8>(rectify(centred(x, input_zero), centred(slope, slope_zero)))
+        },
+    )
 }
 
 pub(super) fn elu(node: &mut Node) -> OpResult<Kernel> {
@@ -176,9 +185,10 @@ pub(super) fn gelu(node: &mut Node) -> OpResult<Kernel> {
         0.5 * x * (1.0 + (FRAC_2_SQRT_PI * FRAC_1_SQRT_2 * (x + 0.044_715 * x * x * x)).tanh())
     };
     let by_error_function = |x: f32| 0.5 * x * libm::erfcf(x * -FRAC_1_SQRT_2);
-    match node.option("approximate")? {
-        true => real_function(node, Tabulated::new(by_tanh), functions::gelu_by_tanh),
-        false => real_function(node, Tabulated::new(by_error_function), functions::gelu),
+    if node.option("approximate")? {
+        real_function(node, Tabulated::new(by_tanh), functions::gelu_by_tanh)
+    } else {
+        real_function(node, Tabulated::new(by_error_function), functions::gelu)
     }
 }
 
@@ -204,7 +214,7 @@ pub(super) fn hard_swish(node: &mut Node) -> OpResult<Kernel> {
         let mantissa = saturate((i64::from(factor.mantissa) + (1 << 15)) >> 16);
         saturate((i64::from(a) * i64::from(mantissa) + (1 << 14)) >> 15)
     };
-    code_unary(node, Encoder::of(node.output(0)?)?, move |x| {
+    quantized_table(node, &|x| {
         let fine = x << 7;
         let gate = match to_gate.exponent {
             left @ 1.. => {

@@ -1,33 +1,31 @@
 //! Changes of type that ignore quantization.
 
-use bytemuck::{cast_slice, cast_slice_mut};
 use half::{bf16, f16};
 use num_complex::Complex;
-use runecoral_model::tensor::{
-    Bool, Element, ElementType,
-    ElementType::{Float32, Int8, Int32, Int64, UInt8},
-    Number, Sealed,
-};
+use num_traits::AsPrimitive;
+use runecoral_model::tensor::{Element, ElementType, ElementType::*, Number, Sealed};
 
 use crate::{
-    elementwise::Plain,
+    elementwise::{Blocks, Plain},
     error::OpResult,
     operator::{Kernel, Node},
-    ops::common::maps::{one_to_one, unary},
+    ops::common::{one_to_one, typed, typed_mut, unary},
 };
 
 /// Elements that are converted at once.
 const BATCH: usize = 64;
 
-type Read = fn(&[u8], &mut [Number]);
-type Write = fn(&[Number], &mut [u8]);
+/// Converts one type to and from [`Number`]s.
+struct Converter {
+    read: fn(&[u8], &mut [Number]),
+    write: fn(&[Number], &mut [u8]),
+}
 
 pub(super) fn cast(node: &mut Node) -> OpResult<Kernel> {
-    let ([input, output], loops) = (one_to_one(node)?, node.elementwise());
-    let (from, to) = (
-        input.element_type().storage(),
-        output.element_type().storage(),
-    );
+    let [input, output] = one_to_one(node)?;
+    let loops = node.elementwise();
+    let from = input.element_type().storage();
+    let to = output.element_type().storage();
     // Types narrower than a byte saturate.
     let narrow = output
         .element_type()
@@ -39,14 +37,14 @@ pub(super) fn cast(node: &mut Node) -> OpResult<Kernel> {
         (Int8, Float32) => return unary(node, loops, |x: i8| f32::from(x)),
         (Int32, Float32) => return unary(node, loops, |x: i32| x as f32),
         (Float32, Int32) => return unary(node, loops, |x: f32| x as i32),
-        (Int64, Int32) => return unary(node, loops, |x: i64| x as i32),
-        (Int64, UInt8) => return unary(node, loops, |x: i64| x as u8),
-        (Int32, Int64) => return unary(node, loops, |x: i32| i64::from(x)),
+        (Int64, Int32) => return unary(node, Plain, |x: i64| x as i32),
+        (Int64, UInt8) => return unary(node, Plain, |x: i64| x as u8),
+        (Int32, Int64) => return unary(node, Plain, |x: i32| i64::from(x)),
         _ => {}
     }
-    let ((read, _), (_, write)) = access(from)
-        .zip(access(to))
-        .ok_or_else(|| unsupported!("a cast from {input} to {output}"))?;
+    let refusal = || unsupported!("a cast from {input} to {output}");
+    let read = converter(from).ok_or_else(refusal)?.read;
+    let write = converter(to).ok_or_else(refusal)?.write;
     if from == to && narrow.is_none() {
         return Ok(Kernel::identity());
     }
@@ -61,7 +59,9 @@ pub(super) fn cast(node: &mut Node) -> OpResult<Kernel> {
         for (values, results) in batches {
             read(values, &mut numbers);
             if let Some((low, high)) = narrow {
-                numbers = numbers.map(|number| i32::nearest(number).clamp(low, high).number());
+                for number in &mut numbers {
+                    *number = i32::nearest(*number).clamp(low, high).number();
+                }
             }
             write(&numbers, results);
         }
@@ -69,47 +69,69 @@ pub(super) fn cast(node: &mut Node) -> OpResult<Kernel> {
     }))
 }
 
-fn access(element_type: ElementType) -> Option<(Read, Write)> {
-    fn by<T: bytemuck::Pod>(numbers: &[Number], bytes: &mut [u8], convert: impl Fn(Number) -> T) {
-        cast_slice_mut(bytes)
-            .iter_mut()
-            .zip(numbers)
-            .for_each(|(result, &number)| *result = convert(number));
+fn converter(element_type: ElementType) -> Option<Converter> {
+    Some(match element_type {
+        UInt8 => Converter::integer::<u8>(),
+        Int8 => Converter::integer::<i8>(),
+        UInt16 => Converter::integer::<u16>(),
+        Int16 => Converter::integer::<i16>(),
+        UInt32 => Converter::integer::<u32>(),
+        Int32 => Converter::integer::<i32>(),
+        UInt64 => Converter::integer::<u64>(),
+        Int64 => Converter::integer::<i64>(),
+        Float16 => Converter::float::<f16>(),
+        BFloat16 => Converter::float::<bf16>(),
+        Float32 => Converter::float::<f32>(),
+        Float64 => Converter::float::<f64>(),
+        Complex64 => Converter::float::<Complex<f32>>(),
+        Complex128 => Converter::float::<Complex<f64>>(),
+        Bool => Converter {
+            read: |bytes, numbers| Plain.map_slice(bytes, numbers, |byte| byte.min(1).number()),
+            write: |numbers, bytes| {
+                Plain.map_slice(numbers, bytes, |number| {
+                    u8::from(f64::nearest(number) != 0.0)
+                })
+            },
+        },
+        _ => return None,
+    })
+}
+
+impl Converter {
+    fn float<T: Element>() -> Converter {
+        Converter {
+            read: read::<T>,
+            write: |numbers, bytes| Plain.map_slice(numbers, typed_mut(bytes), T::nearest),
+        }
     }
-    fn read<T: Element>(bytes: &[u8], numbers: &mut [Number]) {
-        numbers
-            .iter_mut()
-            .zip(cast_slice::<_, T>(bytes))
-            .for_each(|(number, value)| *number = value.number());
+
+    fn integer<T: Element>() -> Converter
+    where
+        i128: AsPrimitive<T>,
+    {
+        Converter {
+            read: read::<T>,
+            write: |numbers, bytes| {
+                Plain.map_slice(numbers, typed_mut(bytes), |number| match number {
+                    // As in C, an integer that does not fit keeps its low bits.
+                    Number::Integer(whole) => whole.as_(),
+                    real => T::nearest(real),
+                });
+            },
+        }
     }
-    macro_rules! types {
-        ([$($integer:ty),*], [$($float:ty),*]) => {
-            match element_type {
-                // As in C, an integer that does not fit keeps its low bits.
-                $(<$integer as runecoral_model::tensor::TensorElement>::ELEMENT_TYPE => Some((read::<$integer>, |numbers, bytes| {
-                    by(numbers, bytes, |number| match number {
-                        Number::Integer(whole) => whole as $integer,
-                        real => <$integer>::nearest(real),
-                    })
-                })),)*
-                $(<$float as runecoral_model::tensor::TensorElement>::ELEMENT_TYPE => {
-                    Some((read::<$float>, |numbers, bytes| by(numbers, bytes, <$float>::nearest)))
-                })*
-                ElementType::Bool => Some((
-                    |bytes, numbers| numbers.iter_mut().zip(bytes).for_each(|(number, &byte)| *number = byte.min(1).number()),
-                    |numbers, bytes| by(numbers, bytes, |number| Bool::from(f64::nearest(number) != 0.0)),
-                )),
-                _ => None,
-            }
-        };
-    }
-    types!([u8, i8, u16, i16, u32, i32, u64, i64], [f16, bf16, f32, f64, Complex<f32>, Complex<f64>])
+}
+
+fn read<T: Element>(bytes: &[u8], numbers: &mut [Number]) {
+    Plain.map_slice(typed(bytes), numbers, T::number);
 }
 
 macro_rules! complex_parts {
     ($($name:ident: $z:ident => $part:expr),*) => {$(
         pub(super) fn $name(node: &mut Node) -> OpResult<Kernel> {
-            with_type!(node.input(0)?, T in [Complex<f32>, Complex<f64>] => unary(node, Plain, |$z: T| $part))
+            with_type!(node.input(0)?, T in [Complex<f32>, Complex<f64>] => {
+                unary(node, Plain, |$z: T| $part)
+            })
         }
     )*};
 }

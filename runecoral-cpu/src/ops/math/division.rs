@@ -11,27 +11,31 @@ use crate::{
     error::OpResult,
     operator::{Kernel, Node},
     ops::common::{
-        Activation,
-        maps::{Encoder, binary, code_binary, float_binary, wide_scales},
+        Activation, OutputRange, binary, float_binary, float_binary_with, quantized_binary,
+        wide_scales,
     },
 };
 
 pub(super) fn div(node: &mut Node) -> OpResult<Kernel> {
-    let (input, activation) = (node.input(0)?, Activation::of(node)?);
+    let input = node.input(0)?;
+    let activation = Activation::of(node)?;
     let (low, high) = activation.bounds()?;
     match input.element_type() {
         Int32 | Int64 => with_type!(input, T in [i32, i64] => {
-            let (low, high) = (low.convert::<T>(), high.convert::<T>());
-            refusing(binary(node, Plain, move |a: T, b: T| clamp(a.wrapping_div(b), low, high))?, 0)
+            let low = low.convert::<T>();
+            let high = high.convert::<T>();
+            let divide = move |a: T, b: T| clamp(a.wrapping_div(b), low, high);
+            refuse_zero_divisor(binary(node, Plain, divide), 0)
         }),
         UInt8 | Int8 | Int16 => {
-            let (([left, right], result), encoder) = (
-                wide_scales(node)?,
-                Encoder::new(node.output(0)?, activation)?,
-            );
+            let ([left, right], result) = wide_scales(node)?;
+            let output_range = OutputRange::new(node.output(0)?, activation)?;
             let factor = Multiplier::new(left / (right * result));
-            let kernel = with_type!(input, T in [u8, i8, i16] => code_binary::<T>(node, Plain, encoder, move |a, b| quotient(a, b, factor)))?;
-            refusing(kernel, node.input(1)?.quantized()?.zero_point.into())
+            let divide = move |a, b| quotient(a, b, factor);
+            let kernel = with_type!(input, T in [u8, i8, i16] => {
+                quantized_binary::<T>(node, Plain, output_range, divide)
+            });
+            refuse_zero_divisor(kernel, node.input(1)?.quantized()?.zero_point.into())
         }
         _ => float_binary(
             node,
@@ -56,8 +60,9 @@ fn quotient(numerator: i32, divisor: i32, factor: Multiplier) -> i32 {
 }
 
 /// Makes it an error for an integer divisor to hold `zero`.
-fn refusing(kernel: Kernel, zero: i64) -> OpResult<Kernel> {
-    Ok(kernel.checking(move |inputs| {
+#[inline(never)]
+fn refuse_zero_divisor(kernel: OpResult<Kernel>, zero: i64) -> OpResult<Kernel> {
+    Ok(kernel?.checking(move |inputs| {
         let divisor = inputs.operand(1)?;
         ensure!(
             divisor.integers()?.all(|value| value != zero),
@@ -69,12 +74,14 @@ fn refusing(kernel: Kernel, zero: i64) -> OpResult<Kernel> {
 
 pub(super) fn floor_div(node: &mut Node) -> OpResult<Kernel> {
     match node.input(0)?.element_type() {
-        Float32 | Float16 | BFloat16 => {
-            float_binary(node, |a, b| (f64::from(a) / f64::from(b)).floor() as f32)
-        }
+        Float32 | Float16 | BFloat16 => float_binary_with(node, Plain, |a, b| {
+            (f64::from(a) / f64::from(b)).floor() as f32
+        }),
         _ => with_type!(node.input(0)?, T in [i8, i16, i32, i64] => {
-            let floor = |a: T, b: T| a.wrapping_div(b) - T::from(a.wrapping_rem(b) != 0 && (a < 0) != (b < 0));
-            refusing(binary(node, Plain, floor)?, 0)
+            let is_inexact = |a: T, b: T| a.wrapping_rem(b) != 0;
+            let rounds_up = move |a: T, b: T| is_inexact(a, b) && (a < 0) != (b < 0);
+            let floor = move |a: T, b: T| a.wrapping_div(b) - T::from(rounds_up(a, b));
+            refuse_zero_divisor(binary(node, Plain, floor), 0)
         }),
     }
 }
@@ -89,9 +96,10 @@ pub(super) fn floor_mod(node: &mut Node) -> OpResult<Kernel> {
         }
     }
     match node.input(0)?.element_type() {
-        Float32 | Float16 | BFloat16 => float_binary(node, |a, b| adjusted(a % b, b)),
+        Float32 | Float16 | BFloat16 => float_binary_with(node, Plain, |a, b| adjusted(a % b, b)),
         _ => with_type!(node.input(0)?, T in [i8, i16, i32, i64] => {
-            refusing(binary(node, Plain, |a: T, b: T| adjusted(a.wrapping_rem(b), b))?, 0)
+            let modulo = |a: T, b: T| adjusted(a.wrapping_rem(b), b);
+            refuse_zero_divisor(binary(node, Plain, modulo), 0)
         }),
     }
 }

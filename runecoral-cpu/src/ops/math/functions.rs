@@ -11,9 +11,9 @@ use crate::{
     elementwise::Plain,
     error::OpResult,
     operator::{Kernel, Node},
-    ops::common::maps::{
-        Encoder, binary, byte_table, code_unary, float_binary, float_unary, scales, unary,
-        wide_scales,
+    ops::common::{
+        binary, broadcast, float_binary_with, float_unary, float_unary_with, quantized_table,
+        quantized_unary, scales, unary, wide_scales,
     },
 };
 
@@ -21,35 +21,39 @@ use crate::{
 #[derive(Clone, Copy)]
 pub(super) struct Tabulated {
     function: fn(f32) -> f32,
-    /// For a function of positive numbers: whether all others give the highest code, not the
-    /// lowest.
-    pole_is_high: Option<bool>,
+    domain: Domain,
+}
+
+#[derive(Clone, Copy)]
+enum Domain {
+    All,
+    /// Only positive numbers. All others give the lowest quantized value.
+    PositiveElseLowest,
+    /// Only positive numbers. All others give the highest.
+    PositiveElseHighest,
 }
 
 impl Tabulated {
     pub fn new(function: fn(f32) -> f32) -> Tabulated {
         Tabulated {
             function,
-            pole_is_high: None,
+            domain: Domain::All,
         }
     }
 
+    #[inline(never)]
     fn kernel(self, node: &mut Node) -> OpResult<Kernel> {
-        let (input, output) = (node.input(0)?.quantized()?, node.output(0)?.quantized()?);
+        let input = node.input(0)?.quantized()?;
+        let output = node.output(0)?.quantized()?;
         let range = node
             .output(0)?
             .element_type()
             .range()
             .ok_or_else(|| unsupported!("this type of output"))?;
         let [lowest, highest] = [range.start(), range.end()].map(|&code| output.dequantize(code));
-        let function = |x: f32| match self.pole_is_high {
-            Some(is_high) if x <= 0.0 => {
-                if is_high {
-                    highest
-                } else {
-                    lowest
-                }
-            }
+        let function = |x: f32| match self.domain {
+            Domain::PositiveElseLowest if x <= 0.0 => lowest,
+            Domain::PositiveElseHighest if x <= 0.0 => highest,
             _ => (self.function)(x),
         };
         if node.input(0)?.element_type() == Int16 {
@@ -57,12 +61,8 @@ impl Tabulated {
             let table = Interpolated::new(function, span, 65536.0 / (highest - lowest));
             return unary(node, node.elementwise(), move |code| table.at(code));
         }
-        let encoder = Encoder::of(node.output(0)?)?;
-        byte_table(node, &|code| {
-            encoder.encode(
-                (function(input.scale * (code - input.zero_point) as f32) * (1.0 / output.scale))
-                    .round() as i32,
-            )
+        quantized_table(node, &|x| {
+            (function(input.scale * x as f32) * (1.0 / output.scale)).round() as i32
         })
     }
 }
@@ -85,47 +85,36 @@ pub(super) fn exp(node: &mut Node) -> OpResult<Kernel> {
 }
 
 pub(super) fn log(node: &mut Node) -> OpResult<Kernel> {
-    real_function(
-        node,
-        Tabulated {
-            function: f32::ln,
-            pole_is_high: Some(false),
-        },
-        f32::ln,
-    )
+    if !node.input(0)?.is_quantized() {
+        return float_unary_with(node, Plain, f32::ln);
+    }
+    let exact = Tabulated {
+        function: f32::ln,
+        domain: Domain::PositiveElseLowest,
+    };
+    exact.kernel(node)
 }
 
 pub(super) fn rsqrt(node: &mut Node) -> OpResult<Kernel> {
     /// Fraction bits of the root, before it is rescaled.
     const BITS: i32 = 20;
     if !matches!(node.input(0)?.element_type(), UInt8 | Int8) {
-        return real_function(
-            node,
-            Tabulated {
-                function: |x| 1.0 / x.sqrt(),
-                pole_is_high: Some(true),
-            },
-            |x| 1.0 / x.sqrt(),
-        );
+        let exact = Tabulated {
+            function: |x| 1.0 / x.sqrt(),
+            domain: Domain::PositiveElseHighest,
+        };
+        return real_function(node, exact, |x| 1.0 / x.sqrt());
     }
     let ([input], output) = scales(node)?;
-    let factor = Multiplier::new(1.0 / f64::from(input.sqrt() * output));
-    code_unary(node, Encoder::of(node.output(0)?)?, move |x| {
-        let root = inverse_square_root(x);
-        let root = Multiplier {
-            exponent: root.exponent + BITS,
-            ..root
-        }
-        .apply(1);
+    let mut factor = Multiplier::new(1.0 / f64::from(input.sqrt() * output));
+    factor.exponent -= BITS;
+    quantized_table(node, &|x| {
         if x <= 0 {
-            i32::MAX
-        } else {
-            Multiplier {
-                exponent: factor.exponent - BITS,
-                ..factor
-            }
-            .apply(root)
+            return i32::MAX;
         }
+        let mut root = inverse_square_root(x);
+        root.exponent += BITS;
+        factor.apply(root.apply(1))
     })
 }
 
@@ -134,7 +123,7 @@ pub(super) fn sqrt(node: &mut Node) -> OpResult<Kernel> {
         return float_unary(node, f32::sqrt);
     }
     let ([input], output) = scales(node)?;
-    code_unary(node, Encoder::of(node.output(0)?)?, move |x| {
+    quantized_unary(node, Plain, move |x| {
         ((input * x as f32).sqrt() / output) as i32
     })
 }
@@ -145,21 +134,21 @@ pub(super) fn abs(node: &mut Node) -> OpResult<Kernel> {
         _ if input.is_quantized() => {
             let ([input], output) = wide_scales(node)?;
             let factor = Multiplier::new(input / output);
-            code_unary(node, Encoder::of(node.output(0)?)?, move |x| {
-                factor.apply(x.abs())
-            })
+            quantized_unary(node, Plain, move |x| factor.apply(x.abs()))
         }
         Float32 | Float16 | BFloat16 => float_unary(node, f32::abs),
         _ => with_type!(input, T in [i16, i32, i64] => unary(node, Plain, T::wrapping_abs)),
     }
 }
 
-/// As in the reference, quantized codes are negated as they are.
+/// As in the reference, quantized values are negated as they are.
 pub(super) fn neg(node: &mut Node) -> OpResult<Kernel> {
     match node.input(0)?.element_type() {
         Float32 | Float16 | BFloat16 => float_unary(node, |x| -x),
         _ => {
-            with_type!(node.input(0)?, T in [i8, i16, i32, i64] => unary(node, Plain, T::wrapping_neg))
+            with_type!(node.input(0)?, T in [i8, i16, i32, i64] => {
+                unary(node, Plain, T::wrapping_neg)
+            })
         }
     }
 }
@@ -183,43 +172,66 @@ pub(super) fn sign(node: &mut Node) -> OpResult<Kernel> {
     }
 }
 
-macro_rules! of_floats {
-    ($($name:ident: $function:expr),*) => {$(
-        pub(super) fn $name(node: &mut Node) -> OpResult<Kernel> {
-            float_unary(node, $function)
-        }
-    )*};
+pub(super) fn sin(node: &mut Node) -> OpResult<Kernel> {
+    float_unary_with(node, Plain, f32::sin)
 }
 
-of_floats!(sin: f32::sin, cos: f32::cos, floor: f32::floor, ceil: f32::ceil, round: f32::round_ties_even);
+pub(super) fn cos(node: &mut Node) -> OpResult<Kernel> {
+    float_unary_with(node, Plain, f32::cos)
+}
+
+pub(super) fn floor(node: &mut Node) -> OpResult<Kernel> {
+    float_unary(node, f32::floor)
+}
+
+pub(super) fn ceil(node: &mut Node) -> OpResult<Kernel> {
+    float_unary(node, f32::ceil)
+}
+
+pub(super) fn round(node: &mut Node) -> OpResult<Kernel> {
+    float_unary(node, f32::round_ties_even)
+}
 
 pub(super) fn atan2(node: &mut Node) -> OpResult<Kernel> {
     match node.input(0)?.element_type() {
         Float64 => binary(node, Plain, f64::atan2),
-        _ => float_binary(node, f32::atan2),
+        _ => float_binary_with(node, Plain, f32::atan2),
     }
 }
 
 pub(super) fn pow(node: &mut Node) -> OpResult<Kernel> {
-    let exponent = node.input(1)?;
-    match exponent.element_type() {
-        Int32 => Ok(binary(node, Plain, |base: i32, exponent: i32| {
-            base.wrapping_pow(exponent as u32)
-        })?
-        .checking(|inputs| {
-            let exponent = inputs.operand(1)?;
-            ensure!(
-                exponent.integers()?.all(|value| value >= 0),
-                "{exponent} holds a negative exponent of an integer"
-            );
-            Ok(())
-        })),
-        Float32 if exponent.is_constant() && exponent.values::<f32>()? == [2.0] => {
-            float_binary(node, |x, _| x * x)
-        }
-        Float32 if exponent.is_constant() && exponent.values::<f32>()? == [3.0] => {
-            float_binary(node, |x, _| x * x * x)
-        }
-        _ => float_binary(node, f32::powf),
+    let [base, exponent] = node.inputs()?;
+    if exponent.element_type() == Int32 {
+        return integer_pow(node);
     }
+    let is_known = exponent.element_type() == Float32 && exponent.is_constant();
+    let known = if is_known {
+        exponent.values::<f32>()?
+    } else {
+        &[]
+    };
+    if !matches!(known, [2.0 | 3.0]) {
+        return float_binary_with(node, Plain, f32::powf);
+    }
+    base.of_type(Float32)?;
+    let kernel = if known == [2.0] {
+        square(node)?
+    } else {
+        float_unary(node, |x| x * x * x)?
+    };
+    // The one exponent may still have more dimensions than the base.
+    broadcast::<2>(node)?;
+    Ok(kernel)
+}
+
+fn integer_pow(node: &mut Node) -> OpResult<Kernel> {
+    let power = |base: i32, exponent: i32| base.wrapping_pow(exponent as u32);
+    Ok(binary(node, Plain, power)?.checking(|inputs| {
+        let exponent = inputs.operand(1)?;
+        ensure!(
+            exponent.integers()?.all(|value| value >= 0),
+            "{exponent} holds a negative exponent of an integer"
+        );
+        Ok(())
+    }))
 }

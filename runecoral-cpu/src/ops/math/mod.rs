@@ -1,16 +1,17 @@
 //! Elementwise arithmetic, activations, comparisons, conversions and reductions.
 
 mod activations;
+mod arg_min_max;
 mod arithmetic;
 mod byte_arithmetic;
 mod cast;
 mod comparison;
+mod cumsum;
 mod division;
 mod functions;
+mod logistic_tanh;
 mod quantize;
 mod reduce;
-mod scan;
-mod squash;
 mod verify;
 
 use crate::operator::Row;
@@ -20,15 +21,15 @@ pub(super) const OPERATORS: &[Row] = &[
     ("ABS", "floats, i16, i32, i64, quantized", functions::abs),
     ("ADD", "floats, integers, c64, quantized", arithmetic::add),
     ("ADD_N", "f32, i32", arithmetic::add_n),
-    ("ARG_MAX", "f32, f16, integers, bool", scan::arg_max),
-    ("ARG_MIN", "f32, f16, integers, bool", scan::arg_min),
+    ("ARG_MAX", "f32, f16, integers, bool", arg_min_max::arg_max),
+    ("ARG_MIN", "f32, f16, integers, bool", arg_min_max::arg_min),
     ("ATAN2", "floats", functions::atan2),
     ("BITWISE_XOR", "integers", comparison::bitwise_xor),
     ("CAST", "every number type, bool", cast::cast),
     ("CEIL", "floats", functions::ceil),
     ("COMPLEX_ABS", "c64, c128", cast::complex_abs),
     ("COS", "floats", functions::cos),
-    ("CUMSUM", "f32, i32, i64", scan::cumsum),
+    ("CUMSUM", "f32, i32, i64", cumsum::prepare),
     ("DEQUANTIZE", "quantized, f16, bf16", quantize::dequantize),
     ("DIV", "floats, i32, i64, quantized", division::div),
     ("ELU", "floats, quantized", activations::elu),
@@ -50,7 +51,7 @@ pub(super) const OPERATORS: &[Row] = &[
     ("LOGICAL_AND", "bool", comparison::logical_and),
     ("LOGICAL_NOT", "bool", comparison::logical_not),
     ("LOGICAL_OR", "bool", comparison::logical_or),
-    ("LOGISTIC", "floats, quantized", squash::logistic),
+    ("LOGISTIC", "floats, quantized", logistic_tanh::logistic),
     ("MAXIMUM", "floats, integers, quantized", arithmetic::maximum),
     ("MEAN", "f32, i32, i64, quantized", reduce::mean),
     ("MINIMUM", "floats, integers, quantized", arithmetic::minimum),
@@ -81,5 +82,5 @@ pub(super) const OPERATORS: &[Row] = &[
     ("SQUARED_DIFFERENCE", "floats, i32, i8", arithmetic::squared_difference),
     ("SUB", "floats, integers, c64, quantized", arithmetic::sub),
     ("SUM", "f32, i32, i64, quantized", reduce::sum),
-    ("TANH", "floats, quantized", squash::tanh),
+    ("TANH", "floats, quantized", logistic_tanh::tanh),
 ];

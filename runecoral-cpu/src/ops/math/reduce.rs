@@ -1,25 +1,57 @@
 //! Reductions over any axes.
 
-use itertools::Itertools;
+use bytemuck::Pod;
 use num_traits::AsPrimitive;
-use runecoral_kernels::{
-    Multiplier,
-    scratch::{bytes, take},
-};
+use runecoral_kernels::{Multiplier, scratch};
 use runecoral_model::tensor::{
     Bool, Element, ElementType,
     ElementType::{Float32, Int8, UInt8},
 };
 
 use crate::{
-    elementwise::{Elementwise, Layout, Plain},
+    elementwise::{Block, Blocks, Elementwise, Layout, Plain, walk},
     error::OpResult,
     operator::{Kernel, Node},
-    ops::common::{
-        axis,
-        maps::{Encoder, Value, holding, scales},
-    },
+    ops::common::{OutputRange, axis, fill, scales, typed, typed_mut, wide_scales},
 };
+
+/// Combines one block of the input into the totals.
+type Accumulate = Box<dyn Fn(&Block<2>, &[u8], &mut [u8]) + Send>;
+
+/// Turns the totals into the output.
+type Finalize = Box<dyn Fn(&[u8], &mut [u8]) + Send>;
+
+/// The part of a reduction that is compiled for each type.
+struct Reducer {
+    identity: Vec<u8>,
+    accumulate: Accumulate,
+}
+
+impl Reducer {
+    /// Combines `T`s as `A`s.
+    fn new<T: Pod, A: Pod + From<T> + Send>(
+        loops: impl Elementwise,
+        identity: A,
+        combine: impl Fn(A, A) -> A + Copy + Send + 'static,
+    ) -> Reducer {
+        Reducer {
+            identity: bytemuck::bytes_of(&identity).to_vec(),
+            accumulate: Box::new(move |block, input, totals| {
+                loops.reduce_block(
+                    block,
+                    typed::<T>(input),
+                    typed_mut(totals),
+                    identity,
+                    combine,
+                );
+            }),
+        }
+    }
+}
+
+fn finalizer<A: Pod, T: Pod>(function: impl Fn(A) -> T + Copy + Send + 'static) -> Finalize {
+    Box::new(move |totals, output| Plain.map_slice(typed(totals), typed_mut(output), function))
+}
 
 /// Where each element of the input goes.
 struct Reduction {
@@ -31,99 +63,151 @@ struct Reduction {
 }
 
 impl Reduction {
-    fn new<T: Value>(node: &mut Node) -> OpResult<Reduction> {
-        let [input, axes] = node.inputs()?;
-        holding::<T>(input).and(holding::<T>(node.output(0)?))?;
-        let position =
-            |number| axis(number, input.rank()).map_err(|error| invalid!("{axes}: {error}"));
+    /// Checks that the output has the type of the input, and sets its shape.
+    #[inline(never)]
+    fn new(node: &mut Node) -> OpResult<Reduction> {
+        let [input, listed] = node.inputs()?;
+        node.output(0)?.stored_as(input.element_type().storage())?;
+        let mut axes = Vec::new();
         // A scalar may be reduced over any axes.
-        let axes: Vec<_> = axes
-            .integers()?
-            .filter(|_| input.rank() > 0)
-            .map(position)
-            .try_collect()?;
-        let keeps = node.option::<bool>("keep_dims")?;
-        let sizes = input.shape().iter().enumerate();
-        let shape = sizes.clone().filter_map(|(axis, &size)| {
-            if axes.contains(&axis) {
-                keeps.then_some(1)
-            } else {
-                Some(size)
+        for number in listed.integers()?.filter(|_| input.rank() > 0) {
+            axes.push(axis(number, input.rank()).map_err(|error| invalid!("{listed}: {error}"))?);
+        }
+        let keeps_dims: bool = node.option("keep_dims")?;
+        let mut shape = Vec::new();
+        let mut count = 1;
+        for (axis, &size) in input.shape().iter().enumerate() {
+            if !axes.contains(&axis) {
+                shape.push(size);
+                continue;
             }
-        });
-        let shape = shape.collect_vec();
+            count *= size;
+            if keeps_dims {
+                shape.push(1);
+            }
+        }
         node.output_like(input, &shape)?;
-        let count = sizes
-            .filter(|(axis, _)| axes.contains(axis))
-            .map(|(_, size)| size)
-            .product();
-        let places = Layout::reducing(input.shape(), &axes)?;
         Ok(Reduction {
             input: Layout::contiguous(input.shape())?,
-            places,
+            places: Layout::reducing(input.shape(), &axes)?,
             count,
             results: shape.iter().product(),
         })
     }
 
-    /// Combines elements as `A`s, and stores what `finish` makes of each total.
-    fn kernel<T: Value, A: bytemuck::Pod + From<T> + Send>(
-        self,
-        loops: impl Elementwise,
-        identity: A,
-        combine: impl Fn(A, A) -> A + Copy + Send + 'static,
-        finish: impl Fn(A) -> T + Send + 'static,
-    ) -> OpResult<Kernel> {
-        let scratch = bytes::<A>(self.results);
+    /// Without `finalize`, the totals are the output.
+    #[inline(never)]
+    fn kernel(self, reducer: Reducer, finalize: Option<Finalize>) -> Kernel {
+        let totals_len = self.results.saturating_mul(reducer.identity.len());
+        let scratch = if finalize.is_some() {
+            scratch::bytes::<u8>(totals_len)
+        } else {
+            0
+        };
         let kernel = Kernel::new(move |run| {
-            let totals = take::<A>(&mut &mut *run.scratch, self.results);
-            loops.reduce(
-                self.input.view(run.inputs.get::<T>(0)?)?,
-                &self.places,
-                totals,
-                identity,
-                combine,
-            )?;
-            run.outputs
-                .get(0)?
-                .iter_mut()
-                .zip(totals)
-                .for_each(|(result, total)| *result = finish(*total));
+            let input = run.inputs.bytes(0)?;
+            let output = run.outputs.bytes(0)?;
+            let reduce = |totals: &mut [u8]| {
+                fill(&reducer.identity, totals);
+                walk([&self.input, &self.places], &mut |block| {
+                    (reducer.accumulate)(block, input, totals)
+                });
+            };
+            match &finalize {
+                None => reduce(output),
+                Some(finalize) => {
+                    let totals = &mut run.scratch[..totals_len];
+                    reduce(totals);
+                    finalize(totals, output);
+                }
+            }
             Ok(())
         });
-        Ok(kernel.with_scratch(scratch))
+        kernel.with_scratch(scratch)
+    }
+}
+
+/// For a reduction whose totals are its results.
+#[inline(never)]
+fn reduce(node: &mut Node, reducer: Reducer) -> OpResult<Kernel> {
+    Ok(Reduction::new(node)?.kernel(reducer, None))
+}
+
+#[derive(Clone, Copy)]
+enum Total {
+    Sum,
+    Mean,
+}
+
+impl Total {
+    fn divisor(self, reduction: &Reduction) -> usize {
+        match self {
+            Total::Sum => 1,
+            Total::Mean => reduction.count,
+        }
     }
 }
 
 pub(super) fn sum(node: &mut Node) -> OpResult<Kernel> {
-    total(node, false)
+    total(node, Total::Sum)
 }
 
 pub(super) fn mean(node: &mut Node) -> OpResult<Kernel> {
-    total(node, true)
+    total(node, Total::Mean)
 }
 
-fn total(node: &mut Node, divides: bool) -> OpResult<Kernel> {
-    let (input, loops) = (node.input(0)?, node.elementwise());
-    if input.element_type() == Float32 {
-        let reduction = Reduction::new::<f32>(node)?;
-        let divisor = if divides { reduction.count as f32 } else { 1.0 };
-        return reduction.kernel(loops, 0.0, |a: f32, b| a + b, move |sum| sum / divisor);
+fn total(node: &mut Node, total: Total) -> OpResult<Kernel> {
+    let input = node.input(0)?;
+    if input.is_quantized() {
+        return quantized_total(node, total);
     }
-    if !input.is_quantized() {
-        return with_type!(input, T in [u8, i8, i16, i32, i64] => {
-            let reduction = Reduction::new::<T>(node)?;
-            let divisor = if divides { reduction.count.max(1) as i64 } else { 1 };
-            reduction.kernel(Plain, 0, i64::wrapping_add, move |sum| AsPrimitive::<T>::as_(sum / divisor))
-        });
+    if input.element_type() != Float32 {
+        return integer_total(node, total);
     }
-    let (([from], to), encoder) = (scales(node)?, Encoder::of(node.output(0)?)?);
-    with_type!(input, T in [u8, i8, i16] => {
-        let reduction = Reduction::new::<T>(node)?;
-        let zeros = input.quantized()?.zero_point.wrapping_mul(reduction.count as i32);
-        let factor = divided(Multiplier::new(f64::from(from) / f64::from(to)), if divides { reduction.count.max(1) } else { 1 });
-        reduction.kernel(loops, 0, i32::wrapping_add, move |sum| encoder.encode::<T>(factor.apply(sum.wrapping_sub(zeros))))
-    })
+    let reduction = Reduction::new(node)?;
+    let divisor = total.divisor(&reduction) as f32;
+    let reducer = Reducer::new::<f32, f32>(node.elementwise(), 0.0, |a, b| a + b);
+    Ok(reduction.kernel(reducer, Some(finalizer(move |sum: f32| sum / divisor))))
+}
+
+fn integer_total(node: &mut Node, total: Total) -> OpResult<Kernel> {
+    fn loops<T: Pod>(divisor: i64) -> (Reducer, Finalize)
+    where
+        i64: From<T> + AsPrimitive<T>,
+    {
+        let reducer = Reducer::new::<T, i64>(Plain, 0, i64::wrapping_add);
+        (
+            reducer,
+            finalizer::<i64, T>(move |sum| (sum / divisor).as_()),
+        )
+    }
+    let input = node.input(0)?;
+    let loops = with_type!(input, T in [u8, i8, i16, i32, i64] => Ok(loops::<T> as fn(_) -> _))?;
+    let reduction = Reduction::new(node)?;
+    let (reducer, finalize) = loops(total.divisor(&reduction).max(1) as i64);
+    Ok(reduction.kernel(reducer, Some(finalize)))
+}
+
+fn quantized_total(node: &mut Node, total: Total) -> OpResult<Kernel> {
+    let input = node.input(0)?;
+    let loops = node.elementwise();
+    let ([from], to) = wide_scales(node)?;
+    let output_range = OutputRange::of(node)?;
+    let reduction = Reduction::new(node)?;
+    let zero_points = input
+        .quantized()?
+        .zero_point
+        .wrapping_mul(reduction.count as i32);
+    let factor = divided(Multiplier::new(from / to), total.divisor(&reduction).max(1));
+    let rescale = move |sum: i32| factor.apply(sum.wrapping_sub(zero_points));
+    let reducer = with_type!(input, T in [u8, i8, i16] => {
+        Ok(Reducer::new::<T, i32>(loops, 0, i32::wrapping_add))
+    })?;
+    let finalize = match input.element_type().size() {
+        1 => finalizer(move |sum| output_range.apply::<u8>(rescale(sum))),
+        _ => finalizer(move |sum| output_range.apply::<i16>(rescale(sum))),
+    };
+    Ok(reduction.kernel(reducer, Some(finalize)))
 }
 
 /// The mantissa is not normalized again.
@@ -137,65 +221,64 @@ fn divided(factor: Multiplier, count: usize) -> Multiplier {
 
 pub(super) fn product(node: &mut Node) -> OpResult<Kernel> {
     let input = node.input(0)?;
-    match input.is_quantized() {
-        true => with_type!(input, T in [u8, i8, i16] => quantized_product::<T>(node)),
-        false if input.element_type() == ElementType::Bool => all(node),
-        false => {
-            with_type!(input, T in [f32, u8, i8, i16, i32, i64] => Reduction::new::<T>(node)?.kernel(Plain, T::ONE, T::times, |total| total))
-        }
+    if input.is_quantized() {
+        return quantized_product(node);
     }
+    if input.element_type() == ElementType::Bool {
+        return all(node);
+    }
+    let reducer = with_type!(input, T in [f32, u8, i8, i16, i32, i64] => {
+        Ok(Reducer::new::<T, T>(Plain, T::ONE, T::times))
+    })?;
+    reduce(node, reducer)
 }
 
 /// Each step is rescaled by a root of the whole factor, which keeps the running product in range.
-fn quantized_product<T: Value + Into<i64>>(node: &mut Node) -> OpResult<Kernel>
-where
-    i32: AsPrimitive<T>,
-{
-    /// A running product, or none yet.
-    #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
-    #[repr(transparent)]
-    struct Running(i64);
+fn quantized_product(node: &mut Node) -> OpResult<Kernel> {
+    /// The running product before the first element.
     const NONE: i64 = i64::MIN;
-    impl<T: Value + Into<i64>> From<T> for Running {
-        fn from(code: T) -> Running {
-            Running(code.into())
-        }
-    }
-
-    let (reduction, ([from], to), encoder) = (
-        Reduction::new::<T>(node)?,
-        scales(node)?,
-        Encoder::of(node.output(0)?)?,
-    );
-    let factor =
-        Multiplier::new(f64::from(from) / f64::from(to).powf(1.0 / reduction.count as f64));
-    let zero_point = i64::from(node.input(0)?.quantized()?.zero_point);
-    let step = move |Running(total), Running(code)| match total {
-        NONE => Running(code - zero_point),
-        _ => Running(factor.apply_short(total * (code - zero_point)).into()),
+    let input = node.input(0)?;
+    let reduction = Reduction::new(node)?;
+    let ([from], to) = scales(node)?;
+    let output_range = OutputRange::of(node)?;
+    let root = f64::from(to).powf(1.0 / reduction.count as f64);
+    let factor = Multiplier::new(f64::from(from) / root);
+    let zero_point = i64::from(input.quantized()?.zero_point);
+    let step = move |total: i64, value: i64| match total {
+        NONE => value - zero_point,
+        _ => factor.apply_short(total * (value - zero_point)).into(),
     };
-    reduction.kernel(Plain, Running(NONE), step, move |Running(total)| {
-        encoder.encode::<T>(if total == NONE {
-            (1.0 / to).round() as i32
-        } else {
-            factor.apply_short(total)
-        })
-    })
+    let rescale = move |total: i64| match total {
+        NONE => (1.0 / to).round() as i32,
+        _ => factor.apply_short(total),
+    };
+    let reducer = with_type!(input, T in [u8, i8, i16] => {
+        Ok(Reducer::new::<T, i64>(Plain, NONE, step))
+    })?;
+    let finalize = match input.element_type().size() {
+        1 => finalizer(move |total| output_range.apply::<u8>(rescale(total))),
+        _ => finalizer(move |total| output_range.apply::<i16>(rescale(total))),
+    };
+    Ok(reduction.kernel(reducer, Some(finalize)))
 }
 
 macro_rules! extremes {
-    ($($name:ident: $beats:tt, $worst:ident, $of_flags:ident;)*) => {$(
+    ($($name:ident: $beats:tt, $worst:ident, $of_bools:ident;)*) => {$(
         pub(super) fn $name(node: &mut Node) -> OpResult<Kernel> {
-            let (input, loops) = (node.input(0)?, node.elementwise());
-            match input.element_type() {
-                ElementType::Bool => $of_flags(node),
+            fn best<T: PartialOrd>(a: T, b: T) -> T {
+                if b $beats a { b } else { a }
+            }
+            let input = node.input(0)?;
+            let reducer = match input.element_type() {
+                ElementType::Bool => return $of_bools(node),
                 Float32 | UInt8 | Int8 => with_type!(input, T in [f32, u8, i8] => {
-                    Reduction::new::<T>(node)?.kernel(loops, T::$worst, |a, b| if b $beats a { b } else { a }, |best| best)
+                    Ok(Reducer::new::<T, T>(node.elementwise(), T::$worst, best))
                 }),
                 _ => with_type!(input, T in [i16, i32, i64] => {
-                    Reduction::new::<T>(node)?.kernel(Plain, T::$worst, |a, b| if b $beats a { b } else { a }, |best| best)
+                    Ok(Reducer::new::<T, T>(Plain, T::$worst, best))
                 }),
-            }
+            };
+            reduce(node, reducer?)
         }
     )*};
 }
@@ -206,19 +289,13 @@ extremes! {
 }
 
 pub(super) fn any(node: &mut Node) -> OpResult<Kernel> {
-    Reduction::new::<Bool>(node)?.kernel(
-        Plain,
-        Bool::from(false),
-        |a, b| Bool::from(a.into() || b.into()),
-        |any| any,
-    )
+    node.input(0)?.of_type(ElementType::Bool)?;
+    let or = |a: Bool, b: Bool| Bool::from(a.into() || b.into());
+    reduce(node, Reducer::new::<Bool, Bool>(Plain, false.into(), or))
 }
 
 pub(super) fn all(node: &mut Node) -> OpResult<Kernel> {
-    Reduction::new::<Bool>(node)?.kernel(
-        Plain,
-        Bool::from(true),
-        |a, b| Bool::from(a.into() && b.into()),
-        |all| all,
-    )
+    node.input(0)?.of_type(ElementType::Bool)?;
+    let and = |a: Bool, b: Bool| Bool::from(a.into() && b.into());
+    reduce(node, Reducer::new::<Bool, Bool>(Plain, true.into(), and))
 }

@@ -8,17 +8,16 @@ use runecoral_model::tensor::{
 use crate::{
     error::OpResult,
     operator::{Kernel, Node, Session},
-    ops::common::movement::element_size,
+    ops::common::element_size,
 };
 
 /// Each bit is the sign of a weighted sum of hashes, one for each row of the input, under a seed of
 /// its own.
 pub(super) fn hash_projection(node: &mut Node) -> OpResult<Kernel> {
-    let (seeds, input) = (node.input(0)?.of_type(Float32)?, node.input(1)?);
-    let ([hashes, bits], rows) = (
-        seeds.dimensions()?,
-        input.shape().first().copied().unwrap_or(0),
-    );
+    let seeds = node.input(0)?.of_type(Float32)?;
+    let input = node.input(1)?;
+    let [hashes, bits] = seeds.dimensions()?;
+    let rows = input.shape().first().copied().unwrap_or(0);
     ensure!(
         (1..=32).contains(&bits),
         "{seeds} should have from 1 to 32 bits for each hash"
@@ -41,13 +40,12 @@ pub(super) fn hash_projection(node: &mut Node) -> OpResult<Kernel> {
     )?;
     let row_bytes = (input.element_count() / rows).saturating_mul(element_size(input)?);
     let kernel = Kernel::new(move |run| {
-        let (input, weights) = (
-            run.inputs.bytes(1)?,
-            run.inputs
-                .optional(2)
-                .map(|weights| weights.values::<f32>())
-                .transpose()?,
-        );
+        let input = run.inputs.bytes(1)?;
+        let weights = run
+            .inputs
+            .optional(2)
+            .map(|weights| weights.values::<f32>())
+            .transpose()?;
         let mut bit = |seed: &f32| -> OpResult<i32> {
             run.scratch[..4].copy_from_slice(&seed.to_le_bytes());
             let terms = (0..rows).map(|row| {
@@ -97,7 +95,8 @@ impl Grams {
         if words < self.size {
             return Ok(());
         }
-        let (mut gram, mut next) = (Vec::new(), 0);
+        let mut gram = Vec::new();
+        let mut next = 0;
         loop {
             let needed = if self.includes_shorter {
                 1
@@ -125,12 +124,11 @@ impl Grams {
     /// The count and the total length of the grams, which can both be far more than the limit on
     /// memory allows.
     fn measure(self, words: &[&[u8]], session: &Session) -> OpResult<(usize, usize)> {
-        let (mut count, mut length) = (0, 0usize);
+        let mut count = 0;
+        let mut length = 0usize;
         self.visit(words.len(), &mut |gram| {
-            (count, length) = (
-                count + 1,
-                length.saturating_add(gram.iter().map(|&word| words[word].len() + 1).sum()),
-            );
+            count = count + 1;
+            length = length.saturating_add(gram.iter().map(|&word| words[word].len() + 1).sum());
             session
                 .budget
                 .lease(length.saturating_add(count * size_of::<usize>()))?;
@@ -141,9 +139,10 @@ impl Grams {
 }
 
 pub(super) fn skip_gram(node: &mut Node) -> OpResult<Kernel> {
-    node.output_like(node.input(0)?.of_type(ElementType::String)?, &[0])
-        .and(node.defer_output_shape(0))?;
-    let (size, most_skipped) = (node.option("ngram_size")?, node.option("max_skip_size")?);
+    node.output_like(node.input(0)?.of_type(ElementType::String)?, &[0])?;
+    node.defer_output_shape(0)?;
+    let size = node.option("ngram_size")?;
+    let most_skipped = node.option("max_skip_size")?;
     ensure!(size > 0, "its grams should have at least one word");
     let grams = Grams {
         size,
@@ -169,7 +168,8 @@ pub(super) fn skip_gram(node: &mut Node) -> OpResult<Kernel> {
             .session
             .budget
             .lease(length + count * size_of::<usize>())?;
-        let (mut text, mut starts) = (Vec::with_capacity(length), Vec::with_capacity(count + 1));
+        let mut text = Vec::with_capacity(length);
+        let mut starts = Vec::with_capacity(count + 1);
         starts.push(0);
         grams.visit(words.len(), &mut |gram| {
             text.extend(gram.iter().flat_map(|&word| words[word].iter().chain(b" ")));

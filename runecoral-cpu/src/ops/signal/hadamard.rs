@@ -26,13 +26,14 @@ pub(super) fn rotate(node: &mut Node) -> OpResult<Kernel> {
                 .chunks_exact_mut(2 * half)
                 .map(|block| block.split_at_mut(half))
             {
-                first
-                    .iter_mut()
-                    .zip(second)
-                    .for_each(|(a, b)| (*a, *b) = (*a + *b, *a - *b));
+                for (a, b) in first.iter_mut().zip(second) {
+                    (*a, *b) = (*a + *b, *a - *b);
+                }
             }
         }
-        values.iter_mut().for_each(|value| *value *= gain);
+        for value in values.iter_mut() {
+            *value *= gain;
+        }
         Ok(())
     }))
 }

@@ -39,12 +39,10 @@ impl Filters {
         if self.rate == Some(rate) {
             return Ok(());
         }
-        let ([low, high], hertz_per_bin) =
-            (self.limits, 0.5 * rate as f64 / (self.bins - 1) as f64);
-        let (first, last) = (
-            (1.5 + low / hertz_per_bin) as usize,
-            (high / hertz_per_bin) as usize,
-        );
+        let [low, high] = self.limits;
+        let hertz_per_bin = 0.5 * rate as f64 / (self.bins - 1) as f64;
+        let first = (1.5 + low / hertz_per_bin) as usize;
+        let last = (high / hertz_per_bin) as usize;
         ensure!(
             rate > 0 && last < self.bins,
             "a sample rate of {rate} does not reach {high} Hz"
@@ -56,7 +54,8 @@ impl Filters {
             let edge = (position as usize).min(self.count);
             (edge, position - edge as f64)
         }));
-        (self.rate, self.first_bin) = (Some(rate), first.min(self.bins));
+        self.rate = Some(rate);
+        self.first_bin = first.min(self.bins);
         Ok(())
     }
 
@@ -96,9 +95,8 @@ pub(super) fn prepare(node: &mut Node) -> OpResult<Kernel> {
     let input = node.input(0)?.of_type(Float32)?;
     let [channels, frames, bins] = input.dimensions()?;
     ensure!(bins >= 2, "{input} should have at least two frequencies");
-    node.input(1)?
-        .of_type(Int32)
-        .and(node.output_like(input, &[channels, frames, coefficients]))?;
+    node.input(1)?.of_type(Int32)?;
+    node.output_like(input, &[channels, frames, coefficients])?;
 
     let size = node.check_shape(&[coefficients, count])?;
     let lease = node.lease(bytes::<f64>(size).saturating_add(bytes::<(usize, f64)>(bins)))?;
@@ -118,10 +116,8 @@ pub(super) fn prepare(node: &mut Node) -> OpResult<Kernel> {
     let kernel = Kernel::new(move |run| {
         let _ = &lease;
         filters.tune(run.inputs.operand(1)?.integer()?)?;
-        let (sums, frames) = (
-            take::<f64>(&mut run.scratch, count + 2),
-            run.inputs.get::<f32>(0)?.chunks_exact(bins),
-        );
+        let sums = take::<f64>(&mut run.scratch, count + 2);
+        let frames = run.inputs.get::<f32>(0)?.chunks_exact(bins);
         for (results, powers) in run
             .outputs
             .get::<f32>(0)?
@@ -130,9 +126,9 @@ pub(super) fn prepare(node: &mut Node) -> OpResult<Kernel> {
         {
             run.session.check_interrupt()?;
             let levels = filters.apply(powers, sums);
-            levels
-                .iter_mut()
-                .for_each(|level| *level = if *level < FLOOR { FLOOR } else { *level }.ln());
+            for level in levels.iter_mut() {
+                *level = if *level < FLOOR { FLOOR } else { *level }.ln();
+            }
             for (result, cosines) in results.iter_mut().zip(cosines.chunks_exact(count)) {
                 *result = cosines
                     .iter()

@@ -1,6 +1,7 @@
 //! Spectra, the Hadamard transform, random numbers and text features.
 
 mod features;
+mod fft;
 mod hadamard;
 mod mfcc;
 mod random;
@@ -16,7 +17,7 @@ pub(super) const OPERATORS: &[Row] = &[
     ("Mfcc", "f32", mfcc::prepare),
     ("RANDOM_STANDARD_NORMAL", "f32", random::normal),
     ("RANDOM_UNIFORM", "f32", random::uniform),
-    ("RFFT2D", "f32 to c64", spectrum::real_fourier),
+    ("RFFT2D", "f32 to c64", spectrum::rfft2d),
     ("SKIP_GRAM", "string", features::skip_gram),
     ("aeq.hadamard_rotation", "f32", hadamard::rotate),
 ];

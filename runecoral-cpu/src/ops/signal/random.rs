@@ -62,7 +62,8 @@ fn fraction(bits: u32) -> f32 {
 }
 
 fn filling(node: &mut Node, convert: fn([u32; 4]) -> [f32; 4]) -> OpResult<Kernel> {
-    let (output, stream) = (node.output(0)?.of_type(Float32)?, Stream::of(node)?);
+    let output = node.output(0)?.of_type(Float32)?;
+    let stream = Stream::of(node)?;
     node.output_like(output, &node.input(0)?.sizes()?)?;
     let kernel = Kernel::new(move |run| {
         for (results, bits) in run
@@ -96,15 +97,11 @@ pub(super) fn normal(node: &mut Node) -> OpResult<Kernel> {
 
 /// Draws classes by their logits. One that is not finite is never drawn.
 pub(super) fn multinomial(node: &mut Node) -> OpResult<Kernel> {
-    let (logits, output) = (
-        node.input(0)?.of_type(Float32)?,
-        node.output(0)?.of_types(&[Int32, Int64])?,
-    );
-    let ([batch, classes], stream, size) = (
-        logits.dimensions()?,
-        Stream::of(node)?,
-        output.element_type().size(),
-    );
+    let logits = node.input(0)?.of_type(Float32)?;
+    let output = node.output(0)?.of_types(&[Int32, Int64])?;
+    let [batch, classes] = logits.dimensions()?;
+    let stream = Stream::of(node)?;
+    let size = output.element_type().size();
     ensure!(classes > 0, "{logits} has no classes");
     let [samples] = node.input(1)?.sizes()?[..] else {
         return Err(invalid!("it takes one count of samples"));
@@ -119,10 +116,8 @@ pub(super) fn multinomial(node: &mut Node) -> OpResult<Kernel> {
         generator.counter = generator
             .counter
             .wrapping_add(batch as u128 * samples.next_multiple_of(4) as u128 * 512);
-        let (bounds, rows) = (
-            take::<f64>(&mut run.scratch, classes),
-            run.inputs.get::<f32>(0)?.chunks_exact(classes),
-        );
+        let bounds = take::<f64>(&mut run.scratch, classes);
+        let rows = run.inputs.get::<f32>(0)?.chunks_exact(classes);
         for (results, logits) in run
             .outputs
             .bytes(0)?

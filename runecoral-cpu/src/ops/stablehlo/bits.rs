@@ -14,7 +14,8 @@ use crate::{
 fn threefry(key: u64, counter: u64) -> [u32; 2] {
     const ROTATIONS: [[u32; 4]; 2] = [[13, 15, 26, 6], [17, 29, 16, 24]];
     let halves = |word: u64| [word as u32, (word >> 32) as u32];
-    let ([low, high], [mut a, mut b]) = (halves(key), halves(counter));
+    let [low, high] = halves(key);
+    let [mut a, mut b] = halves(counter);
     let keys = [low, high, low ^ high ^ 0x1BD1_1BDA];
     for round in 0..=5 {
         a = a.wrapping_add(keys[round % 3]);
@@ -41,31 +42,29 @@ pub(super) fn generate(node: &mut Node) -> OpResult<Kernel> {
         "{state} is not a state of its algorithm"
     );
     ensure!(node.output_count() == 2, "it should have two outputs");
-    node.output(0)?
-        .of_type(UInt64)
-        .and(node.output(1)?.of_types(&[Int32, UInt32, Int64, UInt64]))?;
+    node.output(0)?.of_type(UInt64)?;
+    node.output(1)?.of_types(&[Int32, UInt32, Int64, UInt64])?;
     node.set_output_shape(0, state.shape())?;
     Ok(Kernel::new(move |run| {
         let state = run.inputs.get::<u64>(0)?;
         // Only the low half of Philox's counter counts. A short state has the key for the high
         // half.
-        let (key, mut counter, high) = (
-            state[0],
-            state[1],
-            u128::from(*state.get(2).unwrap_or(&state[0])) << 64,
-        );
+        let key = state[0];
+        let mut counter = state[1];
+        let high = u128::from(*state.get(2).unwrap_or(&state[0])) << 64;
         for block in run
             .outputs
             .bytes(1)?
             .chunks_mut(if is_philox { 16 } else { 8 })
         {
-            let words = match is_philox {
-                true => Philox {
+            let words = if is_philox {
+                Philox {
                     key,
                     counter: high | u128::from(counter),
                 }
-                .block(),
-                false => bytemuck::cast([threefry(key, counter), [0; 2]]),
+                .block()
+            } else {
+                bytemuck::cast([threefry(key, counter), [0; 2]])
             };
             block.copy_from_slice(&bytemuck::bytes_of(&words)[..block.len()]);
             counter = counter.wrapping_add(1);

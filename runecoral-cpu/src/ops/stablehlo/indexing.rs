@@ -4,12 +4,12 @@ use itertools::Itertools;
 use runecoral_kernels::interrupt;
 use runecoral_model::tensor::ElementType::{Int32, Int64};
 
-use super::combine::Function;
+use super::combine::op_of_subgraph;
 use crate::{
     elementwise::Layout,
     error::OpResult,
     operator::{Inputs, Kernel, Node},
-    ops::common::movement::{element_size, moving},
+    ops::common::{copy_kernel, element_size, has_duplicates},
 };
 
 /// What one axis of the slices, which are a gather's result or a scatter's updates, runs along.
@@ -50,14 +50,13 @@ impl Numbering {
     /// Reads the options that list the slices' window axes, the operand's axes that have none, and
     /// those indexed.
     fn of(node: &Node, names: [&str; 3]) -> OpResult<Numbering> {
-        let (operand, indices) = (node.input(0)?, node.input(1)?.of_types(&[Int32, Int64])?);
+        let operand = node.input(0)?;
+        let indices = node.input(1)?.of_types(&[Int32, Int64])?;
         let [windows, collapsed, components] = names.map(|name| node.option::<Vec<usize>>(name));
-        let (windows, collapsed, components, vector_axis) = (
-            windows?,
-            collapsed?,
-            components?,
-            node.option("index_vector_dim")?,
-        );
+        let windows = windows?;
+        let collapsed = collapsed?;
+        let components = components?;
+        let vector_axis = node.option("index_vector_dim")?;
         let kept = (0..operand.rank())
             .filter(|axis| !collapsed.contains(axis))
             .collect_vec();
@@ -66,7 +65,7 @@ impl Numbering {
             .collect_vec();
         let rank = kept.len() + batch.len();
         let are_axes =
-            |list: &[usize], rank| list.iter().all_unique() && list.iter().all(|&axis| axis < rank);
+            |list: &[usize], rank| list.iter().all(|&axis| axis < rank) && !has_duplicates(list);
         let is_sound = windows.len() == kept.len()
             && windows.is_sorted()
             && are_axes(&windows, rank)
@@ -76,10 +75,8 @@ impl Numbering {
             is_sound,
             "its numbering of dimensions does not fit {operand} and {indices}"
         );
-        let (mut kept, mut batch) = (
-            kept.into_iter().map(Along::Operand),
-            batch.into_iter().map(Along::Indices),
-        );
+        let mut kept = kept.into_iter().map(Along::Operand);
+        let mut batch = batch.into_iter().map(Along::Indices);
         let along = (0..rank)
             .filter_map(|axis| {
                 if windows.contains(&axis) {
@@ -106,8 +103,11 @@ impl Numbering {
                     .collect_vec()
             })
         };
-        let (operand, indices) = (node.input(0)?.shape(), node.input(1)?.shape());
-        let (mut axes, mut batch, index_strides) = (Vec::new(), Vec::new(), strides(indices)?);
+        let operand = node.input(0)?.shape();
+        let indices = node.input(1)?.shape();
+        let mut axes = Vec::new();
+        let mut batch = Vec::new();
+        let index_strides = strides(indices)?;
         for (axis, (&size, stride)) in operand.iter().zip(strides(operand)?).enumerate() {
             axes.push(Axis {
                 size,
@@ -210,7 +210,8 @@ pub(super) fn gather(node: &mut Node) -> OpResult<Kernel> {
         node,
         ["offset_dims", "collapsed_slice_dims", "start_index_map"],
     )?;
-    let ([operand, indices], sizes) = (node.inputs()?, node.option::<Vec<usize>>("slice_sizes")?);
+    let [operand, indices] = node.inputs()?;
+    let sizes = node.option::<Vec<usize>>("slice_sizes")?;
     let last_starts = operand
         .shape()
         .iter()
@@ -228,7 +229,7 @@ pub(super) fn gather(node: &mut Node) -> OpResult<Kernel> {
     let shape = numbering.along.iter().map(size).collect_vec();
     node.check_shape(&shape)?;
     let indexing = numbering.indexing(node, &shape)?;
-    moving(node, 0, &shape, move |inputs, size, from, to| {
+    copy_kernel(node, 0, &shape, move |inputs, size, from, to| {
         let indices = Indices::of(inputs)?;
         for (element, to) in until_interrupted(to.chunks_exact_mut(size)) {
             let position = indexing.locate(element, indices, |axis, start| {
@@ -246,7 +247,7 @@ pub(super) fn gather(node: &mut Node) -> OpResult<Kernel> {
 /// Updates that fall outside the operand are dropped.
 pub(super) fn scatter(node: &mut Node) -> OpResult<Kernel> {
     let [operand, _, updates] = node.inputs()?;
-    let combine = Function::of_subgraph(node, "update_computation_subgraph_index")?.on(operand)?;
+    let combine = op_of_subgraph(node, "update_computation_subgraph_index")?.on(operand)?;
     let size = element_size(updates.of_type(operand.element_type())?)?;
     let numbering = Numbering::of(
         node,
@@ -260,7 +261,8 @@ pub(super) fn scatter(node: &mut Node) -> OpResult<Kernel> {
     node.output_like(operand, operand.shape())?;
     Ok(Kernel::new(move |run| {
         run.outputs.set_bytes(0, run.inputs.bytes(0)?)?;
-        let (indices, output) = (Indices::of(run.inputs)?, run.outputs.bytes(0)?);
+        let indices = Indices::of(run.inputs)?;
+        let output = run.outputs.bytes(0)?;
         for (element, update) in until_interrupted(run.inputs.bytes(2)?.chunks_exact(size)) {
             if let Some(position) = indexing.locate(element, indices, |_, start| start) {
                 combine(&mut output[position * size..][..size], update);

@@ -3,18 +3,18 @@
 use itertools::{Itertools, izip};
 use runecoral_kernels::scratch::{bytes, take};
 
-use super::combine::Function;
+use super::combine::op_of_subgraph;
 use crate::{
     elementwise::Layout,
     error::OpResult,
     operator::{Kernel, Node, Operand},
-    ops::common::movement::{Transfer, element_size, fill},
+    ops::common::{BinaryOp, StridedCopy, element_size, fill},
 };
 
 /// Surrounds a tensor with a value and spaces its elements out. Negative padding cuts elements off.
 struct Padding {
     shape: Vec<usize>,
-    transfer: Option<Transfer>,
+    copy: Option<StridedCopy>,
 }
 
 impl Padding {
@@ -42,21 +42,14 @@ impl Padding {
         };
         let shape = axes().map(size).collect_vec();
         node.check_shape(&shape)?;
-        let (mut from, mut to) = (
-            Layout::contiguous(input.shape())?,
-            Layout::contiguous(&shape)?,
-        );
+        let mut from = Layout::contiguous(input.shape())?;
+        let mut to = Layout::contiguous(&shape)?;
         for (axis, (n, low, _, step)) in axes().enumerate() {
             let before = |place: i128| (place - low + step - 1).div_euclid(step).clamp(0, n);
-            let (first, count) = (
-                before(0),
-                (before(shape[axis] as i128) - before(0)) as usize,
-            );
+            let first = before(0);
+            let count = (before(shape[axis] as i128) - before(0)) as usize;
             if count == 0 {
-                return Ok(Padding {
-                    shape,
-                    transfer: None,
-                });
+                return Ok(Padding { shape, copy: None });
             }
             from = from.sliced(axis, first as usize, count, 1)?;
             to = to.sliced(
@@ -68,15 +61,15 @@ impl Padding {
         }
         Ok(Padding {
             shape,
-            transfer: Some(Transfer::new(from, to)?),
+            copy: Some(StridedCopy::new(from, to)?),
         })
     }
 
     fn run(&self, value: &[u8], input: &[u8], output: &mut [u8]) -> OpResult {
         fill(value, output);
-        self.transfer
+        self.copy
             .as_ref()
-            .map_or(Ok(()), |transfer| transfer.run(value.len(), input, output))
+            .map_or(Ok(()), |copy| copy.run(value.len(), input, output))
     }
 }
 
@@ -92,10 +85,8 @@ fn input_with_value<'a>(node: &Node<'a>) -> OpResult<Operand<'a>> {
 
 pub(super) fn pad(node: &mut Node) -> OpResult<Kernel> {
     let input = input_with_value(node)?;
-    let (low, high): (Vec<i64>, Vec<i64>) = (
-        node.option("edge_padding_low")?,
-        node.option("edge_padding_high")?,
-    );
+    let low: Vec<i64> = node.option("edge_padding_low")?;
+    let high: Vec<i64> = node.option("edge_padding_high")?;
     let steps = node
         .option::<Vec<usize>>("interior_padding")?
         .iter()
@@ -118,10 +109,8 @@ pub(super) fn pad(node: &mut Node) -> OpResult<Kernel> {
 }
 
 pub(super) fn reduce(node: &mut Node) -> OpResult<Kernel> {
-    let (input, function) = (
-        input_with_value(node)?,
-        Function::of_subgraph(node, "body_subgraph_index")?,
-    );
+    let input = input_with_value(node)?;
+    let op = op_of_subgraph(node, "body_subgraph_index")?;
     let or_ones = |name| {
         node.option::<Vec<usize>>(name).map(|list| {
             if list.is_empty() {
@@ -150,20 +139,20 @@ pub(super) fn reduce(node: &mut Node) -> OpResult<Kernel> {
         or_ones("window_strides")?,
         or_ones("window_dilations")?,
     ];
-    reducing(node, function, padding, window)
+    reduce_windows(node, op, padding, window)
 }
 
 pub(super) fn reduce_by_inputs(node: &mut Node) -> OpResult<Kernel> {
-    use Function::*;
-    let code = node.option::<usize>("reduce_function")?;
-    let function = [Add, Multiply, Minimum, Maximum, And, Or]
-        .get(code.wrapping_sub(1))
+    use BinaryOp::*;
+    let number = node.option::<usize>("reduce_function")?;
+    let op = [Add, Multiply, Minimum, Maximum, And, Or]
+        .get(number.wrapping_sub(1))
         .copied();
-    let function = function.ok_or_else(|| unsupported!("the reduction {code}"))?;
-    function.on(input_with_value(node)?)?;
-    reducing(
+    let op = op.ok_or_else(|| unsupported!("the reduction {number}"))?;
+    op.on(input_with_value(node)?)?;
+    reduce_windows(
         node,
-        function,
+        op,
         None,
         [
             node.input(2)?.sizes()?,
@@ -175,14 +164,15 @@ pub(super) fn reduce_by_inputs(node: &mut Node) -> OpResult<Kernel> {
 
 /// Takes one place of the window at a time, and combines the elements there for all windows at
 /// once.
-fn reducing(
+fn reduce_windows(
     node: &mut Node,
-    function: Function,
+    op: BinaryOp,
     padding: Option<Padding>,
     window: [Vec<usize>; 3],
 ) -> OpResult<Kernel> {
     let input = node.input(0)?;
-    let (combine, size) = (function.on(input)?, element_size(input)?);
+    let combine = op.on(input)?;
+    let size = element_size(input)?;
     let padded = padding
         .as_ref()
         .map_or(input.shape(), |padding| &padding.shape);
@@ -219,10 +209,8 @@ fn reducing(
             )
         })
     };
-    let (corners, places) = (
-        Transfer::gathering(every(&shape, &strides)?)?,
-        every(&sizes, &dilations)?,
-    );
+    let corners = StridedCopy::gather(every(&shape, &strides)?)?;
+    let places = every(&sizes, &dilations)?;
     let padded_bytes = if padding.is_some() {
         padded.iter().product::<usize>().saturating_mul(size)
     } else {
@@ -231,11 +219,9 @@ fn reducing(
     let scratch = bytes::<u8>(padded_bytes)
         .saturating_add(shape.iter().product::<usize>().saturating_mul(size));
     let kernel = Kernel::new(move |run| {
-        let (mut input, start, output) = (
-            run.inputs.bytes(0)?,
-            run.inputs.bytes(1)?,
-            run.outputs.bytes(0)?,
-        );
+        let mut input = run.inputs.bytes(0)?;
+        let start = run.inputs.bytes(1)?;
+        let output = run.outputs.bytes(0)?;
         if let Some(padding) = &padding {
             let padded = take::<u8>(&mut run.scratch, padded_bytes);
             padding.run(start, input, padded)?;

@@ -55,16 +55,15 @@ impl Pooling {
 
 /// The taps at output `position` that lie inside the input, each with its position there.
 fn taps(axis: Axis, position: usize) -> std::iter::Zip<Range<usize>, Range<usize>> {
-    let (origin, first) = (
-        position * axis.stride,
-        axis.padding.saturating_sub(position * axis.stride),
-    );
+    let origin = position * axis.stride;
+    let first = axis.padding.saturating_sub(position * axis.stride);
     (first..axis.kernel).zip(origin + first - axis.padding..axis.input)
 }
 
 pub(super) fn pool(node: &mut Node) -> OpResult<Kernel> {
     const SHORT_WINDOW: usize = 100;
-    let (input, options) = (node.input(0)?.of_type(Float32)?, Pooling::read(node)?);
+    let input = node.input(0)?.of_type(Float32)?;
+    let options = Pooling::read(node)?;
     let (low, high) = options
         .activation
         .ok_or_else(|| unsupported!("its activation"))?
@@ -110,10 +109,8 @@ pub(super) fn pool(node: &mut Node) -> OpResult<Kernel> {
             maxima.fill(f32::MIN);
             places.fill(place_of(0, 0));
             for ((row, from_y), (column, from_x)) in iproduct!(taps(rows, y), taps(columns, x)) {
-                let (pixel, here) = (
-                    &input[((image * height + from_y) * width + from_x) * depth..],
-                    place_of(row, column),
-                );
+                let pixel = &input[((image * height + from_y) * width + from_x) * depth..];
+                let here = place_of(row, column);
                 for (maximum, place, &value) in izip!(&mut *maxima, &mut *places, pixel) {
                     (*maximum, *place) = if value > *maximum {
                         (value, here)
@@ -122,16 +119,17 @@ pub(super) fn pool(node: &mut Node) -> OpResult<Kernel> {
                     };
                 }
             }
-            maxima
-                .iter_mut()
-                .for_each(|maximum| *maximum = maximum.clamp(low, high));
+            for maximum in maxima.iter_mut() {
+                *maximum = maximum.clamp(low, high);
+            }
         }
         Ok(())
     }))
 }
 
 pub(super) fn unpool(node: &mut Node) -> OpResult<Kernel> {
-    let ([input, places], options) = (node.inputs()?, Pooling::read(node)?);
+    let [input, places] = node.inputs()?;
+    let options = Pooling::read(node)?;
     places.of_types(&[Float32, Int32])?;
     let [batch, height, width, depth] = input.of_type(Float32)?.dimensions()?;
     ensure!(
@@ -142,7 +140,8 @@ pub(super) fn unpool(node: &mut Node) -> OpResult<Kernel> {
         return unpool_by_offsets(node, &options);
     }
     let axis = |side: usize, output: usize| {
-        let (kernel, stride) = (options.filter[side], options.strides[side]);
+        let kernel = options.filter[side];
+        let stride = options.strides[side];
         let reach = output
             .saturating_sub(1)
             .saturating_mul(stride)
@@ -158,21 +157,22 @@ pub(super) fn unpool(node: &mut Node) -> OpResult<Kernel> {
             padding: reach.saturating_sub(input) / 2,
         })
     };
-    let (rows, columns) = (axis(0, height)?, axis(1, width)?);
+    let rows = axis(0, height)?;
+    let columns = axis(1, width)?;
     node.output_like(input, &[batch, rows.input, columns.input, depth])?;
     Ok(Kernel::new(move |run| {
-        let (places, output) = (run.inputs.operand(1)?, run.outputs.get::<f32>(0)?);
+        let places = run.inputs.operand(1)?;
+        let output = run.outputs.get::<f32>(0)?;
         output.fill(0.0);
-        let (values, taps) = (
-            run.inputs.get::<f32>(0)?.chunks(depth),
-            places.values::<f32>()?.chunks(depth),
-        );
+        let values = run.inputs.get::<f32>(0)?.chunks(depth);
+        let taps = places.values::<f32>()?.chunks(depth);
         for ((image, y, x), values, taps) in
             izip!(iproduct!(0..batch, 0..height, 0..width), values, taps)
         {
             for (channel, &value, &tap) in izip!(0.., values, taps) {
                 let tap = position(tap as i64, rows.kernel * columns.kernel, places)? as u32;
-                let (row, column) = (tap / columns.kernel as u32, tap % columns.kernel as u32);
+                let row = tap / columns.kernel as u32;
+                let column = tap % columns.kernel as u32;
                 if let Some((y, x)) = rows
                     .source(y, row as usize)
                     .zip(columns.source(x, column as usize))
@@ -198,7 +198,8 @@ fn unpool_by_offsets(node: &mut Node, options: &Pooling) -> OpResult<Kernel> {
     };
     node.output_like(input, &[batch, grown(0, height), grown(1, width), depth])?;
     Ok(Kernel::new(move |run| {
-        let (places, output) = (run.inputs.operand(1)?, run.outputs.get::<f32>(0)?);
+        let places = run.inputs.operand(1)?;
+        let output = run.outputs.get::<f32>(0)?;
         output.fill(0.0);
         let mut entries = run
             .inputs

@@ -10,7 +10,7 @@ use runecoral_model::tensor::ElementType::Float32;
 use crate::{
     error::OpResult,
     operator::{Kernel, Node},
-    ops::common::{Activation, maps::Value, sliding_window},
+    ops::common::{Activation, Storage, sliding_window},
 };
 
 pub(super) fn average(node: &mut Node) -> OpResult<Kernel> {
@@ -42,7 +42,7 @@ fn pooling(node: &mut Node, statistic: Statistic) -> OpResult<Pooling> {
 }
 
 fn pool(node: &mut Node, statistic: Statistic) -> OpResult<Kernel> {
-    fn kernel<T: Pooled + Value>(pooling: Pooling, bounds: (T, T)) -> OpResult<Kernel> {
+    fn kernel<T: Pooled + Storage>(pooling: Pooling, bounds: (T, T)) -> OpResult<Kernel> {
         Ok(Kernel::new(move |run| {
             T::pool(
                 &pooling,
@@ -54,37 +54,33 @@ fn pool(node: &mut Node, statistic: Statistic) -> OpResult<Kernel> {
             Ok(())
         }))
     }
-    let (output, activation) = (node.output(0)?, Activation::of(node)?);
+    let output = node.output(0)?;
+    let activation = Activation::of(node)?;
     if output.element_type() == Float32 {
         return kernel(pooling(node, statistic)?, activation.bounds()?);
     }
     with_type!(output, T in [u8, i8, i16] => {
         let (low, high) = activation.bounds()?;
-        let codes = output.quantization().map(|_| activation.code_bounds(output)).transpose()?;
+        let codes = output.quantization().map(|_| activation.quantized_bounds(output)).transpose()?;
         kernel(pooling(node, statistic)?, codes.map_or((low as T, high as T), |(low, high)| (low as T, high as T)))
     })
 }
 
 /// The root of the mean of the squares.
 pub(super) fn l2(node: &mut Node) -> OpResult<Kernel> {
-    let (count, (low, high)) = (
-        node.input(0)?.of_type(Float32)?.element_count(),
-        Activation::of(node)?.bounds()?,
-    );
+    let count = node.input(0)?.of_type(Float32)?.element_count();
+    let (low, high) = Activation::of(node)?.bounds()?;
     let pooling = pooling(node, Statistic::Mean)?;
     let kernel = Kernel::new(move |run| {
-        let (squares, output) = (
-            take::<f32>(&mut &mut *run.scratch, count),
-            run.outputs.get(0)?,
-        );
-        squares
-            .iter_mut()
-            .zip(run.inputs.get::<f32>(0)?)
-            .for_each(|(square, value)| *square = value * value);
+        let squares = take::<f32>(&mut &mut *run.scratch, count);
+        let output = run.outputs.get(0)?;
+        for (square, value) in squares.iter_mut().zip(run.inputs.get::<f32>(0)?) {
+            *square = value * value;
+        }
         f32::pool(&pooling, (0.0, f32::INFINITY), squares, output, run.threads);
-        output
-            .iter_mut()
-            .for_each(|mean| *mean = clamp(mean.sqrt(), low, high));
+        for mean in output.iter_mut() {
+            *mean = clamp(mean.sqrt(), low, high);
+        }
         Ok(())
     });
     Ok(kernel.with_scratch(bytes::<f32>(count)))

@@ -9,7 +9,7 @@ use runecoral_model::{
 use crate::{
     error::OpResult,
     operator::{Kernel, Node},
-    ops::common::movement::{copy_bytes, element_size},
+    ops::common::{copy_bytes, element_size},
 };
 
 /// What both operators start from.
@@ -33,10 +33,8 @@ impl Resize {
         };
         ensure!(shape[0] > 0 && shape[1] > 0, "{input} has no pixels");
         node.output_like(input, &[images, height, width, shape[2]])?;
-        let (align_corners, half_pixel_centers) = (
-            node.option("align_corners")?,
-            node.option("half_pixel_centers")?,
-        );
+        let align_corners = node.option("align_corners")?;
+        let half_pixel_centers = node.option("half_pixel_centers")?;
         let lease = node.lease((height + width).saturating_mul(32))?;
         Ok(Resize {
             shape,
@@ -137,7 +135,8 @@ pub(super) fn nearest(node: &mut Node) -> OpResult<Kernel> {
     Ok(Kernel::new(move |run| {
         let _ = &lease;
         let pixel = shape[2] * element;
-        let (row_len, line_len) = (shape[1] * pixel, size[1] * pixel);
+        let row_len = shape[1] * pixel;
+        let line_len = size[1] * pixel;
         let images = run.inputs.bytes(0)?.chunks_exact(shape[0] * row_len);
         for (image, output) in
             images.zip(run.outputs.bytes(0)?.chunks_exact_mut(size[0] * line_len))

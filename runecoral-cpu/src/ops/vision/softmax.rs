@@ -1,4 +1,4 @@
-//! Softmax and its logarithm. `docs/numerics.md` describes the fixed-point forms.
+//! Softmax and its logarithm. `docs/numerics.md` describes the fixed-point versions.
 
 use half::{bf16, f16};
 use runecoral_kernels::{
@@ -9,14 +9,14 @@ use runecoral_kernels::{
 };
 use runecoral_model::tensor::{
     Element,
-    ElementType::{BFloat16, Float16, Float32, Int16},
+    ElementType::{BFloat16, Float16, Float32, Int8, Int16, UInt8},
 };
 
-use super::rows::{by_row, fold};
+use super::rows::{by_row, by_row_plain, fold, row_len};
 use crate::{
     error::OpResult,
     operator::{Kernel, Node},
-    ops::common::maps::one_to_one,
+    ops::common::one_to_one,
 };
 
 #[inline(always)]
@@ -30,7 +30,8 @@ fn largest(values: &[f32]) -> f32 {
 }
 
 pub(super) fn softmax(node: &mut Node) -> OpResult<Kernel> {
-    let (input, beta) = (node.input(0)?, node.option::<f32>("beta")?);
+    let input = node.input(0)?;
+    let beta = node.option::<f32>("beta")?;
     match input.element_type() {
         Float32 => by_row(
             node,
@@ -41,32 +42,57 @@ pub(super) fn softmax(node: &mut Node) -> OpResult<Kernel> {
                     *result = exp((value - largest) * beta);
                 }
                 let share = 1.0 / fold(results, 0.0, |term| term, |a, b| a + b);
-                results.iter_mut().for_each(|result| *result *= share);
+                for result in results.iter_mut() {
+                    *result *= share;
+                }
             },
         ),
-        Float16 | BFloat16 => {
-            with_type!(input, T in [f16, bf16] => by_row(node, move |values: &[T], results: &mut [T]| {
-                let largest = values.iter().fold(f32::MIN, |largest, value| largest.max(value.to_f32()));
-                let terms = values.iter().map(|value| exp((value.to_f32() - largest) * beta));
-                let sum: f32 = terms.clone().sum();
-                results.iter_mut().zip(terms).for_each(|(result, term)| *result = (term / sum).convert());
-            }))
-        }
-        Int16 => wide_softmax(node, beta),
-        _ => {
-            let ([_, output], cpu, softmax) = (one_to_one(node)?, node.cpu(), tables(node, beta)?);
-            let len = *input
-                .shape()
-                .last()
-                .ok_or_else(|| invalid!("{input} should have a dimension"))?;
-            let flip = if input.code()?.signed { 0x80 } else { 0 };
-            with_type!(output, U in [u8, i8, i16] => Ok(Kernel::new(move |run| {
-                let (codes, shares) = (run.inputs.bytes(0)?, run.outputs.get(0)?);
-                softmax.run(cpu, len, flip, codes, shares, run.scratch, |share| share as U ^ U::MIN);
-                Ok(())
-            }).with_scratch(Softmax::scratch_len(len))))
-        }
+        Float16 => half_softmax::<f16>(node, beta),
+        BFloat16 => half_softmax::<bf16>(node, beta),
+        Int16 => softmax_16(node, beta),
+        _ => softmax_8(node, beta),
     }
+}
+
+fn half_softmax<T: Element + Into<f32>>(node: &mut Node, beta: f32) -> OpResult<Kernel> {
+    by_row_plain(node, move |values: &[T], results: &mut [T]| {
+        let values = values.iter().map(|&value| value.into());
+        let largest = values.clone().fold(f32::MIN, f32::max);
+        let terms = values.map(|value: f32| exp((value - largest) * beta));
+        let sum: f32 = terms.clone().sum();
+        for (result, term) in results.iter_mut().zip(terms) {
+            *result = (term / sum).convert();
+        }
+    })
+}
+
+fn softmax_8(node: &mut Node, beta: f32) -> OpResult<Kernel> {
+    let [input, output] = one_to_one(node)?;
+    let cpu = node.cpu();
+    let softmax = tables(node, beta)?;
+    let len = row_len(input)?;
+    let sign_flip = with_type!(input, T in [u8, i8] => Ok(T::MIN as u8))?;
+    let kernel = match output.element_type().storage() {
+        storage @ (UInt8 | Int8) => {
+            let output_flip = if storage == Int8 { 0x80 } else { 0 };
+            Kernel::new(move |run| {
+                let values = run.inputs.bytes(0)?;
+                let shares = run.outputs.bytes(0)?;
+                let store = move |share| share as u8 ^ output_flip;
+                softmax.run(cpu, len, sign_flip, values, shares, run.scratch, store);
+                Ok(())
+            })
+        }
+        Int16 => Kernel::new(move |run| {
+            let values = run.inputs.bytes(0)?;
+            let shares = run.outputs.get(0)?;
+            let store = |share| share as i16 ^ i16::MIN;
+            softmax.run(cpu, len, sign_flip, values, shares, run.scratch, store);
+            Ok(())
+        }),
+        _ => return Err(unsupported!("the type of {output}")),
+    };
+    Ok(kernel.with_scratch(Softmax::scratch_len(len)))
 }
 
 fn tables(node: &Node, beta: f32) -> OpResult<Softmax> {
@@ -75,19 +101,17 @@ fn tables(node: &Node, beta: f32) -> OpResult<Softmax> {
     ))
 }
 
-fn wide_softmax(node: &mut Node, beta: f32) -> OpResult<Kernel> {
+fn softmax_16(node: &mut Node, beta: f32) -> OpResult<Kernel> {
     let factor = Multiplier::new(
         f64::from(node.input(0)?.quantized()?.scale) * f64::from(beta) / (10.0 / 65535.0),
     );
     let power = Interpolated::new(f64::exp, [-10.0, 0.0], 32768.0);
     let inverse = Interpolated::new(|x: f64| 1.0 / (1.0 + x), [0.0, 1.0], 32768.0);
-    by_row(node, move |codes: &[i16], results: &mut [i16]| {
+    by_row_plain(node, move |codes: &[i16], results: &mut [i16]| {
         let largest = i32::from(codes.iter().copied().max().unwrap_or(0));
         for (result, &code) in results.iter_mut().zip(codes) {
-            *result = power.at(factor
-                .apply(i32::from(code) - largest)
-                .saturating_add(32767)
-                .convert());
+            let exponent = factor.apply(i32::from(code) - largest);
+            *result = power.at(exponent.saturating_add(32767).convert());
         }
         let sum = results
             .iter()
@@ -95,9 +119,8 @@ fn wide_softmax(node: &mut Node, beta: f32) -> OpResult<Kernel> {
             .sum::<i64>()
             .clamp(2, i32::MAX.into());
         let bits = sum.ilog2() + 1;
-        let share = i64::from(
-            inverse.at(((((sum << (31 - bits)) + (1 << 13)) >> 14) - (3 << 15)).convert()),
-        );
+        let mantissa = ((sum << (31 - bits)) + (1 << 13)) >> 14;
+        let share = i64::from(inverse.at((mantissa - (3 << 15)).convert()));
         for result in results {
             *result = ((i64::from(*result) * share + (1 << (bits - 2))) >> (bits - 1))
                 .clamp(0, 32767) as i16;
@@ -112,31 +135,37 @@ pub(super) fn log_softmax(node: &mut Node) -> OpResult<Kernel> {
             #[inline(always)]
             |values: &[f32], results: &mut [f32]| {
                 let largest = largest(values);
-                let logarithm = fold(
+                let sum = fold(
                     values,
                     0.0,
                     #[inline(always)]
                     |value| exp(value - largest),
                     |a, b| a + b,
-                )
-                .ln();
-                results
-                    .iter_mut()
-                    .zip(values)
-                    .for_each(|(result, value)| *result = value - largest - logarithm);
+                );
+                let logarithm = sum.ln();
+                for (result, value) in results.iter_mut().zip(values) {
+                    *result = value - largest - logarithm;
+                }
             },
         );
     }
+    with_type!(node.input(0)?, T in [u8, i8] => log_softmax_8::<T>(node, T::MAX.into()))
+}
+
+fn log_softmax_8<T: Element + Into<i32>>(node: &mut Node, highest: i32) -> OpResult<Kernel> {
     let Softmax { exponents, powers } = tables(node, 1.0)?;
-    with_type!(node.input(0)?, T in [u8, i8] => by_row(node, move |codes: &[T], results: &mut [T]| {
-        let largest = codes.iter().copied().max().unwrap_or(0);
-        let distance = |code: T| usize::from(largest.abs_diff(code));
-        let sum: u64 = codes.iter().map(|&code| u64::from(Softmax::term(powers[distance(code)]))).sum();
+    by_row_plain(node, move |values: &[T], results: &mut [T]| {
+        let largest = values
+            .iter()
+            .fold(i32::MIN, |largest, &value| largest.max(value.into()));
+        let distance = |value: T| usize::from((largest - value.into()) as u8);
+        let term = |&value: &T| u64::from(Softmax::term(powers[distance(value)]));
+        let sum: u64 = values.iter().map(term).sum();
         let logarithm = logarithm(sum.convert());
-        for (result, &code) in results.iter_mut().zip(codes) {
-            // The output has four fraction bits, and its highest code is zero.
-            let sixteenths = shift_right_rounded(exponents[distance(code)].saturating_sub(logarithm), 22);
-            *result = (sixteenths + i32::from(T::MAX)).convert();
+        for (result, &value) in results.iter_mut().zip(values) {
+            let exponent = exponents[distance(value)].saturating_sub(logarithm);
+            // The output has four fraction bits, and its highest value stands for zero.
+            *result = (shift_right_rounded(exponent, 22) + highest).convert();
         }
-    }))
+    })
 }

@@ -86,7 +86,8 @@ impl Decoder<'_> {
 
     /// The local maxima of the heat maps that are likely enough.
     fn find_seeds(&self, seeds: &mut BinaryHeap<Ranked<Seed>>) {
-        let (heat, least_odds) = (&self.heat, -(1.0 / (self.least_score + 1e-6) - 1.0).ln());
+        let heat = &self.heat;
+        let least_odds = -(1.0 / (self.least_score + 1e-6) - 1.0).ln();
         let near = |centre: usize, size: usize| centre.saturating_sub(1)..size.min(centre + 2);
         seeds.clear();
         for (y, x) in iproduct!(0..heat.height, 0..heat.width) {

@@ -77,8 +77,8 @@ impl<'a> Field<'a> {
             let before = (place as usize).min(size - 1);
             (before, (before + 1).min(size - 1), place - before as f32)
         };
-        let ((top, bottom, down), (left, right, across)) =
-            (neighbours(y, self.height), neighbours(x, self.width));
+        let (top, bottom, down) = neighbours(y, self.height);
+        let (left, right, across) = neighbours(x, self.width);
         let row =
             |y| (1.0 - across) * self.at(y, left, channel) + across * self.at(y, right, channel);
         (1.0 - down) * row(top) + down * row(bottom)
@@ -88,7 +88,8 @@ impl<'a> Field<'a> {
     /// field.
     pub fn follow(&self, point: Point, [down, across]: [usize; 2], times: usize) -> Point {
         (0..times).fold(point, |point @ [y, x], _| {
-            let (y, x) = (y + self.sample(point, down), x + self.sample(point, across));
+            let y = y + self.sample(point, down);
+            let x = x + self.sample(point, across);
             [
                 y.clamp(0.0, (self.height - 1) as f32),
                 x.clamp(0.0, (self.width - 1) as f32),

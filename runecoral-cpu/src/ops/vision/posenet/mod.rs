@@ -21,14 +21,10 @@ const MASK_STEPS: usize = 3;
 /// of poses. A fourth input, of long offsets, adds a mask for each pose.
 pub(super) fn prepare(node: &mut Node) -> OpResult<Kernel> {
     let options = Options::from_flexbuffer(node.custom_options())?;
-    let (most, stride) = (
-        options.get::<usize>("max_detections")?,
-        options.get::<usize>("stride")? as f32,
-    );
-    let (least_score, radius) = (
-        options.get_or("score_threshold", 0.0f32)?,
-        options.get_or("nms_radius", 0.0f32)?,
-    );
+    let most = options.get::<usize>("max_detections")?;
+    let stride = options.get::<usize>("stride")? as f32;
+    let least_score = options.get_or("score_threshold", 0.0f32)?;
+    let radius = options.get_or("nms_radius", 0.0f32)?;
     ensure!(stride > 0.0, "its stride must be positive");
 
     let [heat, short_offsets, limb_offsets] = node.inputs()?;
@@ -62,11 +58,9 @@ pub(super) fn prepare(node: &mut Node) -> OpResult<Kernel> {
     let kernel = Kernel::new(move |run| {
         let (seeds, _lease) = &mut room;
         let field = |index, gain| Field::new(run.inputs.operand(index)?, gain);
-        let (heat, short_offsets, limb_offsets) = (
-            field(0, 1.0)?,
-            field(1, 1.0 / stride)?,
-            field(2, 1.0 / stride)?,
-        );
+        let heat = field(0, 1.0)?;
+        let short_offsets = field(1, 1.0 / stride)?;
+        let limb_offsets = field(2, 1.0 / stride)?;
         let decoder = Decoder {
             heat,
             short_offsets,
@@ -76,7 +70,9 @@ pub(super) fn prepare(node: &mut Node) -> OpResult<Kernel> {
         };
         let poses = decoder.decode(seeds, bytemuck::cast_slice_mut(run.scratch));
 
-        run.outputs.iter_mut().for_each(|output| output.fill(0));
+        for output in run.outputs.iter_mut() {
+            output.fill(0);
+        }
         let [points, scores, totals, count] = run
             .outputs
             .split()?

@@ -7,14 +7,14 @@ use super::functions::{Tabulated, real_function};
 use crate::{
     error::OpResult,
     operator::{Kernel, Node},
-    ops::common::maps::unary,
+    ops::common::unary,
 };
 
 pub(super) fn logistic(node: &mut Node) -> OpResult<Kernel> {
     match node.input(0)?.element_type() {
         ElementType::Int16 => {
-            let curve = Curve::new(node)?;
-            unary(node, node.elementwise(), move |code| curve.logistic(code))
+            let table = LogisticTable::new(node)?;
+            unary(node, node.elementwise(), move |code| table.logistic(code))
         }
         _ => real_function(
             node,
@@ -27,8 +27,8 @@ pub(super) fn logistic(node: &mut Node) -> OpResult<Kernel> {
 pub(super) fn tanh(node: &mut Node) -> OpResult<Kernel> {
     match node.input(0)?.element_type() {
         ElementType::Int16 => {
-            let curve = Curve::new(node)?;
-            unary(node, node.elementwise(), move |code| curve.tanh(code))
+            let table = LogisticTable::new(node)?;
+            unary(node, node.elementwise(), move |code| table.tanh(code))
         }
         _ => real_function(node, Tabulated::new(f32::tanh), functions::tanh),
     }
@@ -40,27 +40,29 @@ const RAISED: [u8; 44] = [
     43, 44, 45, 46, 49, 50, 54, 62, 63, 64, 66, 82, 86, 93, 100, 103, 112, 116, 135, 255,
 ];
 
-/// Both functions of 16-bit codes, from one table of the logistic function at steps of 1/24.
+/// Both functions in 16-bit fixed point, from one table of the logistic function at steps of 1/24.
 #[derive(Clone, Copy)]
-struct Curve {
+struct LogisticTable {
     table: [i32; 256],
     gain: i32,
     shift: u32,
 }
 
-impl Curve {
-    fn new(node: &Node) -> OpResult<Curve> {
+impl LogisticTable {
+    fn new(node: &Node) -> OpResult<LogisticTable> {
         let input = node.input(0)?;
-        let (mut gain, mut shift) = (f64::from(input.quantized()?.scale) * 3.0 * 4096.0, 0);
+        let mut gain = f64::from(input.quantized()?.scale) * 3.0 * 4096.0;
+        let mut shift = 0;
         ensure!(gain <= 65535.0, "the scale of {input} is too coarse");
         while gain <= 32767.0 / 2.0 && shift < 30 {
-            (gain, shift) = (gain * 2.0, shift + 1);
+            gain = gain * 2.0;
+            shift = shift + 1;
         }
         let entry = |index: usize| {
             (65536.0 / (1.0 + (index as f64 / -24.0).exp())).round() as i32
                 + i32::from(RAISED.contains(&(index as u8)))
         };
-        Ok(Curve {
+        Ok(LogisticTable {
             table: std::array::from_fn(entry),
             gain: gain as i32,
             shift,
@@ -73,11 +75,11 @@ impl Curve {
     fn at(&self, code: i16, bits: u32) -> (bool, Option<i32>) {
         let position =
             (i32::from(code) * self.gain).wrapping_add(1 << self.shift >> 1) >> self.shift;
-        let (index, beyond) = (
-            position.unsigned_abs() >> bits,
-            position.wrapping_abs() & ((1 << bits) - 1),
-        );
-        let [low, high] = [0, 1].map(|next| self.table[index.min(254) as usize + next]);
+        let index = position.unsigned_abs() >> bits;
+        let beyond = position.wrapping_abs() & ((1 << bits) - 1);
+        let entry = index.min(254) as usize;
+        let low = self.table[entry];
+        let high = self.table[entry + 1];
         (
             position < 0,
             (index < 255).then_some((low << bits) + beyond * (high - low)),
@@ -88,21 +90,23 @@ impl Curve {
     fn logistic(&self, code: i16) -> i16 {
         let (is_negative, height) = self.at(code, 9);
         let height = height.unwrap_or(32767 << 10);
-        (if is_negative {
+        let rounded = if is_negative {
             (1 << 25) - height + 511
         } else {
             height + 512
-        } >> 10) as i16
+        };
+        (rounded >> 10) as i16
     }
 
     #[inline(always)]
     fn tanh(&self, code: i16) -> i16 {
         let (is_negative, height) = self.at(code, 8);
         let height = height.unwrap_or(65535 << 8);
-        (if is_negative {
+        let rounded = if is_negative {
             (1 << 23) - height + 127
         } else {
             height - (1 << 23) + 128
-        } >> 8) as i16
+        };
+        (rounded >> 8) as i16
     }
 }
