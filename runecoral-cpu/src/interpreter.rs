@@ -62,7 +62,7 @@ impl Interpreter {
         calls::check(&file.def.graphs, &limits)?;
         let budget = Budget::new(limits.tensor_bytes);
         let graphs = rewrite::for_any_shapes(file, &registry, &budget);
-        let session = Session::new(&limits, budget.clone());
+        let session = Session::new(&limits);
         let environment = Arc::new(Environment {
             graphs: graphs.into_iter().map(Arc::new).collect(),
             registry,

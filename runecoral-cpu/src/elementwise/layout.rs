@@ -25,6 +25,7 @@ pub struct View<'a, T> {
 
 impl Layout {
     /// Any layout. Strides count elements, and may be zero or negative.
+    #[inline(never)]
     pub fn new(shape: &[usize], strides: &[isize], offset: usize) -> OpResult<Layout> {
         ensure!(
             shape.len() == strides.len(),
@@ -59,6 +60,7 @@ impl Layout {
     }
 
     /// Row-major order without gaps, as tensors have.
+    #[inline(never)]
     pub fn contiguous(shape: &[usize]) -> OpResult<Layout> {
         element_count(shape)?;
         let mut strides = vec![1; shape.len()];

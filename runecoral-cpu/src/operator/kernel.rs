@@ -57,7 +57,12 @@ impl Kernel {
 
     /// Runs `compute`, which must write every element of every output.
     pub fn new(compute: impl FnMut(&mut Run<'_>) -> OpResult + Send + 'static) -> Kernel {
-        Kernel::doing(Work::Compute(Box::new(compute)))
+        Kernel::computing(Box::new(compute))
+    }
+
+    #[inline(never)]
+    fn computing(compute: Compute) -> Kernel {
+        Kernel::doing(Work::Compute(compute))
     }
 
     /// The only output has the bytes of the first input. The two usually share their memory.
@@ -130,6 +135,7 @@ impl Kernel {
     /// Promises not to read these inputs when running, so that weights that were packed can be
     /// freed.
     #[must_use]
+    #[inline(never)]
     pub fn not_reading(self, inputs: impl IntoIterator<Item = usize>) -> Kernel {
         Kernel {
             unread: inputs.into_iter().collect(),
@@ -140,6 +146,7 @@ impl Kernel {
     /// Keeps `value`, such as a lease of memory, for as long as the kernel lives.
     #[doc(hidden)]
     #[must_use]
+    #[inline(never)]
     pub fn keeping(mut self, value: impl Send + 'static) -> Kernel {
         self.kept.push(Box::new(value));
         self

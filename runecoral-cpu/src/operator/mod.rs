@@ -26,5 +26,5 @@ pub use registry::{Operator, Registration, Registry};
 pub use run::{Inputs, Outputs, Run};
 pub(crate) use run::{Source, Target};
 pub use session::Canceller;
-pub(crate) use session::Session;
+pub(crate) use session::{Session, check_interrupt};
 pub(crate) use subgraph::{OnShapeMismatch, Subgraph};

@@ -50,16 +50,24 @@ impl<'a> Node<'a> {
     }
 
     /// An input that must be there.
+    #[inline(never)]
     pub fn input(&self, index: usize) -> OpResult<Operand<'a>> {
         self.inputs.operand(index)
     }
 
     /// An input that may be left out.
+    #[inline(never)]
     pub fn optional_input(&self, index: usize) -> Option<Operand<'a>> {
         self.inputs.optional(index)
     }
 
+    /// All the inputs, as a kernel sees them.
+    pub(crate) fn all_inputs(&self) -> Inputs<'a> {
+        self.inputs
+    }
+
     /// The first `N` inputs, which must be there.
+    #[inline(never)]
     pub fn inputs<const N: usize>(&self) -> OpResult<[Operand<'a>; N]> {
         let mut inputs = [self.input(0)?; N];
         for (index, input) in inputs.iter_mut().enumerate() {
@@ -87,6 +95,7 @@ impl<'a> Node<'a> {
 
     /// An output as the model declares it. Its type and quantization bind; its shape is only a
     /// default.
+    #[inline(never)]
     pub fn output(&self, index: usize) -> OpResult<Operand<'a>> {
         let id = self
             .definition
@@ -98,6 +107,7 @@ impl<'a> Node<'a> {
     }
 
     /// Sets an output's shape. Once this succeeds, any of its dimensions multiply to under 2³¹.
+    #[inline(never)]
     pub fn set_output_shape(&mut self, index: usize, shape: &[usize]) -> OpResult {
         self.output(index)?;
         self.scope.environment.check_shape(shape)?;
@@ -119,6 +129,7 @@ impl<'a> Node<'a> {
     }
 
     /// One option of a built-in operator, by its name in the `.tflite` schema.
+    #[inline(never)]
     pub fn option<T: FromOption>(&self, name: &str) -> OpResult<T> {
         self.options().get(name)
     }
@@ -149,16 +160,19 @@ impl<'a> Node<'a> {
 
     /// Counts memory that a kernel holds against the limit, for as long as the lease lives.
     #[doc(hidden)]
+    #[inline(never)]
     pub fn lease(&self, bytes: usize) -> OpResult<Lease> {
         self.scope.environment.budget.lease(bytes)
     }
 
     /// Checks that a shape inside the operator is within the limits, and counts its elements.
+    #[inline(never)]
     pub(crate) fn check_shape(&self, shape: &[usize]) -> OpResult<usize> {
         self.scope.environment.check_shape(shape)
     }
 
     /// Gives the only output `shape`, and checks that it has the type of `like`.
+    #[inline(never)]
     pub(crate) fn output_like(&mut self, like: Operand, shape: &[usize]) -> OpResult<Operand<'a>> {
         ensure!(self.output_count() == 1, "it should have one output");
         let output = self.output(0)?.of_type(like.element_type())?;

@@ -49,6 +49,7 @@ impl<'a> Operand<'a> {
     }
 
     /// The shape, which must have `N` dimensions.
+    #[inline(never)]
     pub fn dimensions<const N: usize>(self) -> OpResult<[usize; N]> {
         self.shape()
             .try_into()
@@ -56,6 +57,7 @@ impl<'a> Operand<'a> {
     }
 
     /// Itself, if its elements are of type `wanted`.
+    #[inline(never)]
     pub fn of_type(self, wanted: ElementType) -> OpResult<Self> {
         self.of_types(&[wanted])
     }
@@ -89,15 +91,17 @@ impl<'a> Operand<'a> {
     }
 
     /// Whether it holds 8-bit or 16-bit integers that stand for real numbers.
+    #[inline(never)]
     pub(crate) fn is_quantized(self) -> bool {
         use ElementType::*;
         matches!(self.element_type(), UInt8 | Int8 | Int16) && self.quantization().is_some()
     }
 
     /// How the 8-bit kernels read it.
-    pub(crate) fn code(self) -> OpResult<QuantizedType> {
+    pub(crate) fn quantized_type(self) -> OpResult<QuantizedType> {
         let zero_point = self.quantized()?.zero_point;
-        with_type!(self, T in [u8, i8] => Ok(QuantizedType { signed: T::MIN != 0, zero_point }))
+        let signed = with_type!(self, T in [u8, i8] => Ok(T::MIN != 0))?;
+        Ok(QuantizedType { signed, zero_point })
     }
 
     /// Whether its values are the same in every run, and so can be read while preparing.
@@ -122,6 +126,7 @@ impl<'a> Operand<'a> {
     }
 
     /// The elements of a string tensor.
+    #[inline(never)]
     pub fn strings(self) -> OpResult<Strings<'a>> {
         Ok(Strings::parse(
             self.of_type(ElementType::String)?.bytes()?,
@@ -154,6 +159,7 @@ impl<'a> Operand<'a> {
     }
 
     /// The one element of a tensor of any integer type.
+    #[inline(never)]
     pub fn integer(self) -> OpResult<i64> {
         let (bytes, storage) = self.integer_bytes()?;
         ensure!(
@@ -165,6 +171,7 @@ impl<'a> Operand<'a> {
 
     /// The elements of an integer tensor that holds sizes, which are from 0 to under 2³¹. It may
     /// hold up to 4,096.
+    #[inline(never)]
     pub fn sizes(self) -> OpResult<Vec<usize>> {
         ensure!(
             self.element_count() <= 4096,

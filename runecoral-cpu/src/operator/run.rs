@@ -6,6 +6,7 @@ use bytemuck::Pod;
 use runecoral_kernels::ThreadPool;
 use runecoral_model::{
     graph::TensorDef,
+    memory::Budget,
     tensor,
     tensor::{ElementType, TensorElement, TensorInfo, strings},
 };
@@ -30,11 +31,16 @@ pub struct Run<'a> {
     pub(crate) session: &'a mut Session,
 }
 
-impl Run<'_> {
+impl<'a> Run<'a> {
     /// Fails once the inference is cancelled or out of time. A kernel that can take long should ask
     /// now and then.
     pub fn check_interrupt(&self) -> OpResult {
         self.session.check_interrupt()
+    }
+
+    /// What the memory that a kernel takes while it runs counts against.
+    pub(crate) fn budget(&self) -> &'a Budget {
+        &self.outputs.environment.budget
     }
 }
 
@@ -94,12 +100,14 @@ impl<'a> Inputs<'a> {
     }
 
     /// An input that must be there.
+    #[inline(never)]
     pub fn operand(&self, index: usize) -> OpResult<Operand<'a>> {
         self.optional(index)
             .ok_or_else(|| invalid!("its input {index} is missing"))
     }
 
     /// An input's elements, which must be `T`s.
+    #[inline(never)]
     pub fn get<T: TensorElement + Pod>(&self, index: usize) -> OpResult<&'a [T]> {
         self.operand(index)?.values()
     }
@@ -189,6 +197,7 @@ impl Outputs<'_> {
     }
 
     /// An output's elements, which must be `T`s.
+    #[inline(never)]
     pub fn get<T: TensorElement + Pod>(&mut self, index: usize) -> OpResult<&mut [T]> {
         let element_type = self.info(index)?.element_type();
         tensor::elements_mut(element_type, self.bytes(index)?)

@@ -10,7 +10,7 @@ use std::{
 };
 
 use runecoral_kernels::interrupt::{self, Cause, Interrupt};
-use runecoral_model::{limits, limits::Limits, memory::Budget};
+use runecoral_model::{limits, limits::Limits};
 
 use crate::error::{OpError, OpResult};
 
@@ -35,17 +35,15 @@ impl Canceller {
 /// The state of a context outside its tensors, and the bounds of the inference in progress.
 pub(crate) struct Session {
     resources: Vec<Box<dyn Any + Send>>,
-    /// For the memory of resources.
-    pub budget: Budget,
+
     iterations: usize,
     iteration_limit: usize,
 }
 
 impl Session {
-    pub fn new(limits: &Limits, budget: Budget) -> Session {
+    pub fn new(limits: &Limits) -> Session {
         Session {
             resources: Vec::new(),
-            budget,
             iterations: 0,
             iteration_limit: limits.loop_iterations,
         }
@@ -102,6 +100,7 @@ impl Session {
     }
 }
 
+/// [`Run::check_interrupt`](super::Run::check_interrupt), for a loop that has borrowed the outputs.
 pub(crate) fn check_interrupt() -> OpResult {
     match interrupt::cause() {
         None => Ok(()),

@@ -78,9 +78,9 @@ fn prepare(node: &mut Node, build: &Build) -> OpResult<Kernel> {
     for index in 0..count {
         let result = fragment.output(index)?;
         let declared = node.output(index)?;
-        if (result.element_type(), result.quantization())
-            != (declared.element_type(), declared.quantization())
-        {
+        let is_as_declared = result.element_type() == declared.element_type()
+            && result.quantization() == declared.quantization();
+        if !is_as_declared {
             return Err(unsupported!(
                 "the type or quantization of {declared}, where its fragment gives {result},"
             ));
@@ -105,12 +105,12 @@ fn prepare(node: &mut Node, build: &Build) -> OpResult<Kernel> {
         }
         Ok(())
     });
+    let kernel = kernel.not_reading(constants);
     Ok(if is_stateful {
         kernel.stateful()
     } else {
         kernel
-    }
-    .not_reading(constants))
+    })
 }
 
 fn plan(node: &Node, graph: GraphBuilder) -> OpResult<Box<dyn Subgraph>> {

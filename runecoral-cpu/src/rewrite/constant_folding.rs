@@ -113,7 +113,7 @@ fn evaluate(
     }
 
     let environment = &scope.environment;
-    let mut session = Session::new(&environment.limits, environment.budget.clone());
+    let mut session = Session::new(&environment.limits);
     let mut step = Step::fixed(local, prepared);
     step.allocate_outputs(scope, &mut store)?;
     step.run(scope, &mut store, &mut session)?;

@@ -1,8 +1,8 @@
 //! Moving blocks of an image into its channels or its batch, and back.
 
-use itertools::{Itertools, izip};
+use itertools::izip;
 
-use super::operands::margins;
+use super::operands::paddings;
 use crate::{
     elementwise::Layout,
     error::OpResult,
@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// Bounds the number of pieces, which is up to three to this power.
-const MOST_BLOCK_AXES: usize = 4;
+const MAX_BLOCK_AXES: usize = 4;
 
 pub(super) fn space_to_depth(node: &mut Node) -> OpResult<Kernel> {
     let input = node.input(0)?;
@@ -49,10 +49,10 @@ pub(super) fn depth_to_space(node: &mut Node) -> OpResult<Kernel> {
     )
 }
 
-/// The block sizes and the margins of the axes that follow the batch.
+/// The block sizes and the paddings of the axes that follow the batch.
 struct Blocks {
     sizes: Vec<usize>,
-    margins: Vec<[usize; 2]>,
+    paddings: Vec<[usize; 2]>,
     volume: usize,
 }
 
@@ -60,7 +60,7 @@ impl Blocks {
     fn read([input, block, amounts]: [Operand; 3]) -> OpResult<Blocks> {
         let count = block.element_count();
         ensure!(
-            count < input.rank() && count <= MOST_BLOCK_AXES,
+            count < input.rank() && count <= MAX_BLOCK_AXES,
             "{block} has too many axes for {input}"
         );
         let sizes = block.sizes()?;
@@ -69,74 +69,77 @@ impl Blocks {
             .iter()
             .fold(1usize, |volume, &size| volume.saturating_mul(size));
         Ok(Blocks {
-            margins: margins(amounts, count)?,
+            paddings: paddings(amounts, count)?,
             sizes,
             volume,
         })
     }
 
-    /// Matching boxes of the two forms of a tensor, which together cover its `space` form.
+    /// Matching boxes of the `space` and the `batched` tensor, which together cover the first.
     fn pieces(&self, space: &[usize], batched: &[usize]) -> OpResult<Vec<[Layout; 2]>> {
+        let mut pieces = Vec::new();
         if space.contains(&0) {
-            return Ok(Vec::new());
+            return Ok(pieces);
         }
         let count = self.sizes.len();
         let whole = Layout::contiguous(space)?;
         let rest = space[count + 1..].iter().product::<usize>();
         // In the order batch, then cell and place in the cell for each axis, then the rest.
-        let order = [count]
-            .into_iter()
-            .chain((0..count).flat_map(|axis| [count + 1 + axis, axis]))
-            .chain([2 * count + 1]);
-        let cells =
-            Layout::contiguous(&[&self.sizes, &space[..1], &batched[1..=count], &[rest]].concat())?;
-        let cells = cells.permuted(&order.collect_vec())?;
+        let mut order = vec![count];
+        for axis in 0..count {
+            order.extend_from_slice(&[count + 1 + axis, axis]);
+        }
+        order.push(2 * count + 1);
+        let cells = [&self.sizes, &space[..1], &batched[1..=count], &[rest]].concat();
+        let cells = Layout::contiguous(&cells)?.permuted(&order)?;
 
-        let axes = izip!(&space[1..], &self.sizes, &self.margins);
-        let spans = axes.map(|(&size, &block, &[before, _])| spans(before, before + size, block));
-        let piece = |spans: Vec<Span>| {
+        // The digits of a piece's number, in base three, choose a span of each axis.
+        'pieces: for number in 0..3usize.pow(count as u32) {
             let mut boxed = cells.clone();
             let mut strides = vec![whole.strides()[0]];
             let mut offset = 0;
-            for (axis, span, &block, [before, _]) in izip!(0.., spans, &self.sizes, &self.margins) {
+            for (axis, &block) in self.sizes.iter().enumerate() {
+                let [before, _] = self.paddings[axis];
+                let digit = number / 3usize.pow((count - 1 - axis) as u32) % 3;
+                let span = spans(before, before + space[axis + 1], block)[digit];
+                if span.cells == 0 || span.places == 0 {
+                    continue 'pieces;
+                }
                 boxed = boxed.sliced(1 + 2 * axis, span.start / block, span.cells, 1)?;
                 boxed = boxed.sliced(2 + 2 * axis, span.start % block, span.places, 1)?;
                 let stride = whole.strides()[axis + 1];
-                strides.extend([stride.wrapping_mul(block as isize), stride]);
+                strides.extend_from_slice(&[stride.wrapping_mul(block as isize), stride]);
                 offset += (span.start - before) * stride as usize;
             }
             strides.push(1);
-            Ok([Layout::new(boxed.shape(), &strides, offset)?, boxed])
-        };
-        spans.multi_cartesian_product().map(piece).collect()
+            pieces.push([Layout::new(boxed.shape(), &strides, offset)?, boxed]);
+        }
+        Ok(pieces)
     }
 }
 
 /// Positions of a padded axis that take the same places in each of some cells.
-#[derive(Clone)]
+#[derive(Clone, Copy)]
 struct Span {
     start: usize,
     cells: usize,
     places: usize,
 }
 
-/// Cuts `start..end` into the end of a cell, whole cells, and the start of one.
-fn spans(start: usize, end: usize, block: usize) -> Vec<Span> {
+/// Cuts `start..end` into the end of a cell, whole cells, and the start of one. Any may be empty.
+fn spans(start: usize, end: usize, block: usize) -> [Span; 3] {
     let first = start.next_multiple_of(block).min(end);
     let last = (end - end % block).max(first);
-    let spans = [
-        (start, 1, first - start),
-        (first, (last - first) / block, block),
-        (last, 1, end - last),
-    ];
-    let spans = spans.into_iter().map(|(start, cells, places)| Span {
+    let span = |start, cells, places| Span {
         start,
         cells,
         places,
-    });
-    spans
-        .filter(|span| span.cells > 0 && span.places > 0)
-        .collect()
+    };
+    [
+        span(start, 1, first - start),
+        span(first, (last - first) / block, block),
+        span(last, 1, end - last),
+    ]
 }
 
 pub(super) fn space_to_batch(node: &mut Node) -> OpResult<Kernel> {
@@ -146,7 +149,7 @@ pub(super) fn space_to_batch(node: &mut Node) -> OpResult<Kernel> {
     let blocks = Blocks::read(inputs)?;
     let mut shape = input.shape().to_vec();
     shape[0] = shape[0].saturating_mul(blocks.volume);
-    for (size, &side, [before, after]) in izip!(&mut shape[1..], &blocks.sizes, &blocks.margins) {
+    for (size, &side, [before, after]) in izip!(&mut shape[1..], &blocks.sizes, &blocks.paddings) {
         let padded = size.saturating_add(before + after);
         ensure!(
             padded.is_multiple_of(side),
@@ -155,17 +158,17 @@ pub(super) fn space_to_batch(node: &mut Node) -> OpResult<Kernel> {
         *size = padded / side;
     }
     node.output_like(input, &shape)?;
-    let pieces = blocks.pieces(input.shape(), &shape)?.into_iter();
-    let copies: Vec<_> = pieces
-        .map(|[space, batched]| StridedCopy::new(space, batched))
-        .try_collect()?;
+    let mut copies = Vec::new();
+    for [space, batched] in blocks.pieces(input.shape(), &shape)? {
+        copies.push(StridedCopy::new(space, batched)?);
+    }
     Ok(Kernel::new(move |run| {
         let input = run.inputs.bytes(0)?;
         let output = run.outputs.bytes(0)?;
         if output.len() > input.len() {
             fill(&zero, output);
         }
-        for copy in copies.iter() {
+        for copy in &copies {
             copy.run(size, input, output)?;
         }
         Ok(())
@@ -181,17 +184,17 @@ pub(super) fn batch_to_space(node: &mut Node) -> OpResult<Kernel> {
         "the batch of {input} does not fill blocks of {block}"
     );
     shape[0] /= blocks.volume;
-    for (size, &side, [before, after]) in izip!(&mut shape[1..], &blocks.sizes, &blocks.margins) {
+    for (size, &side, [before, after]) in izip!(&mut shape[1..], &blocks.sizes, &blocks.paddings) {
         let cropped = size.saturating_mul(side).checked_sub(before + after);
         *size = cropped.ok_or_else(|| invalid!("{crops} crops more than there is of {input}"))?;
     }
     node.check_shape(&shape)?;
-    let pieces = blocks.pieces(&shape, input.shape())?.into_iter();
-    let copies: Vec<_> = pieces
-        .map(|[space, batched]| StridedCopy::new(batched, space))
-        .try_collect()?;
+    let mut copies = Vec::new();
+    for [space, batched] in blocks.pieces(&shape, input.shape())? {
+        copies.push(StridedCopy::new(batched, space)?);
+    }
     copy_kernel(node, 0, &shape, move |_, size, from, to| {
-        for piece in copies.iter() {
+        for piece in &copies {
             piece.run(size, from, to)?;
         }
         Ok(())

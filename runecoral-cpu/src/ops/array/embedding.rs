@@ -5,12 +5,12 @@ use itertools::izip;
 use runecoral_model::tensor::{Element, ElementType};
 
 use super::{
-    gather::gathering,
+    gather::gather_along,
     operands::{indices, locate},
 };
 use crate::{
     error::OpResult,
-    operator::{Kernel, Node, Run},
+    operator::{Kernel, Node, Run, check_interrupt},
     ops::common::position,
 };
 
@@ -20,13 +20,13 @@ pub(super) fn lookup(node: &mut Node) -> OpResult<Kernel> {
     let output = node.output(0)?;
     ensure!(table.rank() > 0, "{table} should have rows");
     if table.element_type() == output.element_type() {
-        return gathering(node, [1, 0], 0, 0);
+        return gather_along(node, [1, 0], 0, 0);
     }
     table.of_types(&[Int8, UInt8, Int4, Int2])?;
     let channels = table.channel_quantization();
-    if channels.is_empty() && table.blocks.is_none()
-        || channels.len() > 1 && table.quantized_axis() != 0
-    {
+    let lacks_scales = channels.is_empty() && table.blocks.is_none();
+    let has_other_axis = channels.len() > 1 && table.quantized_axis() != 0;
+    if lacks_scales || has_other_axis {
         return Err(unsupported!(
             "{table}, without a scale for all, for each row or for each block,"
         ));
@@ -43,12 +43,8 @@ fn dequantize_rows<T: Element>(run: &mut Run) -> OpResult {
     let table = run.inputs.operand(1)?;
     let channels = table.channel_quantization();
     let width = table.shape()[1..].iter().product();
-    for (results, id) in run
-        .outputs
-        .get::<T>(0)?
-        .chunks_exact_mut(width)
-        .zip(ids.integers()?)
-    {
+    let rows = run.outputs.get::<T>(0)?.chunks_exact_mut(width);
+    for (results, id) in rows.zip(ids.integers()?) {
         let row = position(id, table.shape()[0], ids)?;
         let (size, scales) = match &table.blocks {
             Some(blocks) => (blocks.size, &blocks.scales[row * width / blocks.size..]),
@@ -57,14 +53,11 @@ fn dequantize_rows<T: Element>(run: &mut Run) -> OpResult {
                 std::slice::from_ref(&channels.get(row).unwrap_or(&channels[0]).scale),
             ),
         };
-        for (results, codes, scale) in izip!(
-            results.chunks_mut(size),
-            table.bytes()?[row * width..].chunks(size),
-            scales
-        ) {
-            // Old converters declare these signed codes as unsigned.
-            for (result, &code) in izip!(results, codes) {
-                *result = (f32::from(code as i8) * scale).convert();
+        let blocks = table.bytes()?[row * width..].chunks(size);
+        for (results, values, scale) in izip!(results.chunks_mut(size), blocks, scales) {
+            // Old converters declare these signed values as unsigned.
+            for (result, &value) in izip!(results, values) {
+                *result = (f32::from(value as i8) * scale).convert();
             }
         }
     }
@@ -79,17 +72,17 @@ pub(super) fn lookup_sparse(node: &mut Node) -> OpResult<Kernel> {
         2 => |[_, squares]| squares.sqrt(),
         combiner => return Err(unsupported!("combiner {combiner}")),
     };
-    let [ids, places, dense_shape, weights, table] = node.inputs()?;
+    let [ids, sparse_indices, dense_shape, weights, table] = node.inputs()?;
     weights.of_type(ElementType::Float32)?;
     table.of_type(ElementType::Float32)?;
-    let [count, rank] = indices(places)?.dimensions()?;
+    let [count, rank] = indices(sparse_indices)?.dimensions()?;
     ensure!(
         indices(ids)?.shape() == [count] && weights.shape() == [count],
-        "{ids} and {weights} should have one element for each row of {places}"
+        "{ids} and {weights} should have one element for each row of {sparse_indices}"
     );
     ensure!(
         rank > 0 && dense_shape.shape() == [rank],
-        "{dense_shape} should have one size for each column of {places}"
+        "{dense_shape} should have one size for each column of {sparse_indices}"
     );
     ensure!(table.rank() > 0, "{table} should have rows");
     let mut buckets = dense_shape.sizes()?;
@@ -103,23 +96,21 @@ pub(super) fn lookup_sparse(node: &mut Node) -> OpResult<Kernel> {
         .saturating_mul(size_of::<[f32; 2]>());
     let kernel = Kernel::new(move |run| {
         let ids = run.inputs.operand(0)?;
-        let places = run.inputs.operand(1)?;
+        let sparse_indices = run.inputs.operand(1)?;
         let table = run.inputs.get::<f32>(4)?;
         let sums = run.outputs.get::<f32>(0)?;
         let totals = bytemuck::cast_slice_mut::<_, [f32; 2]>(run.scratch);
         sums.fill(0.0);
         totals.fill([0.0; 2]);
-        let mut coordinates = places.integers()?;
+        let mut coordinates = sparse_indices.integers()?;
         for (id, &weight) in ids.integers()?.zip(run.inputs.get::<f32>(3)?) {
             let row = position(id, rows, ids)?;
-            let bucket = locate(&mut coordinates, &buckets, places)?;
-            run.session.check_interrupt()?;
+            let bucket = locate(&mut coordinates, &buckets, sparse_indices)?;
+            check_interrupt()?;
             // The last coordinate is only the entry's place in its bucket.
             coordinates.next();
-            totals[bucket] = [
-                totals[bucket][0] + weight,
-                totals[bucket][1] + weight * weight,
-            ];
+            totals[bucket][0] += weight;
+            totals[bucket][1] += weight * weight;
             let pairs = sums[bucket * width..][..width]
                 .iter_mut()
                 .zip(&table[row * width..]);
@@ -127,11 +118,10 @@ pub(super) fn lookup_sparse(node: &mut Node) -> OpResult<Kernel> {
                 *sum += value * weight;
             }
         }
-        for (sums, &total) in sums
-            .chunks_exact_mut(width)
-            .zip(&*totals)
-            .filter(|(_, total)| total[1] != 0.0)
-        {
+        for (sums, &total) in sums.chunks_exact_mut(width).zip(&*totals) {
+            if total[1] == 0.0 {
+                continue;
+            }
             let divisor = divisor(total);
             for sum in sums.iter_mut() {
                 *sum /= divisor;

@@ -11,45 +11,46 @@ use crate::{
 const BATCH: usize = 128;
 
 pub(super) fn gather(node: &mut Node) -> OpResult<Kernel> {
-    let [input, picks] = node.inputs()?;
+    let [input, index_input] = node.inputs()?;
     let axis = axis(node.option("axis")?, input.rank())?;
-    let spelled = node.option::<i64>("batch_dims")?;
-    let batch_rank = usize::try_from(if spelled < 0 {
-        spelled + picks.rank() as i64
+    let batch_dims = node.option::<i64>("batch_dims")?;
+    let from_start = if batch_dims < 0 {
+        batch_dims + index_input.rank() as i64
     } else {
-        spelled
-    })
-    .ok();
-    let batch_rank = batch_rank
-        .filter(|&rank| rank <= axis && picks.shape().starts_with(&input.shape()[..rank]))
+        batch_dims
+    };
+    let batch_rank = usize::try_from(from_start).ok()
+        .filter(|&rank| rank <= axis && index_input.shape().starts_with(&input.shape()[..rank]))
         .ok_or_else(|| {
             invalid!(
-                "{input} and {picks} do not share {spelled} batch dimensions before axis {axis}"
+                "{input} and {index_input} do not share {batch_dims} batch dimensions before axis {axis}"
             )
         })?;
-    gathering(node, [0, 1], axis, batch_rank)
+    gather_along(node, [0, 1], axis, batch_rank)
 }
 
-/// Picks along `axis` of the input `source`, by the input `picks`.
-pub(super) fn gathering(
+/// Gathers along `axis` of the input `source`, by the input `index_input`.
+pub(super) fn gather_along(
     node: &mut Node,
-    [source, picks]: [usize; 2],
+    [source, index_input]: [usize; 2],
     axis: usize,
     batch_rank: usize,
 ) -> OpResult<Kernel> {
     let whole = node.input(source)?.shape();
-    let (batch, picked) = indices(node.input(picks)?)?.shape().split_at(batch_rank);
+    let (batch, picked) = indices(node.input(index_input)?)?
+        .shape()
+        .split_at(batch_rank);
     let shape = [&whole[..axis], picked, &whole[axis + 1..]].concat();
     let [_, choices, inner] = around(whole, axis);
     let batches = batch.iter().product::<usize>();
     let count = picked.iter().product();
     copy_kernel(node, source, &shape, move |inputs, size, from, to| {
-        let picks = inputs.operand(picks)?;
-        let mut numbers = picks.integers()?;
+        let index_input = inputs.operand(index_input)?;
+        let mut numbers = index_input.integers()?;
         let from_length = from.len() / batches;
         for (batch, to) in to.chunks_exact_mut(to.len() / batches).enumerate() {
-            let mut next = || position(numbers.next().unwrap_or_default(), choices, picks);
-            pick(
+            let mut next = || position(numbers.next().unwrap_or_default(), choices, index_input);
+            gather_parts(
                 inner * size,
                 (&from[batch * from_length..][..from_length], choices),
                 (to, count),
@@ -61,11 +62,11 @@ pub(super) fn gathering(
 }
 
 pub(super) fn gather_nd(node: &mut Node) -> OpResult<Kernel> {
-    let [input, picks] = node.inputs()?;
-    let (&depth, picked) = (indices(picks)?.shape().split_last())
+    let [input, index_input] = node.inputs()?;
+    let (&depth, picked) = (indices(index_input)?.shape().split_last())
         .filter(|&(&depth, _)| depth <= input.rank())
         .ok_or_else(|| {
-            invalid!("the last size of {picks} should be at most the rank of {input}")
+            invalid!("the last size of {index_input} should be at most the rank of {input}")
         })?;
     let (indexed, part) = input.shape().split_at(depth);
     let indexed = indexed.to_vec();
@@ -77,10 +78,10 @@ pub(super) fn gather_nd(node: &mut Node) -> OpResult<Kernel> {
         0,
         &[picked, part].concat(),
         move |inputs, size, from, to| {
-            let picks = inputs.operand(1)?;
-            let mut coordinates = picks.integers()?;
-            pick(inner * size, (from, choices), (to, count), &mut || {
-                locate(&mut coordinates, &indexed, picks)
+            let index_input = inputs.operand(1)?;
+            let mut coordinates = index_input.integers()?;
+            gather_parts(inner * size, (from, choices), (to, count), &mut || {
+                locate(&mut coordinates, &indexed, index_input)
             })
         },
     )
@@ -88,7 +89,7 @@ pub(super) fn gather_nd(node: &mut Node) -> OpResult<Kernel> {
 
 /// Fills each row of `count` parts in `to` from the matching row of `choices` parts in `from`. All
 /// rows take the same positions, which `next` gives in turn. A part has `width` bytes.
-fn pick(
+fn gather_parts(
     width: usize,
     (from, choices): (&[u8], usize),
     (to, count): (&mut [u8], usize),
@@ -100,18 +101,28 @@ fn pick(
         for position in &mut *positions {
             *position = next()? as u32;
         }
-        for (from, to) in from
-            .chunks_exact(choices * width)
-            .zip(to.chunks_exact_mut(count * width))
-        {
-            pick_row(width, positions, from, &mut to[first * width..]);
-        }
+        gather_rows(width, positions, (from, choices), (to, count), first);
     }
     Ok(())
 }
 
+/// Fills the parts from `first` on, in each row of `to`.
+#[inline(never)]
+fn gather_rows(
+    width: usize,
+    positions: &[u32],
+    (from, choices): (&[u8], usize),
+    (to, count): (&mut [u8], usize),
+    first: usize,
+) {
+    let sources = from.chunks_exact(choices * width);
+    for (from, to) in sources.zip(to.chunks_exact_mut(count * width)) {
+        gather_row(width, positions, from, &mut to[first * width..]);
+    }
+}
+
 #[inline]
-fn pick_row(width: usize, positions: &[u32], from: &[u8], to: &mut [u8]) {
+fn gather_row(width: usize, positions: &[u32], from: &[u8], to: &mut [u8]) {
     fn sized<const N: usize>(positions: &[u32], from: &[u8], to: &mut [u8]) {
         let from = from.as_chunks::<N>().0;
         for (to, &position) in to.as_chunks_mut().0.iter_mut().zip(positions) {
@@ -122,8 +133,10 @@ fn pick_row(width: usize, positions: &[u32], from: &[u8], to: &mut [u8]) {
         1 => sized::<1>(positions, from, to),
         2 => sized::<2>(positions, from, to),
         4 => sized::<4>(positions, from, to),
-        _ => (to.chunks_exact_mut(width).zip(positions)).for_each(|(to, &position)| {
-            copy_bytes(&from[position as usize * width..][..width], to)
-        }),
+        _ => {
+            for (to, &position) in to.chunks_exact_mut(width).zip(positions) {
+                copy_bytes(&from[position as usize * width..][..width], to);
+            }
+        }
     }
 }

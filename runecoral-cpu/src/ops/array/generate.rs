@@ -12,10 +12,9 @@ use crate::{
 };
 
 fn constant_sizes(node: &mut Node, shape: &[usize], sizes: &[usize]) -> OpResult<Kernel> {
-    let size = node
-        .output_like(node.output(0)?.of_types(&[Int32, Int64])?, shape)?
-        .element_type()
-        .size();
+    let output = node.output(0)?.of_types(&[Int32, Int64])?;
+    node.output_like(output, shape)?;
+    let size = output.element_type().size();
     let mut bytes = vec![0; sizes.len() * size];
     write_integers(sizes.iter().map(|&size| size as i64), size, &mut bytes);
     Ok(Kernel::constant(bytes))
@@ -41,7 +40,8 @@ pub(super) fn zeros_like(node: &mut Node) -> OpResult<Kernel> {
     let input = node.input(0)?;
     let zero = zero_of(node.output_like(input, input.shape())?)?;
     Ok(Kernel::new(move |run| {
-        run.outputs.bytes(0).map(|output| fill(&zero, output))
+        fill(&zero, run.outputs.bytes(0)?);
+        Ok(())
     }))
 }
 
@@ -75,10 +75,8 @@ pub(super) fn range(node: &mut Node) -> OpResult<Kernel> {
         return Err(unreachable());
     }
     let count = first.abs_diff(last).div_ceil(step.unsigned_abs());
-    let size = node
-        .output_like(start, &[count.try_into().unwrap_or(usize::MAX)])?
-        .element_type()
-        .size();
+    node.output_like(start, &[count.try_into().unwrap_or(usize::MAX)])?;
+    let size = start.element_type().size();
     Ok(Kernel::new(move |run| {
         write_integers(
             successors(Some(first), |value| value.checked_add(step)),

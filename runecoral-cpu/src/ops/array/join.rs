@@ -1,9 +1,8 @@
-//! Joining tensors along an axis, and cutting them apart.
+//! Joining tensors along an axis.
 
 use itertools::Itertools;
 use runecoral_model::tensor::ElementType;
 
-use super::operands::axis_from;
 use crate::{
     error::OpResult,
     operator::{Kernel, Node, Operand},
@@ -12,9 +11,11 @@ use crate::{
 
 fn all_inputs<'a>(node: &Node<'a>) -> OpResult<Vec<Operand<'a>>> {
     let element_type = node.input(0)?.element_type();
-    (0..node.input_count())
-        .map(|index| node.input(index)?.of_type(element_type))
-        .collect()
+    let mut inputs = Vec::new();
+    for index in 0..node.input_count() {
+        inputs.push(node.input(index)?.of_type(element_type)?);
+    }
+    Ok(inputs)
 }
 
 pub(super) fn concatenation(node: &mut Node) -> OpResult<Kernel> {
@@ -43,7 +44,7 @@ pub(super) fn concatenation(node: &mut Node) -> OpResult<Kernel> {
         );
         shape[axis] = shape[axis].saturating_add(own[axis]);
     }
-    joining(node, &parts, &shape, axis)
+    join_kernel(node, &parts, &shape, axis)
 }
 
 pub(super) fn pack(node: &mut Node) -> OpResult<Kernel> {
@@ -54,15 +55,20 @@ pub(super) fn pack(node: &mut Node) -> OpResult<Kernel> {
     let mut shape = parts[0].shape().to_vec();
     let axis = axis(node.option("axis")?, shape.len() + 1)?;
     shape.insert(axis, parts.len());
-    joining(node, &parts, &shape, axis)
+    join_kernel(node, &parts, &shape, axis)
 }
 
-fn joining(node: &mut Node, parts: &[Operand], shape: &[usize], axis: usize) -> OpResult<Kernel> {
+fn join_kernel(
+    node: &mut Node,
+    parts: &[Operand],
+    shape: &[usize],
+    axis: usize,
+) -> OpResult<Kernel> {
     element_size(parts[0])?;
     let output = node.output_like(parts[0], shape)?;
     let tables = parts
         .iter()
-        .map(|&part| rescaling(part, output))
+        .map(|&part| requantization_table(part, output))
         .collect_vec();
     if let [None] = tables[..] {
         return Ok(Kernel::identity());
@@ -96,115 +102,26 @@ fn joining(node: &mut Node, parts: &[Operand], shape: &[usize], axis: usize) -> 
     Ok(kernel.with_scratch(scratch))
 }
 
-/// The output's code for each 8-bit code of a part that is quantized differently.
-fn rescaling(part: Operand, output: Operand) -> Option<Box<[u8; 256]>> {
+/// The output's value for each 8-bit value of a part that is quantized differently.
+fn requantization_table(part: Operand, output: Operand) -> Option<Box<[u8; 256]>> {
     let from = part.quantization()?;
     let to = output.quantization()?;
     let element_type = part.element_type();
-    if from == to
-        || to.scale <= 0.0
-        || !matches!(element_type, ElementType::UInt8 | ElementType::Int8)
-    {
+    let is_bytes = matches!(element_type, ElementType::UInt8 | ElementType::Int8);
+    if from == to || to.scale <= 0.0 || !is_bytes {
         return None;
     }
     let range = element_type.range()?;
     let gain = from.scale * (1.0 / to.scale);
     Some(Box::new(std::array::from_fn(|byte| {
-        let code = if element_type == ElementType::Int8 {
+        let value = if element_type == ElementType::Int8 {
             f32::from(byte as i8)
         } else {
             byte as f32
         };
-        let centred = (code * gain + -(from.zero_point as f32) * gain).round() as i32;
+        let centred = (value * gain + -(from.zero_point as f32) * gain).round() as i32;
         centred
             .saturating_add(to.zero_point)
             .clamp(*range.start(), *range.end()) as u8
     })))
-}
-
-pub(super) fn split(node: &mut Node) -> OpResult<Kernel> {
-    let [axis, input] = node.inputs()?;
-    let axis = axis_from(axis, axis.integer()?, input.rank())?;
-    let count = node.output_count();
-    let size = input.shape()[axis];
-    ensure!(
-        count > 0 && size.is_multiple_of(count),
-        "axis {axis} of {input} does not split into {count} equal parts"
-    );
-    cutting(
-        node,
-        1,
-        axis,
-        std::iter::repeat_n(Some(size / count), count),
-    )
-}
-
-pub(super) fn split_v(node: &mut Node) -> OpResult<Kernel> {
-    let [input, sizes, axis] = node.inputs()?;
-    let axis = axis_from(axis, axis.integer()?, input.rank())?;
-    let count = node.output_count();
-    ensure!(
-        sizes.element_count() == count,
-        "{sizes} should hold {count} sizes, one for each output"
-    );
-    let listed = sizes.integers()?.collect_vec();
-    let total = input.shape()[axis] as i64;
-    let rest = listed
-        .iter()
-        .filter(|&&size| size != -1)
-        .fold(total, |rest, &size| rest.saturating_sub(size));
-    let open = listed.iter().filter(|&&size| size == -1).count();
-    ensure!(
-        listed.iter().all(|&size| size >= -1) && matches!((open, rest), (0, 0) | (1, 0..)),
-        "{sizes} holds {listed:?}, which does not add up to axis {axis} of {input}"
-    );
-    cutting(
-        node,
-        0,
-        axis,
-        listed
-            .into_iter()
-            .map(|size| Some(if size == -1 { rest } else { size } as usize)),
-    )
-}
-
-pub(super) fn unpack(node: &mut Node) -> OpResult<Kernel> {
-    let input = node.input(0)?;
-    let axis = axis(node.option("axis")?, input.rank())?;
-    let count = node.output_count();
-    ensure!(
-        input.shape()[axis] == count,
-        "axis {axis} of {input} should have size {count}, the number of outputs"
-    );
-    cutting(node, 0, axis, std::iter::repeat_n(None, count))
-}
-
-/// Cuts the input `source` into parts that have these sizes along `axis`. A part with none loses
-/// the axis.
-fn cutting(
-    node: &mut Node,
-    source: usize,
-    axis: usize,
-    sizes: impl Iterator<Item = Option<usize>>,
-) -> OpResult<Kernel> {
-    let input = node.input(source)?;
-    element_size(input)?;
-    let before = &input.shape()[..axis];
-    let after = &input.shape()[axis + 1..];
-    for (index, size) in sizes.enumerate() {
-        node.output(index)?.of_type(input.element_type())?;
-        node.set_output_shape(index, &[before, size.as_slice(), after].concat())?;
-    }
-    let rows = before.iter().product::<usize>();
-    Ok(Kernel::new(move |run| {
-        let input = run.inputs.bytes(source)?;
-        let stride = input.len() / rows;
-        let mut start = 0;
-        for part in run.outputs.iter_mut() {
-            let width = part.len() / rows;
-            copy_rows(rows, width, (&input[start..], stride), (part, width));
-            start += width;
-        }
-        Ok(())
-    }))
 }

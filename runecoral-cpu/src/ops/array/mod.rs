@@ -1,6 +1,7 @@
 //! Reshaping, slicing, joining, padding, gathering and sorting.
 
 mod blocks;
+mod bucketize;
 mod embedding;
 mod gather;
 mod generate;
@@ -14,6 +15,7 @@ mod scatter;
 mod segment;
 mod select;
 mod slice;
+mod split;
 
 use crate::operator::Row;
 
@@ -27,7 +29,7 @@ pub(super) const OPERATORS: &[Row] = &[
     ("BITCAST", SIZED, reshape::bitcast),
     ("BROADCAST_ARGS", "i32, i64", generate::broadcast_args),
     ("BROADCAST_TO", ANY, rearrange::broadcast_to),
-    ("BUCKETIZE", "f32, f64, i32, i64", order::bucketize),
+    ("BUCKETIZE", "f32, f64, i32, i64", bucketize::prepare),
     ("CONCATENATION", SIZED, join::concatenation),
     ("DENSIFY", SIZED, reshape::densify),
     ("DEPTH_TO_SPACE", ANY, blocks::depth_to_space),
@@ -60,15 +62,15 @@ pub(super) const OPERATORS: &[Row] = &[
     ("SPACE_TO_BATCH_ND", SIZED, blocks::space_to_batch),
     ("SPACE_TO_DEPTH", ANY, blocks::space_to_depth),
     ("SPARSE_TO_DENSE", SIZED, scatter::sparse_to_dense),
-    ("SPLIT", SIZED, join::split),
-    ("SPLIT_V", SIZED, join::split_v),
+    ("SPLIT", SIZED, split::split),
+    ("SPLIT_V", SIZED, split::split_v),
     ("SQUEEZE", ANY, reshape::squeeze),
     ("STRIDED_SLICE", ANY, slice::strided_slice),
     ("TILE", ANY, rearrange::tile),
     ("TOPK_V2", "integers, floats, bool", order::top_k),
     ("TRANSPOSE", ANY, rearrange::transpose),
     ("UNIQUE", "integers, floats, bool", order::unique),
-    ("UNPACK", SIZED, join::unpack),
+    ("UNPACK", SIZED, split::unpack),
     ("UNSORTED_SEGMENT_MAX", REAL, segment::unsorted_max),
     ("UNSORTED_SEGMENT_MIN", REAL, segment::unsorted_min),
     ("UNSORTED_SEGMENT_PROD", REAL, segment::unsorted_product),

@@ -9,8 +9,8 @@ use crate::{
 };
 
 /// One of `rank` axes, as `source` numbers it.
-pub(super) fn axis_from(source: Operand, spelled: i64, rank: usize) -> OpResult<usize> {
-    axis(spelled, rank).map_err(|error| invalid!("{source} is out of range: {error}"))
+pub(super) fn axis_from(source: Operand, number: i64, rank: usize) -> OpResult<usize> {
+    axis(number, rank).map_err(|error| invalid!("{source} is out of range: {error}"))
 }
 
 /// All the axes that `source` lists.
@@ -32,7 +32,7 @@ pub(super) fn per_axis(operand: Operand, rank: usize) -> OpResult<Operand> {
 }
 
 /// The amounts before and after each of `rank` axes.
-pub(super) fn margins(operand: Operand, rank: usize) -> OpResult<Vec<[usize; 2]>> {
+pub(super) fn paddings(operand: Operand, rank: usize) -> OpResult<Vec<[usize; 2]>> {
     ensure!(
         operand.element_count() == 2 * rank,
         "{operand} should have the shape [{rank}, 2]"

@@ -1,7 +1,5 @@
 //! Operators that compare a tensor's elements: sorting, searching and counting.
 
-use std::cmp::Ordering::Less;
-
 use bytemuck::pod_read_unaligned;
 use half::{bf16, f16};
 use itertools::izip;
@@ -14,16 +12,15 @@ use super::operands::write_integers;
 use crate::{
     error::OpResult,
     operator::{Kernel, Node, Operand},
-    ops::common::{copy_bytes, one_to_one},
 };
 
 /// From an element's bytes to a number that sorts the other way: the largest first, and NaN last.
-type Rank = fn(&[u8]) -> u64;
+type SortKey = fn(&[u8]) -> u64;
 
-/// An element's rank and its position, which breaks ties.
+/// An element's key and its position, which breaks ties.
 type Entry = [u64; 2];
 
-fn ranking(input: Operand) -> OpResult<Rank> {
+fn sort_key(input: Operand) -> OpResult<SortKey> {
     fn float<T: Element>(bytes: &[u8]) -> u64 {
         // Adding zero turns -0 into 0.
         match pod_read_unaligned::<T>(bytes).convert::<f64>() + 0.0 {
@@ -38,8 +35,15 @@ fn ranking(input: Operand) -> OpResult<Rank> {
     match input.element_type() {
         ElementType::Bool => Ok(|bytes| (bytes == [0]).into()),
         ElementType::UInt64 => Ok(|bytes| !pod_read_unaligned::<u64>(bytes)),
-        _ => with_type!(input, T in [f32, f64, f16, bf16] => Ok(float::<T> as Rank))
-            .or_else(|_| with_type!(input, T in [i8, i16, i32, i64, u8, u16, u32] => Ok(integer::<T> as Rank))),
+        ElementType::Float16
+        | ElementType::BFloat16
+        | ElementType::Float32
+        | ElementType::Float64 => {
+            with_type!(input, T in [f32, f64, f16, bf16] => Ok(float::<T> as SortKey))
+        }
+        _ => {
+            with_type!(input, T in [i8, i16, i32, i64, u8, u16, u32] => Ok(integer::<T> as SortKey))
+        }
     }
 }
 
@@ -58,7 +62,7 @@ fn position_size(node: &Node, count: usize) -> OpResult<usize> {
 
 pub(super) fn top_k(node: &mut Node) -> OpResult<Kernel> {
     let [input, wanted] = node.inputs()?;
-    let rank = ranking(input)?;
+    let key = sort_key(input)?;
     let size = input.element_type().size();
     let (&length, batch) = input
         .shape()
@@ -78,14 +82,12 @@ pub(super) fn top_k(node: &mut Node) -> OpResult<Kernel> {
         let [values, positions] = run.outputs.split()?;
         let entries = bytemuck::cast_slice_mut(run.scratch);
         let rows = run.inputs.bytes(0)?.chunks_exact(length * size);
-        for (row, values, positions) in izip!(
-            rows,
-            values.chunks_mut(k * size),
-            positions.chunks_mut(k * position_size)
-        ) {
-            let best = smallest(row.chunks_exact(size).map(rank), k, entries);
+        let values = values.chunks_mut(k * size);
+        let positions = positions.chunks_mut(k * position_size);
+        for (row, values, positions) in izip!(rows, values, positions) {
+            let best = smallest(row.chunks_exact(size).map(key), k, entries);
             for (value, &[_, position]) in values.chunks_exact_mut(size).zip(best) {
-                copy_bytes(&row[position as usize * size..][..size], value);
+                value.copy_from_slice(&row[position as usize * size..][..size]);
             }
             write_integers(
                 best.iter().map(|&[_, position]| position as i64),
@@ -95,25 +97,22 @@ pub(super) fn top_k(node: &mut Node) -> OpResult<Kernel> {
         }
         Ok(())
     });
-    Ok(kernel.with_scratch(
-        k.saturating_mul(2)
-            .max(16)
-            .saturating_mul(size_of::<Entry>()),
-    ))
+    let entries = k.saturating_mul(2).max(16);
+    Ok(kernel.with_scratch(entries.saturating_mul(size_of::<Entry>())))
 }
 
-/// The `k` smallest of at least as many `ranks`, in order. Whenever `entries` is full, all but `k`
+/// The `k` smallest of at least as many `keys`, in order. Whenever `entries` is full, all but `k`
 /// are dropped.
-fn smallest(ranks: impl Iterator<Item = u64>, k: usize, entries: &mut [Entry]) -> &[Entry] {
+fn smallest(keys: impl Iterator<Item = u64>, k: usize, entries: &mut [Entry]) -> &[Entry] {
     let mut count = 0;
-    let mut bar = None;
-    for (position, rank) in (0..).zip(ranks) {
-        if bar.is_none_or(|bar| rank < bar) {
-            entries[count] = [rank, position];
+    let mut threshold = None;
+    for (position, key) in (0..).zip(keys) {
+        if threshold.is_none_or(|threshold| key < threshold) {
+            entries[count] = [key, position];
             count += 1;
             if count == entries.len() {
                 count = k;
-                bar = Some(entries.select_nth_unstable(k - 1).1[0]);
+                threshold = Some(entries.select_nth_unstable(k - 1).1[0]);
             }
         }
     }
@@ -124,7 +123,7 @@ fn smallest(ranks: impl Iterator<Item = u64>, k: usize, entries: &mut [Entry]) -
 
 pub(super) fn unique(node: &mut Node) -> OpResult<Kernel> {
     let input = node.input(0)?;
-    let rank = ranking(input)?;
+    let key = sort_key(input)?;
     let size = input.element_type().size();
     let [length] = input.dimensions()?;
     let position_size = position_size(node, length)?;
@@ -136,7 +135,7 @@ pub(super) fn unique(node: &mut Node) -> OpResult<Kernel> {
         let entries: &mut [Entry] = bytemuck::cast_slice_mut(entries);
         let labels: &mut [u32] = bytemuck::cast_slice_mut(labels);
         for (entry, value, at) in izip!(&mut *entries, input.chunks_exact(size), 0..) {
-            *entry = [rank(value), at];
+            *entry = [key(value), at];
         }
         entries.sort_unstable();
         // An element's label is first the position where its value first appears, and then that
@@ -152,7 +151,7 @@ pub(super) fn unique(node: &mut Node) -> OpResult<Kernel> {
         let mut count = 0;
         for (at, value) in input.chunks_exact(size).enumerate() {
             if labels[at] as usize == at {
-                copy_bytes(value, &mut values[count * size..][..size]);
+                values[count * size..][..size].copy_from_slice(value);
                 labels[at] = count as u32;
                 count += 1;
             } else {
@@ -172,19 +171,19 @@ pub(super) fn unique(node: &mut Node) -> OpResult<Kernel> {
 /// The coordinates of the elements that are not zero.
 pub(super) fn nonzero(node: &mut Node) -> OpResult<Kernel> {
     let input = node.input(0)?;
-    let rank = ranking(input)?;
+    let key = sort_key(input)?;
     let size = input.element_type().size();
     ensure!(node.output_count() == 1, "it should have one output");
     node.output(0)?.of_type(Int64)?;
     node.defer_output_shape(0)?;
-    let zero = rank(&[0; 8][..size]);
+    let zero = key(&[0; 8][..size]);
     Ok(Kernel::new(move |run| {
         let input = run.inputs.operand(0)?;
         let is_set = |value: &[u8]| {
             if let [byte] = value {
                 *byte != 0
             } else {
-                rank(value) != zero
+                key(value) != zero
             }
         };
         let found = (0u32..)
@@ -192,12 +191,8 @@ pub(super) fn nonzero(node: &mut Node) -> OpResult<Kernel> {
             .filter(|(_, value)| is_set(value));
         run.outputs
             .resize(0, &[found.clone().count(), input.rank()])?;
-        for (coordinates, (mut rest, _)) in run
-            .outputs
-            .get::<i64>(0)?
-            .chunks_mut(input.rank().max(1))
-            .zip(found)
-        {
+        let rows = run.outputs.get::<i64>(0)?.chunks_mut(input.rank().max(1));
+        for (coordinates, (mut rest, _)) in rows.zip(found) {
             for (coordinate, &size) in coordinates.iter_mut().zip(input.shape()).rev() {
                 *coordinate = (rest % size as u32).into();
                 rest = rest / size as u32;
@@ -205,20 +200,4 @@ pub(super) fn nonzero(node: &mut Node) -> OpResult<Kernel> {
         }
         Ok(())
     }))
-}
-
-pub(super) fn bucketize(node: &mut Node) -> OpResult<Kernel> {
-    let input = node.input(0)?;
-    let boundaries = node.option::<Vec<f32>>("boundaries")?;
-    ensure!(boundaries.is_sorted(), "its boundaries should be sorted");
-    let [_, output] = one_to_one(node)?;
-    output.of_type(ElementType::Int32)?;
-    with_type!(input, T in [f32, f64, i32, i64] => Ok(Kernel::new(move |run| {
-        for (bucket, value) in run.outputs.get::<i32>(0)?.iter_mut().zip(run.inputs.get::<T>(0)?) {
-            // Integers are rounded to the boundaries' type, as LiteRT does.
-            let value: f64 = if T::PRECISION == runecoral_model::tensor::Precision::Integer { value.convert::<f32>().into() } else { value.convert() };
-            *bucket = boundaries.partition_point(|&edge| value.partial_cmp(&edge.into()) != Some(Less)) as i32;
-        }
-        Ok(())
-    })))
 }

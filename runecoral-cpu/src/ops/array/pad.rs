@@ -1,12 +1,12 @@
 //! Adding elements around a tensor, or between its own.
 
-use itertools::{Itertools, izip};
+use itertools::Itertools;
 
-use super::operands::{check_scalar, margins, per_axis};
+use super::operands::{check_scalar, paddings, per_axis};
 use crate::{
     elementwise::Layout,
     error::OpResult,
-    operator::{Fusable, Kernel, Node},
+    operator::{Fusable, Kernel, Node, Operand},
     ops::common::{StridedCopy, copy_kernel, copy_rows, element_size, fill, zero_of},
 };
 
@@ -14,7 +14,7 @@ use crate::{
 /// holds.
 struct Axis {
     size: usize,
-    margins: [usize; 2],
+    paddings: [usize; 2],
     from_stride: usize,
     to_stride: usize,
 }
@@ -26,21 +26,26 @@ enum Border<'a> {
     Mirror(usize),
 }
 
-/// The output's shape, and the axes up to the last one that has a margin.
+/// The output's shape, and the axes up to the last one that is padded.
 fn plan(node: &Node) -> OpResult<(Vec<usize>, Vec<Axis>)> {
     let [input, amounts] = node.inputs()?;
-    let margins = margins(amounts, input.rank())?;
+    let paddings = paddings(amounts, input.rank())?;
     let padded =
         |(size, [before, after]): (&usize, &[usize; 2])| size.saturating_add(before + after);
-    let shape = input.shape().iter().zip(&margins).map(padded).collect_vec();
-    node.check_shape(&shape)?;
-    let count = margins
+    let shape = input
+        .shape()
         .iter()
-        .rposition(|margins| margins != &[0, 0])
+        .zip(&paddings)
+        .map(padded)
+        .collect_vec();
+    node.check_shape(&shape)?;
+    let count = paddings
+        .iter()
+        .rposition(|paddings| paddings != &[0, 0])
         .map_or(0, |last| last + 1);
     let axes = (0..count).map(|axis| Axis {
         size: input.shape()[axis],
-        margins: margins[axis],
+        paddings: paddings[axis],
         from_stride: input.shape()[axis + 1..].iter().product(),
         to_stride: shape[axis + 1..].iter().product(),
     });
@@ -60,17 +65,16 @@ pub(super) fn pad(node: &mut Node) -> OpResult<Kernel> {
     if axes.is_empty() {
         return Ok(Kernel::identity());
     }
-    let is_zeros = node
-        .optional_input(2)
-        .is_none_or(|value| value.is_constant() && value.bytes() == Ok(&*zero))
-        && input.channel_quantization() == node.output(0)?.channel_quantization();
-    let fusable = is_zeros.then_some(Fusable::ZeroPad(margins(node.input(1)?, input.rank())?));
+    let is_zero = |value: Operand| value.is_constant() && value.bytes() == Ok(&*zero);
+    let keeps_quantization = input.channel_quantization() == node.output(0)?.channel_quantization();
+    let is_zeros = node.optional_input(2).is_none_or(is_zero) && keeps_quantization;
+    let fusable = is_zeros.then_some(Fusable::ZeroPad(paddings(node.input(1)?, input.rank())?));
     let kernel = Kernel::new(move |run| {
         let value = run
             .inputs
             .optional(2)
             .map_or(Ok(&*zero), |value| value.bytes())?;
-        surround(
+        pad_axes(
             &axes,
             size,
             Border::Constant(value),
@@ -91,50 +95,45 @@ pub(super) fn mirror_pad(node: &mut Node) -> OpResult<Kernel> {
     let [input, amounts] = node.inputs()?;
     let (shape, axes) = plan(node)?;
     let fits = |axis: &Axis| {
-        axis.margins
+        axis.paddings
             .iter()
-            .all(|&margin| margin <= axis.size.saturating_sub(skipped))
+            .all(|&padding| padding <= axis.size.saturating_sub(skipped))
     };
     ensure!(
         axes.iter().all(fits),
         "{amounts} asks for more than a mirror image of {input}"
     );
     copy_kernel(node, 0, &shape, move |_, size, from, to| {
-        surround(&axes, size, Border::Mirror(skipped), from, to);
+        pad_axes(&axes, size, Border::Mirror(skipped), from, to);
         Ok(())
     })
 }
 
 /// Pads elements of `size` bytes, into an output that is not empty.
-fn surround(axes: &[Axis], size: usize, border: Border, from: &[u8], to: &mut [u8]) {
+fn pad_axes(axes: &[Axis], size: usize, border: Border, from: &[u8], to: &mut [u8]) {
     let [axis, inner @ ..] = axes else {
         return to.copy_from_slice(from);
     };
-    let [before, after] = axis.margins;
+    let [before, after] = axis.paddings;
     let stride = axis.to_stride * size;
     let from_stride = axis.from_stride * size;
     let end = before + axis.size;
     let middle = &mut to[before * stride..end * stride];
-    match (inner, border) {
-        ([], _) => middle.copy_from_slice(from),
-        // Rows that stay in the cache are quicker to fill whole than margin by margin.
-        ([last], Border::Constant(value))
-            if middle.len() <= 32 << 10 && stride <= 512 && !middle.is_empty() =>
-        {
-            fill(value, middle);
-            let first = &mut middle[last.margins[0] * last.to_stride * size..];
-            copy_rows(axis.size, from_stride, (from, from_stride), (first, stride));
-        }
-        _ => {
-            for (index, to) in middle.chunks_exact_mut(stride).enumerate() {
-                surround(
-                    inner,
-                    size,
-                    border,
-                    &from[index * from_stride..][..from_stride],
-                    to,
-                );
-            }
+    // Rows that stay in the cache are quicker to fill whole than one padding at a time.
+    let is_small = !middle.is_empty() && middle.len() <= 32 << 10 && stride <= 512;
+    if inner.is_empty() {
+        middle.copy_from_slice(from);
+    } else if is_small
+        && let [last] = inner
+        && let Border::Constant(value) = border
+    {
+        fill(value, middle);
+        let first = &mut middle[last.paddings[0] * last.to_stride * size..];
+        copy_rows(axis.size, from_stride, (from, from_stride), (first, stride));
+    } else {
+        for (index, to) in middle.chunks_exact_mut(stride).enumerate() {
+            let from = &from[index * from_stride..][..from_stride];
+            pad_axes(inner, size, border, from, to);
         }
     }
     match border {
@@ -143,12 +142,14 @@ fn surround(axes: &[Axis], size: usize, border: Border, from: &[u8], to: &mut [u
             fill(value, &mut to[end * stride..]);
         }
         Border::Mirror(skipped) => {
-            let leading =
-                (0..before).map(|distance| (before + skipped + distance, before - 1 - distance));
-            let trailing =
-                (0..after).map(|distance| (end - 1 - skipped - distance, end + distance));
-            for (original, image) in leading.chain(trailing) {
-                to.copy_within(original * stride..(original + 1) * stride, image * stride);
+            let mut mirror = |original: usize, image: usize| {
+                to.copy_within(original * stride..(original + 1) * stride, image * stride)
+            };
+            for distance in 0..before {
+                mirror(before + skipped + distance, before - 1 - distance);
+            }
+            for distance in 0..after {
+                mirror(end - 1 - skipped - distance, end + distance);
             }
         }
     }
@@ -164,10 +165,10 @@ pub(super) fn dilate(node: &mut Node) -> OpResult<Kernel> {
         |(&size, &step): (&usize, &usize)| size.saturating_mul(step).saturating_sub(step - 1);
     let shape = input.shape().iter().zip(&steps).map(spread).collect_vec();
     node.output_like(input, &shape)?;
-    let places = izip!(0.., input.shape(), steps)
-        .try_fold(Layout::contiguous(&shape)?, |all, (axis, &count, step)| {
-            all.sliced(axis, 0, count, step as isize)
-        })?;
+    let mut places = Layout::contiguous(&shape)?;
+    for (axis, &count) in input.shape().iter().enumerate() {
+        places = places.sliced(axis, 0, count, steps[axis] as isize)?;
+    }
     let copy = StridedCopy::scatter(places)?;
     Ok(Kernel::new(move |run| {
         let output = run.outputs.bytes(0)?;

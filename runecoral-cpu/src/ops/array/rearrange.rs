@@ -86,22 +86,18 @@ pub(super) fn reverse_sequence(node: &mut Node) -> OpResult<Kernel> {
     let run = step_stride.min(sequence_stride);
     copy_kernel(node, 0, input.shape(), move |inputs, size, from, to| {
         let lengths = inputs.operand(1)?;
-        if let Some(length) = lengths
-            .integers()?
-            .find(|length| !(0..=steps as i64).contains(length))
-        {
-            return Err(invalid!(
+        for length in lengths.integers()? {
+            ensure!(
+                (0..=steps as i64).contains(&length),
                 "{lengths} holds the length {length}, but there are {steps} steps"
-            ));
+            );
         }
         let spans = to
             .chunks_exact_mut(sequence_stride * size)
             .zip(lengths.integers()?.cycle());
         for (index, (span, length)) in spans.enumerate() {
-            for (start, to) in (index * sequence_stride..)
-                .step_by(run)
-                .zip(span.chunks_exact_mut(run * size))
-            {
+            let starts = (index * sequence_stride..).step_by(run);
+            for (start, to) in starts.zip(span.chunks_exact_mut(run * size)) {
                 let step = start / step_stride % steps;
                 let length = length as usize;
                 let mirrored = if step < length {

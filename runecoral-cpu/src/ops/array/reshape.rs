@@ -2,8 +2,6 @@
 
 use std::cmp::Ordering;
 
-use itertools::Itertools;
-
 use super::operands::axis_from;
 use crate::{
     error::OpResult,
@@ -12,8 +10,8 @@ use crate::{
 };
 
 fn relabel(node: &mut Node, shape: &[usize]) -> OpResult<Kernel> {
-    node.output_like(node.input(0)?, shape)
-        .map(|_| Kernel::identity())
+    node.output_like(node.input(0)?, shape)?;
+    Ok(Kernel::identity())
 }
 
 pub(super) fn reshape(node: &mut Node) -> OpResult<Kernel> {
@@ -35,57 +33,50 @@ pub(super) fn reshape(node: &mut Node) -> OpResult<Kernel> {
 
 /// Replaces a size of -1 with the one that keeps the number of elements.
 fn resolve(before: &[usize], wanted: &[i64]) -> Option<Vec<usize>> {
-    let sizes = wanted
-        .iter()
-        .map(|&size| usize::try_from(if size == -1 { 1 } else { size }).ok());
-    let mut shape: Vec<usize> = sizes.collect::<Option<_>>()?;
-    let product = |sizes: &[usize], skip_zeros: bool| {
-        sizes
-            .iter()
-            .filter(|&&size| size > 0 || !skip_zeros)
-            .try_fold(1usize, |all, &size| all.checked_mul(size))
-    };
-    if let Some(open) = wanted
-        .iter()
-        .positions(|&size| size == -1)
-        .at_most_one()
-        .ok()?
-    {
-        // Beside a size of zero anything would fit, so the other sizes decide.
-        let skip_zeros = shape.contains(&0);
-        shape[open] = product(before, skip_zeros)? / product(&shape, skip_zeros)?;
+    let mut shape = Vec::new();
+    let mut open = None;
+    for (axis, &size) in wanted.iter().enumerate() {
+        if size == -1 && open.is_none() {
+            open = Some(axis);
+            shape.push(1);
+        } else {
+            shape.push(usize::try_from(size).ok()?);
+        }
     }
-    (product(&shape, false) == product(before, false)).then_some(shape)
+    if let Some(open) = open {
+        // Beside a size of zero anything would fit, so the other sizes decide.
+        let floor = usize::from(shape.contains(&0));
+        shape[open] = product(before, floor)? / product(&shape, floor)?;
+    }
+    (product(&shape, 0) == product(before, 0)).then_some(shape)
+}
+
+/// The product of `sizes`, each raised to at least `floor`.
+fn product(sizes: &[usize], floor: usize) -> Option<usize> {
+    sizes
+        .iter()
+        .try_fold(1usize, |all, &size| all.checked_mul(size.max(floor)))
 }
 
 pub(super) fn squeeze(node: &mut Node) -> OpResult<Kernel> {
     let input = node.input(0)?;
     let listed = node.option::<Vec<i64>>("squeeze_dims")?;
-    let axes: Vec<usize> = listed
-        .iter()
-        .map(|&spelled| axis(spelled, input.rank()))
-        .try_collect()?;
+    let mut axes = Vec::new();
+    for &number in &listed {
+        axes.push(axis(number, input.rank())?);
+    }
     ensure!(
         axes.iter().all(|&axis| input.shape()[axis] == 1),
         "the axes {listed:?} of {input} should have size 1"
     );
-    let is_kept = |&(axis, &size): &(usize, &usize)| {
-        if axes.is_empty() {
-            size != 1
-        } else {
-            !axes.contains(&axis)
+    let mut shape = Vec::new();
+    for (axis, &size) in input.shape().iter().enumerate() {
+        let is_squeezed = size == 1 && (axes.is_empty() || axes.contains(&axis));
+        if !is_squeezed {
+            shape.push(size);
         }
-    };
-    relabel(
-        node,
-        &input
-            .shape()
-            .iter()
-            .enumerate()
-            .filter(is_kept)
-            .map(|(_, &size)| size)
-            .collect_vec(),
-    )
+    }
+    relabel(node, &shape)
 }
 
 pub(super) fn expand_dims(node: &mut Node) -> OpResult<Kernel> {
@@ -115,6 +106,6 @@ pub(super) fn bitcast(node: &mut Node) -> OpResult<Kernel> {
         ),
         Ordering::Equal => {}
     }
-    node.set_output_shape(0, &shape)
-        .map(|()| Kernel::identity())
+    node.set_output_shape(0, &shape)?;
+    Ok(Kernel::identity())
 }

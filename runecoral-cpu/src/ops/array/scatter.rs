@@ -12,19 +12,19 @@ use crate::{
 };
 
 pub(super) fn scatter_nd(node: &mut Node) -> OpResult<Kernel> {
-    let [places, updates, sizes] = node.inputs()?;
+    let [sparse_indices, updates, sizes] = node.inputs()?;
     let adder = Reducer::new(updates, BinaryOp::Add)?;
     let size = element_size(updates)?;
     let shape = sizes.sizes()?;
-    let (&depth, entries) = (indices(places)?.shape().split_last())
+    let (&depth, entries) = (indices(sparse_indices)?.shape().split_last())
         .filter(|&(&depth, _)| depth <= shape.len())
         .ok_or_else(|| {
-            invalid!("the last size of {places} should be at most the length of {sizes}")
+            invalid!("the last size of {sparse_indices} should be at most the length of {sizes}")
         })?;
     let wanted = [entries, &shape[depth..]].concat();
     ensure!(
         updates.shape() == wanted,
-        "{updates} should have the shape {wanted:?}, to fit {places} and {sizes}"
+        "{updates} should have the shape {wanted:?}, to fit {sparse_indices} and {sizes}"
     );
     node.output_like(updates, &shape)?;
     let width = shape[depth..]
@@ -32,12 +32,12 @@ pub(super) fn scatter_nd(node: &mut Node) -> OpResult<Kernel> {
         .product::<usize>()
         .saturating_mul(size);
     Ok(Kernel::new(move |run| {
-        let places = run.inputs.operand(0)?;
+        let sparse_indices = run.inputs.operand(0)?;
         let output = run.outputs.bytes(0)?;
-        let mut coordinates = places.integers()?;
+        let mut coordinates = sparse_indices.integers()?;
         adder.start(output);
         for update in run.inputs.bytes(1)?.chunks_exact(width) {
-            let position = locate(&mut coordinates, &shape[..depth], places)?;
+            let position = locate(&mut coordinates, &shape[..depth], sparse_indices)?;
             adder.combine(update, &mut output[position * width..][..width]);
         }
         Ok(())
@@ -45,18 +45,22 @@ pub(super) fn scatter_nd(node: &mut Node) -> OpResult<Kernel> {
 }
 
 pub(super) fn sparse_to_dense(node: &mut Node) -> OpResult<Kernel> {
-    let [places, sizes, values] = node.inputs()?;
+    let [sparse_indices, sizes, values] = node.inputs()?;
     let size = element_size(values)?;
     check_scalar(node, 3, values)?;
-    let (count, rank) = match *indices(places)?.shape() {
+    let (count, rank) = match *indices(sparse_indices)?.shape() {
         [] => (1, 1),
         [count] => (count, 1),
         [count, rank] => (count, rank),
-        _ => return Err(invalid!("{places} should have at most 2 dimensions")),
+        _ => {
+            return Err(invalid!(
+                "{sparse_indices} should have at most 2 dimensions"
+            ));
+        }
     };
     ensure!(
         sizes.element_count() == rank,
-        "{sizes} should hold {rank} sizes, to fit {places}"
+        "{sizes} should hold {rank} sizes, to fit {sparse_indices}"
     );
     ensure!(
         values.rank() == 0 || values.shape() == [count],
@@ -65,12 +69,12 @@ pub(super) fn sparse_to_dense(node: &mut Node) -> OpResult<Kernel> {
     let shape = sizes.sizes()?;
     node.output_like(values, &shape)?;
     Ok(Kernel::new(move |run| {
-        let places = run.inputs.operand(0)?;
+        let sparse_indices = run.inputs.operand(0)?;
         let output = run.outputs.bytes(0)?;
-        let mut coordinates = places.integers()?;
+        let mut coordinates = sparse_indices.integers()?;
         fill(run.inputs.bytes(3)?, output);
         for value in run.inputs.bytes(2)?.chunks_exact(size).cycle().take(count) {
-            let position = locate(&mut coordinates, &shape, places)?;
+            let position = locate(&mut coordinates, &shape, sparse_indices)?;
             output[position * size..][..size].copy_from_slice(value);
         }
         Ok(())
@@ -98,10 +102,10 @@ pub(super) fn one_hot(node: &mut Node) -> OpResult<Kernel> {
         let output = run.outputs.bytes(0)?;
         fill(run.inputs.bytes(3)?, output);
         for block in output.chunks_exact_mut(depth * inner * size) {
-            for (place, class) in (0..inner)
-                .zip(&mut classes)
-                .filter(|(_, class)| (0..depth as i64).contains(class))
-            {
+            for (place, class) in (0..inner).zip(&mut classes) {
+                if !(0..depth as i64).contains(&class) {
+                    continue;
+                }
                 let position = class as usize * inner + place;
                 block[position * size..][..size].copy_from_slice(on);
             }
@@ -147,9 +151,6 @@ fn onto_diagonal(diagonal: Operand, matrices: &[usize]) -> OpResult<StridedCopy>
         diagonal.element_count() == shape[0] * shape[1],
         "{diagonal} does not fit the diagonal of {matrices:?}"
     );
-    StridedCopy::scatter(Layout::new(
-        &shape,
-        &[(rows * columns) as isize, (columns + 1) as isize],
-        0,
-    )?)
+    let strides = [(rows * columns) as isize, (columns + 1) as isize];
+    StridedCopy::scatter(Layout::new(&shape, &strides, 0)?)
 }

@@ -1,7 +1,7 @@
 //! Reducing the rows of a tensor that share an id.
 
 use half::{bf16, f16};
-use itertools::Itertools;
+
 use num_traits::Bounded;
 use runecoral_model::tensor::{Element, ElementType};
 
@@ -57,15 +57,16 @@ impl Reducer {
 pub(super) fn sorted_sum(node: &mut Node) -> OpResult<Kernel> {
     let [data, ids] = node.inputs()?;
     let reducer = Reducer::new(data, BinaryOp::Add)?;
-    let mut steps = [0].into_iter().chain(ids.integers()?).tuple_windows();
-    ensure!(
-        steps.all(|(id, next)| id <= next),
-        "{ids} should be sorted and not negative"
-    );
-    let count = ids
-        .integers()?
-        .next_back()
-        .map_or(0, |last| last.saturating_add(1));
+    let mut last = 0;
+    for id in ids.integers()? {
+        ensure!(last <= id, "{ids} should be sorted and not negative");
+        last = id;
+    }
+    let count = if ids.element_count() == 0 {
+        0
+    } else {
+        last.saturating_add(1)
+    };
     reduce_segments(node, reducer, count.try_into().unwrap_or(usize::MAX))
 }
 
@@ -108,17 +109,12 @@ fn reduce_segments(node: &mut Node, reducer: Reducer, count: usize) -> OpResult<
         let output = run.outputs.bytes(0)?;
         let width = output.len() / count;
         reducer.start(output);
-        for (row, id) in run
-            .inputs
-            .bytes(0)?
-            .chunks_exact(width)
-            .zip(ids.integers()?)
-            .filter(|&(_, id)| id >= 0)
-        {
-            reducer.combine(
-                row,
-                &mut output[position(id, count, ids)? * width..][..width],
-            );
+        let rows = run.inputs.bytes(0)?.chunks_exact(width);
+        for (row, id) in rows.zip(ids.integers()?) {
+            if id >= 0 {
+                let segment = position(id, count, ids)?;
+                reducer.combine(row, &mut output[segment * width..][..width]);
+            }
         }
         Ok(())
     }))

@@ -19,23 +19,14 @@ pub(super) fn slice(node: &mut Node) -> OpResult<Kernel> {
     let [input, begin, sizes] = node.inputs()?;
     per_axis(indices(begin)?, input.rank())?;
     let mut shape = Vec::new();
-    for (axis, (size, &whole)) in per_axis(sizes, input.rank())?
-        .integers()?
-        .zip(input.shape())
-        .enumerate()
-    {
+    for (axis, mut size) in per_axis(sizes, input.rank())?.integers()?.enumerate() {
+        let whole = input.shape()[axis];
         // Only an open size needs the start now. Otherwise the shape is static wherever the box
         // lies.
-        let start = if size == -1 {
-            begin.integers()?.nth(axis).unwrap_or(0)
-        } else {
-            0
-        };
-        let size = if size == -1 {
-            whole as i64 - start.clamp(0, whole as i64)
-        } else {
-            size
-        };
+        if size == -1 {
+            let start = begin.integers()?.nth(axis).unwrap_or(0);
+            size = whole as i64 - start.clamp(0, whole as i64);
+        }
         ensure!(
             (0..=whole as i64).contains(&size),
             "{sizes} holds {size}, which does not fit axis {axis} of {input}"
@@ -49,39 +40,34 @@ pub(super) fn slice(node: &mut Node) -> OpResult<Kernel> {
     }
     let copy = StridedCopy::gather(layout)?;
     copy_kernel(node, 0, &shape.clone(), move |inputs, size, from, to| {
-        copy.run(
-            size,
-            &from[box_start(inputs.operand(0)?, inputs.operand(1)?, &shape)? * size..],
-            to,
-        )
+        let start = box_start(inputs.operand(0)?, inputs.operand(1)?, &shape)?;
+        copy.run(size, &from[start * size..], to)
     })
 }
 
 /// The position in `input` of a box of `shape` that starts at `begin`.
 fn box_start(input: Operand, begin: Operand, shape: &[usize]) -> OpResult<usize> {
-    izip!(0.., begin.integers()?, shape, input.shape()).try_fold(
-        0usize,
-        |position, (axis, start, &size, &whole)| {
-            ensure!(
-                (0..=(whole - size) as i64).contains(&start),
-                "{begin} holds {start}, from which {size} positions do not fit axis {axis} of \
-                 {input}"
-            );
-            Ok(position
-                .saturating_mul(whole)
-                .saturating_add(start as usize))
-        },
-    )
+    let mut position = 0usize;
+    for (axis, start) in begin.integers()?.enumerate() {
+        let size = shape[axis];
+        let whole = input.shape()[axis];
+        ensure!(
+            (0..=(whole - size) as i64).contains(&start),
+            "{begin} holds {start}, from which {size} positions do not fit axis {axis} of {input}"
+        );
+        position = position
+            .saturating_mul(whole)
+            .saturating_add(start as usize);
+    }
+    Ok(position)
 }
 
 pub(super) fn strided_slice(node: &mut Node) -> OpResult<Kernel> {
     let [input, begin, end, strides] = node.inputs()?;
     let count = begin.element_count();
+    let is_one_length = end.element_count() == count && strides.element_count() == count;
     ensure!(
-        count <= 32
-            && [end, strides]
-                .iter()
-                .all(|other| other.element_count() == count),
+        count <= 32 && is_one_length,
         "{begin}, {end} and {strides} should have one length, of at most 32"
     );
     let mask = |name| {
@@ -174,12 +160,10 @@ pub(super) fn dynamic_update_slice(node: &mut Node) -> OpResult<Kernel> {
         if update.element_count() == 0 {
             return Ok(());
         }
-        let start = izip!(run.inputs.operand(2)?.integers()?, &slack, input.shape()).fold(
-            0,
-            |position, (start, &slack, whole)| {
-                position * whole + start.clamp(0, slack as i64) as usize
-            },
-        );
+        let mut start = 0;
+        for (axis, index) in run.inputs.operand(2)?.integers()?.enumerate() {
+            start = start * input.shape()[axis] + index.clamp(0, slack[axis] as i64) as usize;
+        }
         copy.run(size, update.bytes()?, &mut output[start * size..])
     }))
 }

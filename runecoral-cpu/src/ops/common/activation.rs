@@ -56,27 +56,29 @@ impl Activation {
         })
     }
 
-    /// The least and greatest code of a quantized `output`, within its type. The first is never
+    /// The least and greatest value of a quantized `output`, within its type. The first is never
     /// above the second.
+    #[inline(never)]
     pub fn quantized_bounds(self, output: Operand) -> OpResult<(i32, i32)> {
-        let ((low, high), quantization) = (self.bounds()?, output.quantized()?);
+        let (low, high) = self.bounds()?;
+        let quantization = output.quantized()?;
         let range = output
             .element_type()
             .range()
             .ok_or_else(|| unsupported!("the type of {output}"))?;
-        let code = |bound| {
+        let quantize = |bound| {
             quantization
                 .quantize::<i32>(bound)
                 .clamp(*range.start(), *range.end())
         };
-        Ok((code(low), code(high)))
+        Ok((quantize(low), quantize(high)))
     }
 
     /// How the 8-bit kernels store `output`.
     pub fn bytes_output(self, output: Operand) -> OpResult<Output> {
         let (min, max) = self.quantized_bounds(output)?;
         Ok(Output {
-            ty: output.code()?,
+            ty: output.quantized_type()?,
             min,
             max,
         })

@@ -79,6 +79,7 @@ pub(crate) fn copy_rows(rows: usize, width: usize, from: (&[u8], usize), to: (&m
 }
 
 /// Fills `to` with copies of one element.
+#[inline(never)]
 pub(crate) fn fill(element: &[u8], to: &mut [u8]) {
     fn sized<T: Pod>(element: &[u8], to: &mut [u8]) {
         bytemuck::cast_slice_mut(to).fill(bytemuck::pod_read_unaligned::<T>(element));
@@ -87,8 +88,10 @@ pub(crate) fn fill(element: &[u8], to: &mut [u8]) {
         [first, rest @ ..] if rest.iter().all(|byte| byte == first) => to.fill(*first),
         [_, _] => sized::<[u8; 2]>(element, to),
         [_, _, _, _] => sized::<[u8; 4]>(element, to),
-        _ => to
-            .chunks_exact_mut(element.len().max(1))
-            .for_each(|copy| copy.copy_from_slice(element)),
+        _ => {
+            for copy in to.chunks_exact_mut(element.len().max(1)) {
+                copy.copy_from_slice(element);
+            }
+        }
     }
 }

@@ -7,6 +7,7 @@ mod maps;
 mod movement;
 mod quantized;
 mod shape;
+mod sorted_map;
 mod strided_copy;
 mod window;
 
@@ -23,5 +24,6 @@ pub(crate) use quantized::{
     wide_scales,
 };
 pub(crate) use shape::{around, axis, axis_in, broadcast_shape, has_duplicates, position};
+pub(crate) use sorted_map::SortedMap;
 pub(crate) use strided_copy::StridedCopy;
 pub(crate) use window::{Padding, sliding_axis, sliding_window};

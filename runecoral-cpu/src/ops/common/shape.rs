@@ -6,6 +6,7 @@ use crate::{
 };
 
 /// The position of `axis` among `rank` dimensions; a negative one counts from the end.
+#[inline(never)]
 pub(crate) fn axis(axis: i64, rank: usize) -> OpResult<usize> {
     let position = usize::try_from(if axis < 0 { axis + rank as i64 } else { axis });
     position
@@ -20,6 +21,7 @@ pub(crate) fn axis_in(operand: Operand, rank: usize) -> OpResult<usize> {
 }
 
 /// The number of elements before `axis`, along it, and after it.
+#[inline(never)]
 pub(crate) fn around(shape: &[usize], axis: usize) -> [usize; 3] {
     [
         shape[..axis].iter().product(),

@@ -1,8 +1,6 @@
 //! Resource variables, which last from one inference to the next and are shared by all graphs of a
 //! context.
 
-use std::collections::{BTreeMap, btree_map::Entry};
-
 use runecoral_model::{
     memory::{AlignedBytes, Lease},
     tensor::ElementType,
@@ -11,6 +9,7 @@ use runecoral_model::{
 use crate::{
     error::OpResult,
     operator::{Kernel, Node, Operand},
+    ops::common::SortedMap,
 };
 
 /// A rough count of the bytes that describe one resource.
@@ -24,7 +23,7 @@ struct Variable {
 }
 
 #[derive(Default)]
-struct Variables(BTreeMap<i64, Variable>);
+struct Variables(SortedMap<i64, Variable>);
 
 pub(super) fn resource(operand: Operand) -> OpResult<Operand> {
     operand.of_types(&[ElementType::Resource, ElementType::Int32])
@@ -49,26 +48,25 @@ pub(super) fn assign(node: &mut Node) -> OpResult<Kernel> {
     let kernel = Kernel::new(|run| {
         let handle = run.inputs.operand(0)?.integer()?;
         let value = run.inputs.operand(1)?;
-        let budget = &run.outputs.environment.budget;
+        let budget = run.budget();
         let element_type = value.element_type();
         let bytes = value.bytes()?;
-        match run.session.resource::<Variables>().0.entry(handle) {
-            Entry::Occupied(entry) => {
-                let variable = entry.into_mut();
+        let variables = &mut run.session.resource::<Variables>().0;
+        match variables.get(handle) {
+            Some(variable) => {
                 variable.bytes.set_length(bytes.len(), budget)?;
                 variable.bytes.copy_from_slice(bytes);
                 variable.element_type = element_type;
                 value.shape().clone_into(&mut variable.shape);
             }
-            Entry::Vacant(entry) => {
-                let bytes = AlignedBytes::copy_of(bytes, budget)?;
-                let _bookkeeping = budget.lease(BOOKKEEPING)?;
-                entry.insert(Variable {
+            None => {
+                let variable = Variable {
                     element_type,
                     shape: value.shape().to_vec(),
-                    bytes,
-                    _bookkeeping,
-                });
+                    bytes: AlignedBytes::copy_of(bytes, budget)?,
+                    _bookkeeping: budget.lease(BOOKKEEPING)?,
+                };
+                variables.get_or_insert_with(handle, || variable);
             }
         }
         Ok(())
@@ -81,14 +79,14 @@ pub(super) fn read(node: &mut Node) -> OpResult<Kernel> {
     let output = node.output(0)?;
     node.output_like(output, output.shape())?;
     // Converters write no shape where they know none.
-    let is_open = output.rank() == 0 || !output.free_axes().is_empty();
-    if is_open {
+    let is_dynamic = output.rank() == 0 || !output.free_axes().is_empty();
+    if is_dynamic {
         node.defer_output_shape(0)?;
     }
     let output = output.info().clone();
     let kernel = Kernel::new(move |run| {
         let handle = run.inputs.operand(0)?.integer()?;
-        let variable = run.session.resource::<Variables>().0.get(&handle);
+        let variable = run.session.resource::<Variables>().0.get(handle);
         let Variable {
             element_type,
             shape,
@@ -96,12 +94,12 @@ pub(super) fn read(node: &mut Node) -> OpResult<Kernel> {
             ..
         } = variable.ok_or_else(|| invalid!("the variable for {output} has not been assigned"))?;
         let fits = *element_type == output.element_type()
-            && (is_open || shape.iter().product::<usize>() == output.element_count());
+            && (is_dynamic || shape.iter().product::<usize>() == output.element_count());
         ensure!(
             fits,
             "the variable for {output} holds {element_type}{shape:?}"
         );
-        if is_open {
+        if is_dynamic {
             run.outputs.resize(0, shape)?;
         }
         run.outputs.set_bytes(0, bytes)

@@ -8,51 +8,42 @@ use runecoral_kernels::{
 };
 use runecoral_model::tensor::BlockScales;
 
-use super::layer::{Geometry, Numbers, System};
+use super::{
+    geometry::Geometry,
+    params::{ComputeType, LayerParams},
+};
 use crate::{
     error::OpResult,
-    operator::{Kernel, Node},
+    operator::{Kernel, Node, check_interrupt},
 };
 
 pub(super) fn product(
     node: &Node,
     geometry: Geometry,
-    numbers: Numbers,
+    params: LayerParams,
     blocks: BlockScales,
 ) -> OpResult<Kernel> {
-    if numbers.system()? != System::Hybrid {
-        return Err(unsupported!(
-            "blockwise quantization with {}",
-            numbers.input
-        ));
+    if params.compute_type()? != ComputeType::Hybrid {
+        return Err(unsupported!("blockwise quantization with {}", params.input));
     }
-    let (cpu, (low, high), has_bias) = (
-        node.cpu(),
-        numbers.activation.bounds()?,
-        numbers.bias.is_some(),
-    );
-    let (depth, columns) = (
-        geometry.shape.input_channels,
-        geometry.shape.output_channels,
-    );
+    let cpu = node.cpu();
+    let (low, high) = params.activation.bounds()?;
+    let has_bias = params.bias.is_some();
+    let depth = geometry.shape.input_channels;
+    let columns = geometry.shape.output_channels;
     let kernel = Kernel::new(move |run| {
-        let (weights, codes) = (
-            run.inputs.get::<i8>(1)?,
-            bytemuck::cast_slice_mut::<_, i8>(run.scratch),
-        );
+        let weights = run.inputs.get::<i8>(1)?;
+        let quantized = bytemuck::cast_slice_mut::<_, i8>(run.scratch);
         let bias = if has_bias {
             run.inputs.get(2)?
         } else {
             &[0.0f32][..]
         };
-        for (row, results) in run
-            .inputs
-            .get::<f32>(0)?
-            .chunks(depth)
-            .zip(run.outputs.get::<f32>(0)?.chunks_mut(columns))
-        {
-            run.session.check_interrupt()?;
-            let (scale, zero_point) = quantize_dynamically(cpu, row, Symmetry::Asymmetric, codes);
+        let rows = run.inputs.get::<f32>(0)?.chunks(depth);
+        for (row, results) in rows.zip(run.outputs.get::<f32>(0)?.chunks_mut(columns)) {
+            check_interrupt()?;
+            let (scale, zero_point) =
+                quantize_dynamically(cpu, row, Symmetry::Asymmetric, quantized);
             let lines = izip!(
                 results,
                 weights.chunks(depth),
@@ -65,12 +56,10 @@ pub(super) fn product(
                 || {
                     for (result, weights, scales, bias) in lines {
                         let mut total = 0.0;
-                        for (codes, weights, scale) in izip!(
-                            codes.chunks(blocks.size),
-                            weights.chunks(blocks.size),
-                            scales
-                        ) {
-                            total += dot(codes, zero_point as i16, weights) as f32 * scale;
+                        let inputs = quantized.chunks(blocks.size);
+                        let weights = weights.chunks(blocks.size);
+                        for (quantized, weights, scale) in izip!(inputs, weights, scales) {
+                            total += dot(quantized, zero_point as i16, weights) as f32 * scale;
                         }
                         *result = clamp(total * scale + bias, low, high);
                     }
@@ -85,17 +74,20 @@ pub(super) fn product(
 }
 
 #[inline(always)]
-fn dot(codes: &[i8], zero_point: i16, weights: &[i8]) -> i32 {
+fn dot(quantized: &[i8], zero_point: i16, weights: &[i8]) -> i32 {
     /// Blocks are short, so their loop is spelled in whole vectors.
     const LANES: usize = 32;
-    let term = |sum: i32, (&code, &weight): (&i8, &i8)| {
-        sum.wrapping_add(i32::from(i16::from(code) - zero_point) * i32::from(weight))
+    let term = |sum: i32, (&value, &weight): (&i8, &i8)| {
+        sum.wrapping_add(i32::from(i16::from(value) - zero_point) * i32::from(weight))
     };
-    let ((codes, last_codes), (weights, last_weights)) =
-        (codes.as_chunks::<LANES>(), weights.as_chunks::<LANES>());
-    let mut sum = izip!(last_codes, last_weights).fold(0, term);
-    for (codes, weights) in izip!(codes, weights) {
-        sum = izip!(codes, weights).fold(sum, term);
+    let (quantized, last_values) = quantized.as_chunks::<LANES>();
+    let (weights, last_weights) = weights.as_chunks::<LANES>();
+    let mut sum = izip!(last_values, last_weights).fold(0, term);
+    for (quantized, weights) in izip!(quantized, weights) {
+        // Keeps the compiler from vectorising across groups too, which makes long, slow code.
+        std::hint::black_box(());
+
+        sum = izip!(quantized, weights).fold(sum, term);
     }
     sum
 }

@@ -1,11 +1,12 @@
 //! Two-dimensional convolutions.
 
 use itertools::Itertools;
-use runecoral_kernels::ConvShape;
+use runecoral_kernels::{ConvShape, mixed::Symmetry};
 
 use super::{
-    fused::whole_layer,
-    layer::{Geometry, Numbers, Wiring},
+    fused::layer_kernel,
+    geometry::{ConvKind, Geometry},
+    params::LayerParams,
 };
 use crate::{
     error::OpResult,
@@ -15,8 +16,8 @@ use crate::{
 
 pub(super) fn conv_2d(node: &mut Node) -> OpResult<Kernel> {
     let [input, weights] = node.inputs()?;
-    let ([.., channels], [filters, .., depth]) =
-        (input.dimensions::<4>()?, weights.dimensions::<4>()?);
+    let [.., channels] = input.dimensions::<4>()?;
+    let [filters, .., depth] = weights.dimensions::<4>()?;
     let groups = channels
         .checked_div(depth)
         .filter(|&groups| groups > 0 && groups * depth == channels);
@@ -28,17 +29,17 @@ pub(super) fn conv_2d(node: &mut Node) -> OpResult<Kernel> {
         .iter()
         .map(|channel| channel.scale)
         .all_equal();
-    let numbers = Numbers {
-        asymmetric: has_own_scales || groups > 1,
-        ..Numbers::new(node, [input, weights], 2, filters)?
-    };
-    convolution(node, numbers, Wiring::Groups(groups))
+    let mut params = LayerParams::new(node, [input, weights], 2, filters)?;
+    if !has_own_scales && groups == 1 {
+        params.symmetry = Symmetry::Symmetric;
+    }
+    convolution(node, params, ConvKind::Grouped(groups))
 }
 
 pub(super) fn depthwise_conv_2d(node: &mut Node) -> OpResult<Kernel> {
     let [input, weights] = node.inputs()?;
-    let ([.., channels], [one, .., filters]) =
-        (input.dimensions::<4>()?, weights.dimensions::<4>()?);
+    let [.., channels] = input.dimensions::<4>()?;
+    let [one, .., filters] = weights.dimensions::<4>()?;
     // The option `depth_multiplier` is wrong in some files, so the shapes decide.
     ensure!(
         one == 1 && channels > 0 && filters % channels == 0,
@@ -46,14 +47,14 @@ pub(super) fn depthwise_conv_2d(node: &mut Node) -> OpResult<Kernel> {
     );
     convolution(
         node,
-        Numbers::new(node, [input, weights], 2, filters)?,
-        Wiring::Depthwise,
+        LayerParams::new(node, [input, weights], 2, filters)?,
+        ConvKind::Depthwise,
     )
 }
 
-fn convolution(node: &mut Node, numbers: Numbers, wiring: Wiring) -> OpResult<Kernel> {
-    let [images, height, width, input_channels] = numbers.input.dimensions()?;
-    let [_, kernel_height, kernel_width, _] = numbers.weights.dimensions()?;
+fn convolution(node: &mut Node, params: LayerParams, kind: ConvKind) -> OpResult<Kernel> {
+    let [images, height, width, input_channels] = params.input.dimensions()?;
+    let [_, kernel_height, kernel_width, _] = params.weights.dimensions()?;
     let window = sliding_window(node, [height, width], [kernel_height, kernel_width])?;
     node.set_output_shape(
         0,
@@ -61,21 +62,18 @@ fn convolution(node: &mut Node, numbers: Numbers, wiring: Wiring) -> OpResult<Ke
             images,
             window.rows.output,
             window.columns.output,
-            numbers.channels,
+            params.channels,
         ],
     )?;
     let shape = ConvShape {
         window,
         input_channels,
-        output_channels: numbers.channels,
+        output_channels: params.channels,
     };
-    whole_layer(
-        node,
-        Geometry {
-            shape,
-            wiring,
-            images,
-        },
-        numbers,
-    )
+    let geometry = Geometry {
+        shape,
+        kind,
+        images,
+    };
+    layer_kernel(node, geometry, params)
 }

@@ -1,19 +1,18 @@
 //! Three-dimensional convolutions.
 
-use itertools::iproduct;
-use runecoral_kernels::{Axis, float::functions::clamp, interrupt, simd::vectorize};
+use runecoral_kernels::{Axis, Cpu, float::functions::clamp, interrupt, simd::vectorize};
 use runecoral_model::tensor::ElementType::Float32;
 
 use crate::{
     error::OpResult,
-    operator::{Kernel, Node},
+    operator::{Kernel, Node, check_interrupt},
     ops::common::{Activation, sliding_axis},
 };
 
 pub(super) fn conv_3d(node: &mut Node) -> OpResult<Kernel> {
     let [input, weights] = node.inputs()?;
-    let ([images, volume @ .., depth], [kernel @ .., weight_depth, channels]) =
-        (input.dimensions::<5>()?, weights.dimensions::<5>()?);
+    let [images, volume @ .., depth] = input.dimensions::<5>()?;
+    let [kernel @ .., weight_depth, channels] = weights.dimensions::<5>()?;
     ensure!(
         depth == weight_depth,
         "the channels of {input} do not fit the weights {weights}"
@@ -29,19 +28,19 @@ pub(super) fn conv_3d(node: &mut Node) -> OpResult<Kernel> {
             channels,
         ],
     )?;
-    Volume {
+    Conv3d {
         axes,
         depth,
         channels,
-        is_transposed: false,
+        direction: Direction::Forward,
     }
     .kernel(node, 0, 2)
 }
 
 pub(super) fn conv_3d_transpose(node: &mut Node) -> OpResult<Kernel> {
     let [size, weights, input] = node.inputs()?;
-    let ([images, volume @ .., depth], [kernel @ .., channels, weight_depth]) =
-        (input.dimensions::<5>()?, weights.dimensions::<5>()?);
+    let [images, volume @ .., depth] = input.dimensions::<5>()?;
+    let [kernel @ .., channels, weight_depth] = weights.dimensions::<5>()?;
     ensure!(
         depth == weight_depth,
         "the channels of {input} do not fit the weights {weights}"
@@ -52,23 +51,21 @@ pub(super) fn conv_3d_transpose(node: &mut Node) -> OpResult<Kernel> {
     };
     node.set_output_shape(0, &shape)?;
     let axes = axes(node, [front, height, width], kernel)?;
-    let fits = axes.map(|axis| axis.output) == volume && (batch, last) == (images, channels);
+    let fits = axes.map(|axis| axis.output) == volume && batch == images && last == channels;
     ensure!(fits, "the shape {shape:?} in {size} does not fit {input}");
-    Volume {
+    Conv3d {
         axes,
         depth,
         channels,
-        is_transposed: true,
+        direction: Direction::Transposed,
     }
     .kernel(node, 2, 3)
 }
 
 fn axes(node: &Node, volume: [usize; 3], kernel: [usize; 3]) -> OpResult<[Axis; 3]> {
     let axis = |index: usize, name: &str| {
-        let (stride, dilation) = (
-            node.option(&format!("stride_{name}"))?,
-            node.option(&format!("dilation_{name}_factor"))?,
-        );
+        let stride = node.option(&format!("stride_{name}"))?;
+        let dilation = node.option(&format!("dilation_{name}_factor"))?;
         sliding_axis(
             node.option("padding")?,
             volume[index],
@@ -80,15 +77,21 @@ fn axes(node: &Node, volume: [usize; 3], kernel: [usize; 3]) -> OpResult<[Axis; 
     Ok([axis(0, "d")?, axis(1, "h")?, axis(2, "w")?])
 }
 
-struct Volume {
+#[derive(Clone, Copy, PartialEq)]
+enum Direction {
+    Forward,
+    Transposed,
+}
+
+struct Conv3d {
     /// Those of the forward convolution, which a transposed one runs backwards.
     axes: [Axis; 3],
     depth: usize,
     channels: usize,
-    is_transposed: bool,
+    direction: Direction,
 }
 
-impl Volume {
+impl Conv3d {
     fn kernel(self, node: &Node, input: usize, bias: usize) -> OpResult<Kernel> {
         for operand in [node.input(input)?, node.input(1)?, node.output(0)?] {
             operand.of_type(Float32)?;
@@ -105,89 +108,127 @@ impl Volume {
                 self.channels
             );
         }
-        let ((low, high), cpu) = (Activation::of(node)?.bounds()?, node.cpu());
+        let (low, high) = Activation::of(node)?.bounds()?;
+        let cpu = node.cpu();
         let sizes = [
             self.axes.iter().map(|axis| axis.input).product::<usize>(),
             self.axes.iter().map(|axis| axis.output).product(),
         ];
-        let [before, after] = if self.is_transposed {
+        let [before, after] = if self.direction == Direction::Transposed {
             [sizes[1], sizes[0]]
         } else {
             sizes
         };
-        let (input_len, output_len) = (before * self.depth, after * self.channels);
+        let input_len = before * self.depth;
+        let output_len = after * self.channels;
         Ok(Kernel::new(move |run| {
-            let (images, weights) = (run.inputs.get::<f32>(input)?, run.inputs.get(1)?);
+            let images = run.inputs.get::<f32>(input)?;
+            let weights = run.inputs.get(1)?;
             let bias = run
                 .inputs
                 .optional(bias)
                 .map_or(Ok(&[0.0f32][..]), |bias| bias.values())?;
-            for (index, output) in run
-                .outputs
-                .get::<f32>(0)?
-                .chunks_exact_mut(output_len)
-                .enumerate()
-            {
+            let outputs = run.outputs.get::<f32>(0)?.chunks_exact_mut(output_len);
+            for (index, output) in outputs.enumerate() {
                 output.fill(0.0);
                 let image = &images[index * input_len..][..input_len];
                 for slice in 0..self.axes[0].output {
-                    run.session.check_interrupt()?;
-                    vectorize(
-                        cpu,
-                        #[inline(always)]
-                        || self.accumulate(slice, image, weights, output),
-                    );
+                    check_interrupt()?;
+                    self.accumulate(cpu, slice, image, weights, output);
                 }
-                output
-                    .iter_mut()
-                    .zip(bias.iter().cycle())
-                    .for_each(|(sum, bias)| *sum = clamp(*sum + bias, low, high));
+                for (sum, bias) in output.iter_mut().zip(bias.iter().cycle()) {
+                    *sum = clamp(*sum + bias, low, high);
+                }
             }
             Ok(())
         }))
     }
 
     /// Adds the products that belong to one slice of the forward convolution's output.
+    fn accumulate(
+        &self,
+        cpu: Cpu,
+        slice: usize,
+        input: &[f32],
+        weights: &[f32],
+        output: &mut [f32],
+    ) {
+        let [_, rows, columns] = self.axes;
+        for row in 0..rows.output {
+            for column in 0..columns.output {
+                if interrupt::is_requested() {
+                    return;
+                }
+                vectorize(
+                    cpu,
+                    #[inline(always)]
+                    || self.accumulate_window([slice, row, column], input, weights, output),
+                );
+            }
+        }
+    }
+
     #[inline(always)]
-    fn accumulate(&self, slice: usize, input: &[f32], weights: &[f32], output: &mut [f32]) {
-        let ([slices, rows, columns], depth, channels) = (self.axes, self.depth, self.channels);
-        for (row, column) in
-            iproduct!(0..rows.output, 0..columns.output).take_while(|_| !interrupt::is_requested())
-        {
-            let narrow = (slice * rows.output + row) * columns.output + column;
-            let taps = iproduct!(0..slices.kernel, 0..rows.kernel, 0..columns.kernel);
-            for ((a, b, c), matrix) in taps.zip(weights.chunks_exact(depth * channels)) {
-                let (Some(z), Some(y), Some(x)) = (
-                    slices.source(slice, a),
-                    rows.source(row, b),
-                    columns.source(column, c),
-                ) else {
+    fn accumulate_window(
+        &self,
+        [slice, row, column]: [usize; 3],
+        input: &[f32],
+        weights: &[f32],
+        output: &mut [f32],
+    ) {
+        let [slices, rows, columns] = self.axes;
+        let matrix_len = self.depth * self.channels;
+        let centre = (slice * rows.output + row) * columns.output + column;
+        for a in 0..slices.kernel {
+            let Some(z) = slices.source(slice, a) else {
+                continue;
+            };
+            for b in 0..rows.kernel {
+                let Some(y) = rows.source(row, b) else {
                     continue;
                 };
-                let wide = (z * rows.input + y) * columns.input + x;
-                let (from, to) = if self.is_transposed {
-                    (narrow, wide)
-                } else {
-                    (wide, narrow)
-                };
-                let (values, sums) = (
-                    &input[from * depth..][..depth],
-                    &mut output[to * channels..][..channels],
-                );
-                if self.is_transposed {
-                    for (sum, weights) in sums.iter_mut().zip(matrix.chunks_exact(depth)) {
-                        *sum += weights
-                            .iter()
-                            .zip(values)
-                            .map(|(weight, value)| weight * value)
-                            .sum::<f32>();
+                for c in 0..columns.kernel {
+                    let Some(x) = columns.source(column, c) else {
+                        continue;
+                    };
+                    let tap = (a * rows.kernel + b) * columns.kernel + c;
+                    let matrix = &weights[tap * matrix_len..][..matrix_len];
+                    let source = (z * rows.input + y) * columns.input + x;
+                    self.add_product([source, centre], input, matrix, output);
+                }
+            }
+        }
+    }
+
+    /// `source` and `centre` are positions in the forward convolution's input and output.
+    #[inline(always)]
+    fn add_product(
+        &self,
+        [source, centre]: [usize; 2],
+        input: &[f32],
+        matrix: &[f32],
+        output: &mut [f32],
+    ) {
+        let Conv3d {
+            depth, channels, ..
+        } = *self;
+        match self.direction {
+            Direction::Forward => {
+                let sums = &mut output[centre * channels..][..channels];
+                for (index, value) in input[source * depth..][..depth].iter().enumerate() {
+                    for (sum, weight) in sums.iter_mut().zip(&matrix[index * channels..]) {
+                        *sum += weight * value;
                     }
-                } else {
-                    for (value, weights) in values.iter().zip(matrix.chunks_exact(channels)) {
-                        sums.iter_mut()
-                            .zip(weights)
-                            .for_each(|(sum, weight)| *sum += weight * value);
-                    }
+                }
+            }
+            Direction::Transposed => {
+                let values = &input[centre * depth..][..depth];
+                for (index, sum) in output[source * channels..][..channels]
+                    .iter_mut()
+                    .enumerate()
+                {
+                    let pairs = matrix[index * depth..].iter().zip(values);
+                    *sum += pairs.map(|(weight, value)| weight * value).sum::<f32>();
                 }
             }
         }

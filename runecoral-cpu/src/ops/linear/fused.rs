@@ -8,44 +8,48 @@ use runecoral_kernels::{
 };
 use runecoral_model::graph::EpilogueOp;
 
-use super::layer::{Geometry, Layer, Numbers, System, packed};
+use super::{
+    geometry::Geometry,
+    layer::{Layer, packed},
+    params::{ComputeType, LayerParams},
+};
 use crate::{
     error::OpResult,
     operator::{Epilogues, Fusable, Kernel, Node},
 };
 
 /// The layer works on the node's first input. Its weights and bias are the next two.
-pub(super) fn whole_layer(
+pub(super) fn layer_kernel(
     node: &mut Node,
     geometry: Geometry,
-    numbers: Numbers,
+    params: LayerParams,
 ) -> OpResult<Kernel> {
-    let system = numbers.system()?;
+    let compute_type = params.compute_type()?;
     ensure!(node.output_count() == 1, "it should have one output");
     ensure!(
-        numbers.weights.element_count() > 0,
+        params.weights.element_count() > 0,
         "{} is empty",
-        numbers.weights
+        params.weights
     );
-    if node.awaits_rewrites() && numbers.is_constant() {
-        let epilogues = match system {
-            System::Float if numbers.activation.for_floats()? == Activation::Identity => {
+    if node.awaits_rewrites() && params.is_constant() {
+        let epilogues = match compute_type {
+            ComputeType::Float if params.activation.for_floats()? == Activation::Identity => {
                 Epilogues::Float
             }
-            System::Bytes => Epilogues::Lookup,
+            ComputeType::Int8 => Epilogues::Lookup,
             _ => Epilogues::None,
         };
         return Ok(Kernel::deferred(Fusable::Layer(epilogues)));
     }
 
-    let lease = node.lease(geometry.packed_size(numbers.weights.element_type().size()))?;
-    let layer = packed(node, &numbers, || {
-        Layer::new(node.cpu(), &geometry, &numbers, numbers.weights.bytes()?)
+    let lease = node.lease(geometry.packed_size(params.weights.element_type().size()))?;
+    let layer = packed(node, &params, || {
+        Layer::new(node.cpu(), &geometry, &params, params.weights.bytes()?)
     })?;
     let epilogue = &node.fusion().epilogue;
     let scratch = layer.scratch_len(geometry.images, node.threads());
     let kernel = match &*layer {
-        Layer::Bytes(conv) if system == System::Bytes => {
+        Layer::Int8(conv) if compute_type == ComputeType::Int8 => {
             let mut chain = Chain::new(node.cpu(), Arc::clone(conv));
             for operation in epilogue {
                 if let EpilogueOp::Lookup(table) = operation {

@@ -2,13 +2,17 @@
 //! input pixel.
 
 use bytemuck::cast_slice_mut;
-use itertools::iproduct;
+
 use runecoral_kernels::{
     Axis, ConvShape, Window,
     scratch::{bytes, take},
 };
 
-use super::layer::{Geometry, Layer, Numbers, System, Wiring, packed};
+use super::{
+    geometry::{ConvKind, Geometry},
+    layer::{Layer, packed},
+    params::{ComputeType, LayerParams},
+};
 use crate::{
     error::OpResult,
     operator::{Kernel, Node},
@@ -17,19 +21,19 @@ use crate::{
 
 pub(super) fn transpose_conv(node: &mut Node) -> OpResult<Kernel> {
     let [size, weights, input] = node.inputs()?;
-    let numbers = Numbers::new(node, [input, weights], 3, weights.dimensions::<4>()?[0])?;
-    numbers.system()?;
+    let params = LayerParams::new(node, [input, weights], 3, weights.dimensions::<4>()?[0])?;
+    params.compute_type()?;
     let [_, height, width, channels] = size.sizes()?[..] else {
         return Err(invalid!("{size} should hold four sizes"));
     };
     ensure!(
-        channels == numbers.channels,
+        channels == params.channels,
         "{size} asks for {channels} channels, but the weights are {weights}"
     );
     let strides = [node.option("stride_h")?, node.option("stride_w")?];
     transposed(
         node,
-        numbers,
+        params,
         2,
         node.option("padding")?,
         strides,
@@ -51,9 +55,12 @@ pub(super) fn mediapipe(node: &mut Node) -> OpResult<Kernel> {
     };
     let strides = [down, across].map(|stride| u32::from_le_bytes(stride) as usize);
     let [input, weights] = node.inputs()?;
-    let (image, kernel) = (input.dimensions::<4>()?, weights.dimensions::<4>()?);
+    let image = input.dimensions::<4>()?;
+    let kernel = weights.dimensions::<4>()?;
     let size = [0, 1].map(|axis| {
-        let (input, kernel, stride) = (image[axis + 1], kernel[axis + 1], strides[axis]);
+        let input = image[axis + 1];
+        let kernel = kernel[axis + 1];
+        let stride = strides[axis];
         let cut = kernel.saturating_sub(input.saturating_sub(1) % stride.max(1) + 1);
         let full = stride
             .saturating_mul(input.saturating_sub(1))
@@ -66,7 +73,7 @@ pub(super) fn mediapipe(node: &mut Node) -> OpResult<Kernel> {
     });
     transposed(
         node,
-        Numbers::new(node, [input, weights], 2, kernel[0])?,
+        LayerParams::new(node, [input, weights], 2, kernel[0])?,
         0,
         padding,
         strides,
@@ -76,7 +83,7 @@ pub(super) fn mediapipe(node: &mut Node) -> OpResult<Kernel> {
 
 /// One axis of the operator.
 #[derive(Clone, Copy)]
-struct Side {
+struct TransposedAxis {
     /// The ordinary convolution, whose outputs are blocks of `stride` positions.
     blocks: Axis,
     stride: usize,
@@ -85,17 +92,19 @@ struct Side {
     output: usize,
 }
 
-impl Side {
+impl TransposedAxis {
     fn new(
         padding: Padding,
         input: usize,
         kernel: usize,
         stride: usize,
         output: usize,
-    ) -> OpResult<Side> {
+    ) -> OpResult<TransposedAxis> {
         let cut = sliding_axis(padding, output, kernel, stride, 1)?.padding;
-        let (taps, skipped) = (kernel.div_ceil(stride), cut % stride);
-        let (count, padding) = ((skipped + output).div_ceil(stride), taps - 1 - cut / stride);
+        let taps = kernel.div_ceil(stride);
+        let skipped = cut % stride;
+        let count = (skipped + output).div_ceil(stride);
+        let padding = taps - 1 - cut / stride;
         let blocks = Axis {
             input,
             output: count,
@@ -104,7 +113,7 @@ impl Side {
             dilation: 1,
             padding,
         };
-        Ok(Side {
+        Ok(TransposedAxis {
             blocks,
             stride,
             skipped,
@@ -120,22 +129,23 @@ impl Side {
 
 fn transposed(
     node: &mut Node,
-    numbers: Numbers,
+    params: LayerParams,
     input_index: usize,
     padding: Padding,
     strides: [usize; 2],
     size: [usize; 2],
 ) -> OpResult<Kernel> {
-    let (input, weights) = (numbers.input, numbers.weights);
-    let ([images, height, width, depth], [channels, kernel_height, kernel_width, weight_depth]) =
-        (input.dimensions()?, weights.dimensions()?);
+    let input = params.input;
+    let weights = params.weights;
+    let [images, height, width, depth] = input.dimensions()?;
+    let [channels, kernel_height, kernel_width, weight_depth] = weights.dimensions()?;
     ensure!(
         depth == weight_depth && weights.element_count() > 0,
         "the channels of {input} do not fit the weights {weights}"
     );
     node.set_output_shape(0, &[images, size[0], size[1], channels])?;
-    let rows = Side::new(padding, height, kernel_height, strides[0], size[0])?;
-    let columns = Side::new(padding, width, kernel_width, strides[1], size[1])?;
+    let rows = TransposedAxis::new(padding, height, kernel_height, strides[0], size[0])?;
+    let columns = TransposedAxis::new(padding, width, kernel_width, strides[1], size[1])?;
     let window = Window {
         rows: rows.blocks,
         columns: columns.blocks,
@@ -156,82 +166,90 @@ fn transposed(
     };
     let geometry = Geometry {
         shape,
-        wiring: Wiring::Groups(1),
+        kind: ConvKind::Grouped(1),
         images: 1,
     };
 
     let [input_size, weight_size, output_size] =
-        [input, weights, numbers.output].map(|operand| operand.element_type().size());
+        [input, weights, params.output].map(|operand| operand.element_type().size());
     let lease = node.lease(geometry.packed_size(weight_size))?;
-    let layer = packed(node, &numbers, || {
-        let (original, run) = (weights.bytes()?, depth * weight_size);
-        let zero = if numbers.system()? == System::Bytes {
+    let layer = packed(node, &params, || {
+        let original = weights.bytes()?;
+        let run = depth * weight_size;
+        let zero = if params.compute_type()? == ComputeType::Int8 {
             zero_of(weights)?[0]
         } else {
             0
         };
         let mut aligned =
             vec![u32::from_ne_bytes([zero; 4]); (weight_count * weight_size).div_ceil(4)];
-        let spread = &mut cast_slice_mut(&mut aligned)[..weight_count * weight_size];
-        let places = iproduct!(
-            0..rows.stride,
-            0..columns.stride,
-            0..channels,
-            0..window.rows.kernel,
-            0..window.columns.kernel
-        );
-        for ((down, across, channel, row, column), to) in places.zip(spread.chunks_exact_mut(run)) {
-            let (y, x) = (rows.source(down, row), columns.source(across, column));
+        let expanded = &mut cast_slice_mut(&mut aligned)[..weight_count * weight_size];
+        for (index, to) in expanded.chunks_exact_mut(run).enumerate() {
+            // The axes are the two positions in a block, the channel, and the two of the kernel.
+            let mut rest = index;
+            let mut next = |size: usize| {
+                let position = rest % size;
+                rest /= size;
+                position
+            };
+            let column = next(window.columns.kernel);
+            let row = next(window.rows.kernel);
+            let channel = next(channels);
+            let across = next(columns.stride);
+            let down = next(rows.stride);
+            let y = rows.source(down, row);
+            let x = columns.source(across, column);
             if y < kernel_height && x < kernel_width {
-                to.copy_from_slice(
-                    &original[((channel * kernel_height + y) * kernel_width + x) * run..][..run],
-                );
+                let tap = (channel * kernel_height + y) * kernel_width + x;
+                to.copy_from_slice(&original[tap * run..][..run]);
             }
         }
-        Layer::new(node.cpu(), &geometry, &numbers, spread)
+        Layer::new(node.cpu(), &geometry, &params, expanded)
     })?;
 
-    let (blocks_len, image_len) = (
-        block_count.saturating_mul(output_size),
-        shape.input_len() * input_size,
-    );
+    let blocks_len = block_count.saturating_mul(output_size);
+    let image_len = shape.input_len() * input_size;
     let scratch = layer
         .scratch_len(1, node.threads())
         .saturating_add(bytes::<u8>(blocks_len));
     let kernel = Kernel::new(move |run| {
-        let _ = &lease;
-        let (input, mut scratch, pixel) = (
-            run.inputs.bytes(input_index)?,
-            &mut *run.scratch,
-            channels * output_size,
-        );
+        let input = run.inputs.bytes(input_index)?;
+        let mut scratch = &mut *run.scratch;
+        let pixel = channels * output_size;
         let blocks = take(&mut scratch, blocks_len);
-        for (index, output) in run
+        let outputs = run
             .outputs
             .bytes(0)?
-            .chunks_exact_mut(size[0] * size[1] * pixel)
-            .enumerate()
-        {
+            .chunks_exact_mut(size[0] * size[1] * pixel);
+        for (index, output) in outputs.enumerate() {
             layer.run(
                 &input[index * image_len..][..image_len],
                 blocks,
                 scratch,
                 run.threads,
             );
-            unfold(rows, columns, pixel, blocks, output);
+            depth_to_space(rows, columns, pixel, blocks, output);
         }
         Ok(())
     });
     let multiply_adds = (input.element_count() / depth) as u64 * weights.element_count() as u64;
     Ok(kernel
+        .keeping(lease)
         .with_scratch(scratch)
         .with_multiply_adds(multiply_adds)
         .not_reading([1]))
 }
 
 /// Lays the rows of each block where they belong in `image`, whose pixels have `pixel` bytes.
-fn unfold(rows: Side, columns: Side, pixel: usize, blocks: &[u8], image: &mut [u8]) {
-    let (run, skipped) = (columns.stride * pixel, columns.skipped * pixel);
+fn depth_to_space(
+    rows: TransposedAxis,
+    columns: TransposedAxis,
+    pixel: usize,
+    blocks: &[u8],
+    image: &mut [u8],
+) {
+    let run = columns.stride * pixel;
+    let skipped = columns.skipped * pixel;
     let block = rows.stride * run;
     for (y, line) in (rows.skipped..).zip(image.chunks_exact_mut(columns.output * pixel)) {
         let source =

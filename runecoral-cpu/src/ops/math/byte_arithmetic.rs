@@ -29,7 +29,7 @@ pub(super) fn prepare(
     let layouts = broadcast::<2>(node)?;
     let ([a, b], result) = scales(node)?;
     let cpu = node.cpu();
-    let types = [left.code()?, right.code()?];
+    let types = [left.quantized_type()?, right.quantized_type()?];
     let stored = activation.bytes_output(output)?;
     let count: usize = layouts[0].shape().iter().product();
 

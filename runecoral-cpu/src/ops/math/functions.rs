@@ -50,16 +50,16 @@ impl Tabulated {
             .element_type()
             .range()
             .ok_or_else(|| unsupported!("this type of output"))?;
-        let [lowest, highest] = [range.start(), range.end()].map(|&code| output.dequantize(code));
+        let [lowest, highest] = [range.start(), range.end()].map(|&value| output.dequantize(value));
         let function = |x: f32| match self.domain {
             Domain::PositiveElseLowest if x <= 0.0 => lowest,
             Domain::PositiveElseHighest if x <= 0.0 => highest,
             _ => (self.function)(x),
         };
         if node.input(0)?.element_type() == Int16 {
-            let span = [i16::MIN, i16::MAX].map(|code| input.dequantize(code));
+            let span = [i16::MIN, i16::MAX].map(|value| input.dequantize(value));
             let table = Interpolated::new(function, span, 65536.0 / (highest - lowest));
-            return unary(node, node.elementwise(), move |code| table.at(code));
+            return unary(node, node.elementwise(), move |value| table.at(value));
         }
         quantized_table(node, &|x| {
             (function(input.scale * x as f32) * (1.0 / output.scale)).round() as i32

@@ -14,7 +14,7 @@ pub(super) fn logistic(node: &mut Node) -> OpResult<Kernel> {
     match node.input(0)?.element_type() {
         ElementType::Int16 => {
             let table = LogisticTable::new(node)?;
-            unary(node, node.elementwise(), move |code| table.logistic(code))
+            unary(node, node.elementwise(), move |value| table.logistic(value))
         }
         _ => real_function(
             node,
@@ -28,7 +28,7 @@ pub(super) fn tanh(node: &mut Node) -> OpResult<Kernel> {
     match node.input(0)?.element_type() {
         ElementType::Int16 => {
             let table = LogisticTable::new(node)?;
-            unary(node, node.elementwise(), move |code| table.tanh(code))
+            unary(node, node.elementwise(), move |value| table.tanh(value))
         }
         _ => real_function(node, Tabulated::new(f32::tanh), functions::tanh),
     }
@@ -72,9 +72,9 @@ impl LogisticTable {
     /// Whether the input is negative, and the curve at its magnitude with `bits` more bits, unless
     /// that is off the table.
     #[inline(always)]
-    fn at(&self, code: i16, bits: u32) -> (bool, Option<i32>) {
+    fn at(&self, value: i16, bits: u32) -> (bool, Option<i32>) {
         let position =
-            (i32::from(code) * self.gain).wrapping_add(1 << self.shift >> 1) >> self.shift;
+            (i32::from(value) * self.gain).wrapping_add(1 << self.shift >> 1) >> self.shift;
         let index = position.unsigned_abs() >> bits;
         let beyond = position.wrapping_abs() & ((1 << bits) - 1);
         let entry = index.min(254) as usize;
@@ -87,8 +87,8 @@ impl LogisticTable {
     }
 
     #[inline(always)]
-    fn logistic(&self, code: i16) -> i16 {
-        let (is_negative, height) = self.at(code, 9);
+    fn logistic(&self, value: i16) -> i16 {
+        let (is_negative, height) = self.at(value, 9);
         let height = height.unwrap_or(32767 << 10);
         let rounded = if is_negative {
             (1 << 25) - height + 511
@@ -99,8 +99,8 @@ impl LogisticTable {
     }
 
     #[inline(always)]
-    fn tanh(&self, code: i16) -> i16 {
-        let (is_negative, height) = self.at(code, 8);
+    fn tanh(&self, value: i16) -> i16 {
+        let (is_negative, height) = self.at(value, 8);
         let height = height.unwrap_or(65535 << 8);
         let rounded = if is_negative {
             (1 << 23) - height + 127

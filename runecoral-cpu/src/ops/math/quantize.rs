@@ -72,11 +72,13 @@ fn requantize(node: &mut Node, input: Operand, output: Operand) -> OpResult<Kern
     let from = input.quantized()?;
     let output_range = OutputRange::of(node)?;
     let factor = Multiplier::new(f64::from(from.scale) / f64::from(output.quantized()?.scale));
-    let rescale = move |code: i32| factor.apply(code.wrapping_sub(from.zero_point));
+    let rescale = move |value: i32| factor.apply(value.wrapping_sub(from.zero_point));
     match (input.element_type(), output.element_type()) {
-        (UInt8 | Int8, UInt8 | Int8) => byte_table(node, &|code| output_range.apply(rescale(code))),
-        (Int16, Int16) => unary(node, node.elementwise(), move |code: i16| {
-            output_range.apply::<i16>(rescale(code.into()))
+        (UInt8 | Int8, UInt8 | Int8) => {
+            byte_table(node, &|value| output_range.apply(rescale(value)))
+        }
+        (Int16, Int16) => unary(node, node.elementwise(), move |value: i16| {
+            output_range.apply::<i16>(rescale(value.into()))
         }),
         _ => requantize_in_steps(node, move |value| output_range.apply(rescale(value))),
     }

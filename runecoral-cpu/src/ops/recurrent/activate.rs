@@ -54,9 +54,11 @@ pub(super) fn activate(cpu: Cpu, activation: Activation, values: &mut [f32]) {
             #[inline(always)]
             |value| functions::tanh(value),
         ),
-        Activation::SignBit => values
-            .iter_mut()
-            .for_each(|value| *value = value.is_sign_negative().into()),
+        Activation::SignBit => {
+            for value in values {
+                *value = value.is_sign_negative().into();
+            }
+        }
         Activation::Relu => bound(values, 0.0, f32::INFINITY),
         Activation::ReluN1To1 => bound(values, -1.0, 1.0),
         Activation::Relu6 => bound(values, 0.0, 6.0),
@@ -64,9 +66,9 @@ pub(super) fn activate(cpu: Cpu, activation: Activation, values: &mut [f32]) {
 }
 
 fn bound(values: &mut [f32], low: f32, high: f32) {
-    values
-        .iter_mut()
-        .for_each(|value| *value = clamp(*value, low, high));
+    for value in values.iter_mut() {
+        *value = clamp(*value, low, high);
+    }
 }
 
 /// Keeps magnitudes within `limit`, unless that is zero.
@@ -78,7 +80,7 @@ pub(super) fn clip(values: &mut [f32], limit: f32) {
 
 #[inline(always)]
 pub(super) fn add(sums: &mut [f32], terms: &[f32]) {
-    sums.iter_mut()
-        .zip(terms)
-        .for_each(|(sum, term)| *sum += term);
+    for (sum, term) in sums.iter_mut().zip(terms) {
+        *sum += term;
+    }
 }

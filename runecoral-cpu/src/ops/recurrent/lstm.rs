@@ -34,37 +34,32 @@ pub(super) fn single_step(node: &mut Node) -> OpResult<Kernel> {
     }
 }
 
-pub(super) fn one_way(node: &mut Node) -> OpResult<Kernel> {
+pub(super) fn unidirectional(node: &mut Node) -> OpResult<Kernel> {
     kernel(node, Sequences::of(node)?, &[FORWARD])
 }
 
-pub(super) fn two_way(node: &mut Node) -> OpResult<Kernel> {
+pub(super) fn bidirectional(node: &mut Node) -> OpResult<Kernel> {
     node.input(0)?.of_type(Float32)?;
-    let has_weights = node
-        .optional_input(AUXILIARY_INPUT + 1 + Role::Forget as usize)
-        .is_some();
-    kernel(
-        node,
-        Sequences::of(node)?,
-        &Direction::both(node, AUXILIARY_INPUT, has_weights, [&[35, 36], &[37, 38]]),
-    )
+    let weights = AUXILIARY_INPUT + 1 + GateKind::Forget as usize;
+    let directions = Direction::both(node, AUXILIARY_INPUT, weights, [&[35, 36], &[37, 38]]);
+    kernel(node, Sequences::of(node)?, &directions)
 }
 
 fn kernel(node: &mut Node, sequences: Sequences, directions: &[Direction]) -> OpResult<Kernel> {
     let is_float = node.input(0)?.of_types(&[Float32, Int8])?.element_type() == Float32;
-    sequence::kernel(node, sequences, directions, &|node, way| {
-        let parts = Parts::new(node, sequences, directions, way)?;
+    sequence::kernel(node, sequences, directions, &|node, direction_index| {
+        let tensors = LstmTensors::new(node, sequences, directions, direction_index)?;
         Ok(if is_float {
-            Box::new(FloatLstm::new(node, &parts)?)
+            Box::new(FloatLstm::new(node, &tensors)?)
         } else {
-            Box::new(IntegerLstm::new(node, &parts)?)
+            Box::new(IntegerLstm::new(node, &tensors)?)
         })
     })
 }
 
 /// What a gate does, in the order of the operator's inputs.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Role {
+pub(super) enum GateKind {
     Input,
     Forget,
     Candidate,
@@ -72,8 +67,8 @@ pub(super) enum Role {
 }
 
 /// The tensors of one gate. Its vectors have one element for each cell.
-pub(super) struct GateParts<'a> {
-    pub role: Role,
+pub(super) struct GateTensors<'a> {
+    pub kind: GateKind,
     pub input_weights: usize,
     pub auxiliary_weights: usize,
     pub recurrent_weights: Operand<'a>,
@@ -83,14 +78,14 @@ pub(super) struct GateParts<'a> {
 }
 
 /// The tensors of one direction.
-pub(super) struct Parts<'a> {
+pub(super) struct LstmTensors<'a> {
     pub sequences: Sequences,
     pub direction: Direction,
     pub cells: usize,
     pub width: usize,
     /// The candidate, output, forget and input gates. Without the last, the cells admit as much as
     /// they forget.
-    pub gates: Vec<GateParts<'a>>,
+    pub gates: Vec<GateTensors<'a>>,
     pub projection: Option<Operand<'a>>,
     pub projection_bias: Option<Operand<'a>>,
     pub states: [Operand<'a>; 2],
@@ -98,41 +93,48 @@ pub(super) struct Parts<'a> {
     pub projection_clip: f32,
 }
 
-impl<'a> Parts<'a> {
+impl<'a> LstmTensors<'a> {
     fn new(
         node: &Node<'a>,
         sequences: Sequences,
         directions: &[Direction],
-        way: usize,
-    ) -> OpResult<Parts<'a>> {
-        let (first, direction) = (1 + WEIGHT_COUNT * way, directions[way]);
-        let [cells, _] = matrix_size(node.input(first + Role::Output as usize)?)?;
+        direction_index: usize,
+    ) -> OpResult<LstmTensors<'a>> {
+        let first = 1 + WEIGHT_COUNT * direction_index;
+        let direction = directions[direction_index];
+        let [cells, _] = matrix_size(node.input(first + GateKind::Output as usize)?)?;
         let vector = |index, length| {
             node.optional_input(index)
                 .map(|vector| shaped(vector, &[length]))
                 .transpose()
         };
-        let gate = |role: Role| {
-            let peephole = [Some(8), Some(9), None, Some(10)][role as usize];
-            Ok(GateParts {
-                role,
-                input_weights: first + role as usize,
-                auxiliary_weights: AUXILIARY_INPUT + 1 + 4 * way + role as usize,
-                recurrent_weights: node.input(first + 4 + role as usize)?,
+        let gate = |kind: GateKind| -> OpResult<_> {
+            let peephole = [Some(8), Some(9), None, Some(10)][kind as usize];
+            Ok(GateTensors {
+                kind,
+                input_weights: first + kind as usize,
+                auxiliary_weights: AUXILIARY_INPUT + 1 + 4 * direction_index + kind as usize,
+                recurrent_weights: node.input(first + 4 + kind as usize)?,
                 peephole: peephole.map_or(Ok(None), |index| vector(first + index, cells))?,
                 norm: if directions.len() == 1 {
-                    vector(FIRST_NORM + role as usize, cells)?
+                    vector(FIRST_NORM + kind as usize, cells)?
                 } else {
                     None
                 },
-                bias: shaped(node.input(first + 11 + role as usize)?, &[cells])?,
+                bias: shaped(node.input(first + 11 + kind as usize)?, &[cells])?,
             })
         };
-        let roles = [Role::Candidate, Role::Output, Role::Forget].into_iter();
-        let gates: Vec<_> = roles
-            .chain(node.optional_input(first).map(|_| Role::Input))
-            .map(gate)
-            .collect::<OpResult<_>>()?;
+        let mut gates = Vec::new();
+        for kind in [
+            GateKind::Candidate,
+            GateKind::Output,
+            GateKind::Forget,
+            GateKind::Input,
+        ] {
+            if kind != GateKind::Input || node.optional_input(first).is_some() {
+                gates.push(gate(kind)?);
+            }
+        }
         ensure!(
             gates
                 .iter()
@@ -140,10 +142,8 @@ impl<'a> Parts<'a> {
             "only some gates are normalized"
         );
 
-        let (width, projection) = (
-            depth(gates[0].recurrent_weights),
-            node.optional_input(first + 15),
-        );
+        let width = depth(gates[0].recurrent_weights);
+        let projection = node.optional_input(first + 15);
         ensure!(
             width > 0 && (projection.is_some() || width == cells),
             "{cells} cells cannot give {width} features"
@@ -152,10 +152,12 @@ impl<'a> Parts<'a> {
             node.input(direction.states[0])?,
             node.input(direction.states[1])?,
         ];
-        check_state(states[0], sequences, width).and(check_state(states[1], sequences, cells))?;
-        let (cell_clip, projection_clip) = (node.option("cell_clip")?, node.option("proj_clip")?);
+        check_state(states[0], sequences, width)?;
+        check_state(states[1], sequences, cells)?;
+        let cell_clip = node.option("cell_clip")?;
+        let projection_clip = node.option("proj_clip")?;
         let projection_bias = vector(first + 16, width)?;
-        Ok(Parts {
+        Ok(LstmTensors {
             sequences,
             direction,
             cells,

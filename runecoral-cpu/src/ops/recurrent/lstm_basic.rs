@@ -15,9 +15,9 @@ use runecoral_model::tensor::ElementType::{Float32, Int16, Int32, UInt8};
 
 use super::{
     activate::{activate, logistic},
-    lstm_integer::whole_bits,
+    fixed_point::{ActivationTable, GATE_BITS, saturate, times},
+    lstm_integer_gate::integer_bits,
     sequence::depth,
-    squash::{GATE_BITS, Squash, saturate, times},
     weights,
     weights::{Matrix, packed, shaped, total},
 };
@@ -31,31 +31,34 @@ const WEIGHTS: [usize; 2] = [2, 3];
 
 pub(super) fn prepare(node: &mut Node) -> OpResult<Kernel> {
     let [input, previous, _, bias, old_cells] = node.inputs()?;
-    let narrow = input.of_types(&[Float32, UInt8])?.element_type();
-    let wide = if narrow == Float32 { Float32 } else { Int16 };
-    let ([batch, depth], cells) = (input.dimensions()?, depth(previous));
+    let feature_type = input.of_types(&[Float32, UInt8])?.element_type();
+    let cell_type = if feature_type == Float32 {
+        Float32
+    } else {
+        Int16
+    };
+    let cells = depth(previous);
+    let [batch, depth] = input.dimensions()?;
     ensure!(
         cells > 0 && node.output_count() == 4,
         "it should have cells and four outputs"
     );
     node.check_shape(&[4, cells])?;
-    shaped(previous.of_type(narrow)?, &[batch, cells])
-        .and(shaped(old_cells.of_type(wide)?, &[batch, cells]))?;
+    shaped(previous.of_type(feature_type)?, &[batch, cells])?;
+    shaped(old_cells.of_type(cell_type)?, &[batch, cells])?;
     shaped(bias, &[4 * cells])?;
-    for (index, (own, width)) in [
-        (narrow, cells),
-        (wide, cells),
-        (narrow, depth + cells),
-        (wide, 4 * cells),
-    ]
-    .into_iter()
-    .enumerate()
-    {
+    let outputs = [
+        (feature_type, cells),
+        (cell_type, cells),
+        (feature_type, depth + cells),
+        (cell_type, 4 * cells),
+    ];
+    for (index, (own, width)) in outputs.into_iter().enumerate() {
         node.output(index)?.of_type(own)?;
         node.set_output_shape(index, &[batch, width])?;
     }
     let shape = [4 * cells, depth + cells];
-    let kernel = if narrow == Float32 {
+    let kernel = if feature_type == Float32 {
         on_floats(node, batch, shape)?
     } else {
         on_bytes(node, batch, shape)?
@@ -65,8 +68,10 @@ pub(super) fn prepare(node: &mut Node) -> OpResult<Kernel> {
 
 /// Puts each row of the input before that row of the last features.
 fn join(inputs: Inputs, batch: usize, joined: &mut [u8]) -> OpResult {
-    let (input, previous) = (inputs.bytes(0)?, inputs.bytes(1)?);
-    let (first, second) = (input.len() / batch, previous.len() / batch);
+    let input = inputs.bytes(0)?;
+    let previous = inputs.bytes(1)?;
+    let first = input.len() / batch;
+    let second = previous.len() / batch;
     for (row, joined) in joined.chunks_exact_mut(first + second).enumerate() {
         joined[..first].copy_from_slice(&input[row * first..][..first]);
         joined[first..].copy_from_slice(&previous[row * second..][..second]);
@@ -75,16 +80,14 @@ fn join(inputs: Inputs, batch: usize, joined: &mut [u8]) -> OpResult {
 }
 
 fn on_floats(node: &Node, batch: usize, shape: [usize; 2]) -> OpResult<Kernel> {
-    let (weights, bias) = (
-        node.input(2)?.of_type(Float32)?,
-        node.input(3)?.of_type(Float32)?,
-    );
+    let weights = node.input(2)?.of_type(Float32)?;
+    let bias = node.input(3)?.of_type(Float32)?;
     let (matrix, lease) = packed(node, &WEIGHTS, || {
         Matrix::new(node, &[weights], shape, bias.values()?, batch)
     })?;
-    let (cpu, count) = (node.cpu(), shape[0] / 4);
+    let cpu = node.cpu();
+    let count = shape[0] / 4;
     let kernel = Kernel::new(move |run| {
-        let _ = &lease;
         let [features, cells, joined, sums] = run.outputs.split()?;
         join(run.inputs, batch, joined)?;
         let [features, cells, joined, sums] =
@@ -105,20 +108,20 @@ fn on_floats(node: &Node, batch: usize, shape: [usize; 2]) -> OpResult<Kernel> {
             }
             features.copy_from_slice(cells);
             activate(cpu, Activation::Tanh, features);
-            features
-                .iter_mut()
-                .zip(&gates[3 * count..])
-                .for_each(|(feature, output)| *feature *= output);
+            for (feature, output) in features.iter_mut().zip(&gates[3 * count..]) {
+                *feature *= output;
+            }
         }
         Ok(())
     });
-    Ok(kernel.with_scratch(bytes::<f32>(4 * count)))
+    Ok(kernel.keeping(lease).with_scratch(bytes::<f32>(4 * count)))
 }
 
 /// LiteRT rescales this one product in its optimized kernel, where both roundings take halves
 /// upward.
 fn rescale_upward(sum: i32, factor: Multiplier) -> i32 {
-    let (left, right) = (factor.exponent.max(0), (-factor.exponent).max(0));
+    let left = factor.exponent.max(0);
+    let right = (-factor.exponent).max(0);
     let product = i64::from(doubling_high_product(
         sum.wrapping_shl(left as u32),
         factor.mantissa,
@@ -126,14 +129,12 @@ fn rescale_upward(sum: i32, factor: Multiplier) -> i32 {
     ((product + (1 << right >> 1)) >> right) as i32
 }
 
-/// Inputs and features run from -1 to 1, and cells have four whole bits.
+/// Inputs and features run from -1 to 1, and cells have four integer bits.
 fn on_bytes(node: &Node, batch: usize, shape: [usize; 2]) -> OpResult<Kernel> {
     const CELL_BITS: u32 = 4;
-    let (weights, bias) = (
-        node.input(2)?.of_type(UInt8)?,
-        node.input(3)?.of_type(Int32)?,
-    );
-    if whole_bits(node.output(1)?)? != CELL_BITS {
+    let weights = node.input(2)?.of_type(UInt8)?;
+    let bias = node.input(3)?.of_type(Int32)?;
+    if integer_bits(node.output(1)?)? != CELL_BITS {
         return Err(unsupported!(
             "a scale other than 2^-11 for {}",
             node.output(1)?
@@ -147,47 +148,41 @@ fn on_bytes(node: &Node, batch: usize, shape: [usize; 2]) -> OpResult<Kernel> {
                     signed: false,
                     zero_point: 128,
                 },
-                weights.code()?,
+                weights.quantized_type()?,
             )
         };
         weights::sums(node, &[weights], shape, &layer, batch)
     })?;
-    let (factor, count) = (
-        Multiplier::new(4096.0 * f64::from(bias.quantized()?.scale)),
-        shape[0] / 4,
-    );
+    let factor = Multiplier::new(4096.0 * f64::from(bias.quantized()?.scale));
+    let count = shape[0] / 4;
     let scratch = total([
         bytes::<i32>(batch * shape[0]),
         matrix.scratch_len(node.threads()),
     ]);
-    let (logistic, tanh) = (Squash::logistic(), Squash::tanh(GATE_BITS));
+    let logistic = ActivationTable::logistic();
+    let tanh = ActivationTable::tanh(GATE_BITS);
     let kernel = Kernel::new(move |run| {
-        let _ = &lease;
         let [features, cells, joined, gates] = run.outputs.split()?;
         join(run.inputs, batch, joined)?;
         let [cells, gates] = [cells, gates].map(bytemuck::cast_slice_mut::<u8, i16>);
         let sums = take::<i32>(&mut run.scratch, gates.len());
         matrix.sums(joined, &[], sums, run.scratch, run.threads);
-        gates
-            .iter_mut()
-            .zip(sums)
-            .for_each(|(gate, sum)| *gate = saturate(rescale_upward(*sum, factor)));
-        for (at, ((feature, cell), &old)) in features
-            .iter_mut()
-            .zip(cells)
-            .zip(run.inputs.get::<i16>(4)?)
-            .enumerate()
-        {
-            let gate = |index: usize, squash: Squash| {
-                i32::from(squash.at(gates[(at / count * 4 + index) * count + at % count]))
+        for (gate, sum) in gates.iter_mut().zip(sums) {
+            *gate = saturate(rescale_upward(*sum, factor));
+        }
+        let old_cells = run.inputs.get::<i16>(4)?;
+        for (at, (feature, cell)) in features.iter_mut().zip(cells).enumerate() {
+            let old = old_cells[at];
+            let gate = |index: usize, table: ActivationTable| {
+                i32::from(table.at(gates[(at / count * 4 + index) * count + at % count]))
             };
             let admitted = shift_right_rounded(times(gate(0, logistic), gate(1, tanh)), CELL_BITS);
             *cell = saturate(admitted + times(gate(2, logistic), old.into()));
-            let squashed = tanh.at(saturate(i32::from(*cell) << (CELL_BITS - GATE_BITS)));
-            *feature = (128 + shift_right_rounded(times(gate(3, logistic), squashed.into()), 8))
-                .clamp(0, 255) as u8;
+            let activated = tanh.at(saturate(i32::from(*cell) << (CELL_BITS - GATE_BITS)));
+            let product = times(gate(3, logistic), activated.into());
+            *feature = (128 + shift_right_rounded(product, 8)).clamp(0, 255) as u8;
         }
         Ok(())
     });
-    Ok(kernel.with_scratch(scratch))
+    Ok(kernel.keeping(lease).with_scratch(scratch))
 }

@@ -8,9 +8,10 @@ use runecoral_model::tensor::ElementType::Float32;
 
 use super::{
     activate::{activate, add, clip, logistic},
-    lstm::Parts,
-    sequence::{Feed, Layer, Pass, Sequences},
-    weights::{Matrix, reals, shaped, total},
+    input_projection::InputProjection,
+    lstm::LstmTensors,
+    sequence::{Layer, Pass, Sequences},
+    weights::{Matrix, dequantized, shaped, total},
 };
 use crate::{
     error::OpResult,
@@ -24,12 +25,12 @@ struct Gate {
     diagonal: Vec<f32>,
     peephole: Vec<f32>,
     norm: Vec<f32>,
-    /// Follows the normalization. Without one, the bias is part of the feed.
+    /// Follows the normalization. Without one, the bias is part of the input projection.
     bias: Vec<f32>,
 }
 
 impl Gate {
-    fn finish(&self, sums: &mut [f32], cells: &[f32]) {
+    fn add_peephole_and_normalize(&self, sums: &mut [f32], cells: &[f32]) {
         add_products(sums, &self.peephole, cells);
         if !self.norm.is_empty() {
             let count = sums.len() as f32;
@@ -48,19 +49,18 @@ impl Gate {
 }
 
 fn add_products(sums: &mut [f32], left: &[f32], right: &[f32]) {
-    sums.iter_mut()
-        .zip(left)
-        .zip(right)
-        .for_each(|((sum, left), right)| *sum += left * right);
+    for ((sum, left), right) in sums.iter_mut().zip(left).zip(right) {
+        *sum += left * right;
+    }
 }
 
 pub(super) struct FloatLstm {
     cpu: Cpu,
     cells: usize,
     width: usize,
-    /// In the order of [`Parts::gates`], like the columns of the matrices.
+    /// In the order of [`LstmTensors::gates`], like the columns of the matrices.
     gates: Vec<Gate>,
-    feed: Feed,
+    input_projection: InputProjection,
     recurrent: Option<Matrix>,
     projection: Option<Matrix>,
     activation: Activation,
@@ -69,8 +69,8 @@ pub(super) struct FloatLstm {
 }
 
 impl FloatLstm {
-    pub fn new(node: &Node, parts: &Parts) -> OpResult<FloatLstm> {
-        let &Parts {
+    pub fn new(node: &Node, tensors: &LstmTensors) -> OpResult<FloatLstm> {
+        let &LstmTensors {
             sequences,
             direction,
             cells,
@@ -78,20 +78,27 @@ impl FloatLstm {
             cell_clip,
             projection_clip,
             ..
-        } = parts;
-        parts.states[0]
-            .of_type(Float32)
-            .and(parts.states[1].of_type(Float32))?;
-        let optional = |vector: Option<Operand>| vector.map_or(Ok(Vec::new()), reals);
-        let is_diagonal = parts.gates[0].recurrent_weights.rank() == 1;
-        let (mut gates, mut feed_bias) = (Vec::new(), Vec::new());
-        for gate in &parts.gates {
+        } = tensors;
+        tensors.states[0].of_type(Float32)?;
+        tensors.states[1].of_type(Float32)?;
+        let optional = |vector: Option<Operand>| vector.map_or(Ok(Vec::new()), dequantized);
+        let is_diagonal = tensors.gates[0].recurrent_weights.rank() == 1;
+        let mut gates = Vec::new();
+        let mut input_bias = Vec::new();
+        let mut input = Vec::new();
+        let mut auxiliary = Vec::new();
+        let mut recurrent = Vec::new();
+        for gate in &tensors.gates {
+            input.push(gate.input_weights);
+            auxiliary.push(gate.auxiliary_weights);
+            recurrent.push(gate.recurrent_weights);
             let diagonal = is_diagonal
                 .then(|| shaped(gate.recurrent_weights, &[cells]))
                 .transpose()?;
-            let (norm, mut bias) = (optional(gate.norm)?, reals(gate.bias)?);
+            let norm = optional(gate.norm)?;
+            let mut bias = dequantized(gate.bias)?;
             if norm.is_empty() {
-                feed_bias.append(&mut bias);
+                input_bias.append(&mut bias);
             }
             gates.push(Gate {
                 diagonal: optional(diagonal)?,
@@ -101,37 +108,31 @@ impl FloatLstm {
             });
         }
 
-        let (input, auxiliary): (Vec<_>, Vec<_>) = parts
-            .gates
-            .iter()
-            .map(|gate| (gate.input_weights, gate.auxiliary_weights))
-            .unzip();
-        let feed = Feed::new(
+        let input_projection = InputProjection::new(
             node,
-            (sequences, direction),
+            sequences,
+            direction,
             [&input, &auxiliary],
             cells,
-            &feed_bias,
+            &input_bias,
         )?;
-        let recurrent: Vec<_> = parts
-            .gates
-            .iter()
-            .map(|gate| gate.recurrent_weights)
-            .collect();
+
         let recurrent = (!is_diagonal)
             .then(|| Matrix::new(node, &recurrent, [cells, width], &[], sequences.batch));
-        let bias = optional(parts.projection_bias)?;
-        let projection = parts
+        let bias = optional(tensors.projection_bias)?;
+        let projection = tensors
             .projection
             .map(|weights| Matrix::new(node, &[weights], [width, cells], &bias, sequences.batch));
-        let (recurrent, projection) = (recurrent.transpose()?, projection.transpose()?);
-        let (cpu, activation) = (node.cpu(), Activation::of(node)?);
+        let recurrent = recurrent.transpose()?;
+        let projection = projection.transpose()?;
+        let cpu = node.cpu();
+        let activation = Activation::of(node)?;
         Ok(FloatLstm {
             cpu,
             cells,
             width,
             gates,
-            feed,
+            input_projection,
             recurrent,
             projection,
             activation,
@@ -145,14 +146,10 @@ impl FloatLstm {
         let count = self.cells;
         // A peephole of the output gate sees the new cells, so that gate has to wait for them.
         let output_waits = !self.gates[1].peephole.is_empty();
-        for (index, (gate, sums)) in self
-            .gates
-            .iter()
-            .zip(sums.chunks_exact_mut(count))
-            .enumerate()
-        {
+        let gates = self.gates.iter().zip(sums.chunks_exact_mut(count));
+        for (index, (gate, sums)) in gates.enumerate() {
             if index != 1 || !output_waits {
-                gate.finish(sums, cells);
+                gate.add_peephole_and_normalize(sums, cells);
             }
         }
         let (candidate, others) = sums.split_at_mut(count);
@@ -165,27 +162,24 @@ impl FloatLstm {
         let (forget, input) = others.split_at(count);
         let updates = cells.iter_mut().zip(forget).zip(&*candidate);
         if input.is_empty() {
-            updates.for_each(|((cell, forget), candidate)| {
-                *cell = *cell * forget + candidate * (1.0 - forget)
-            });
+            for ((cell, forget), candidate) in updates {
+                *cell = *cell * forget + candidate * (1.0 - forget);
+            }
         } else {
-            updates
-                .zip(input)
-                .for_each(|(((cell, forget), candidate), input)| {
-                    *cell = *cell * forget + candidate * input
-                });
+            for (((cell, forget), candidate), input) in updates.zip(input) {
+                *cell = *cell * forget + candidate * input;
+            }
         }
         clip(cells, self.cell_clip);
         if output_waits {
-            self.gates[1].finish(output, cells);
+            self.gates[1].add_peephole_and_normalize(output, cells);
             logistic(self.cpu, output);
         }
         hidden.copy_from_slice(cells);
         activate(self.cpu, self.activation, hidden);
-        hidden
-            .iter_mut()
-            .zip(output)
-            .for_each(|(hidden, output)| *hidden *= *output);
+        for (hidden, output) in hidden.iter_mut().zip(output) {
+            *hidden *= *output;
+        }
     }
 }
 
@@ -195,24 +189,26 @@ impl Layer for FloatLstm {
     }
 
     fn scratch_len(&self, sequences: Sequences, threads: usize) -> usize {
-        let (batch, cells) = (sequences.batch, sequences.batch * self.cells);
-        let own = [self.gates.len(), 1].map(|count| bytes::<f32>(cells.saturating_mul(count)));
-        let matrices = self
-            .recurrent
-            .iter()
-            .chain(&self.projection)
-            .map(|matrix| matrix.scratch_len(batch, threads));
-        total(
-            matrices
-                .chain(own)
-                .chain([self.feed.scratch_len(sequences.rows(), threads)]),
-        )
+        let batch = sequences.batch;
+        let cells = sequences.batch * self.cells;
+        let needs = |matrix: &Option<Matrix>| {
+            matrix
+                .as_ref()
+                .map_or(0, |matrix| matrix.scratch_len(batch, threads))
+        };
+        total([
+            bytes::<f32>(cells.saturating_mul(self.gates.len())),
+            bytes::<f32>(cells),
+            needs(&self.recurrent),
+            needs(&self.projection),
+            self.input_projection.scratch_len(sequences.rows(), threads),
+        ])
     }
 
     fn run(&self, mut pass: Pass, states: [&mut [u8]; 2], mut scratch: &mut [u8]) -> OpResult {
         let [state, cells] = states.map(bytemuck::cast_slice_mut::<u8, f32>);
         let columns = self.gates.len() * self.cells;
-        let fed = self.feed.run(&pass, &mut scratch);
+        let from_inputs = self.input_projection.run(&pass, &mut scratch);
         let sums = take::<f32>(&mut scratch, pass.sequences.batch * columns);
         let hidden = take::<f32>(&mut scratch, cells.len());
         for step in pass.steps() {
@@ -221,7 +217,10 @@ impl Layer for FloatLstm {
                 None => sums.fill(0.0),
             }
             for (sequence, sums) in sums.chunks_exact_mut(columns).enumerate() {
-                add(sums, &fed[pass.sequences.row(step, sequence) * columns..]);
+                add(
+                    sums,
+                    &from_inputs[pass.sequences.row(step, sequence) * columns..],
+                );
                 if self.recurrent.is_none() {
                     for (gate, sums) in self.gates.iter().zip(sums.chunks_exact_mut(self.cells)) {
                         add_products(sums, &gate.diagonal, &state[sequence * self.width..]);

@@ -9,8 +9,9 @@ use runecoral_model::tensor::ElementType::Float32;
 
 use super::{
     activate::{activate, add},
+    input_projection::InputProjection,
     sequence,
-    sequence::{Direction, Feed, Layer, Pass, Sequences, check_state},
+    sequence::{Direction, Layer, Pass, Sequences, check_state},
     weights::{Matrix, matrix_size, shaped, total},
 };
 use crate::{
@@ -30,14 +31,13 @@ pub(super) fn single_step(node: &mut Node) -> OpResult<Kernel> {
     kernel(node, Sequences::single_step(node)?, &[FORWARD])
 }
 
-pub(super) fn one_way(node: &mut Node) -> OpResult<Kernel> {
+pub(super) fn unidirectional(node: &mut Node) -> OpResult<Kernel> {
     kernel(node, Sequences::of(node)?, &[FORWARD])
 }
 
-pub(super) fn two_way(node: &mut Node) -> OpResult<Kernel> {
-    let has_weights = node.optional_input(AUXILIARY_INPUT + 1).is_some();
+pub(super) fn bidirectional(node: &mut Node) -> OpResult<Kernel> {
     let sequences = Sequences::of(node)?;
-    let mut directions = Direction::both(node, AUXILIARY_INPUT, has_weights, [&[4], &[8]]);
+    let mut directions = Direction::both(node, AUXILIARY_INPUT, AUXILIARY_INPUT + 1, [&[4], &[8]]);
     if !sequences.is_time_major() {
         // LiteRT feeds the auxiliary input to the backward layer only when time comes first.
         directions[1].input = 0;
@@ -47,8 +47,9 @@ pub(super) fn two_way(node: &mut Node) -> OpResult<Kernel> {
 
 fn kernel(node: &mut Node, sequences: Sequences, directions: &[Direction]) -> OpResult<Kernel> {
     node.input(0)?.of_type(Float32)?;
-    sequence::kernel(node, sequences, directions, &|node, way| {
-        let (weights, direction) = (1 + 4 * way, directions[way]);
+    sequence::kernel(node, sequences, directions, &|node, index| {
+        let weights = 1 + 4 * index;
+        let direction = directions[index];
         let [units, _] = matrix_size(node.input(weights)?)?;
         check_state(
             node.input(direction.states[0])?.of_type(Float32)?,
@@ -59,10 +60,11 @@ fn kernel(node: &mut Node, sequences: Sequences, directions: &[Direction]) -> Op
         Ok(Box::new(Rnn {
             cpu: node.cpu(),
             units,
-            feed: Feed::new(
+            input_projection: InputProjection::new(
                 node,
-                (sequences, direction),
-                [&[weights], &[AUXILIARY_INPUT + 1 + way]],
+                sequences,
+                direction,
+                [&[weights], &[AUXILIARY_INPUT + 1 + index]],
                 units,
                 bias,
             )?,
@@ -81,7 +83,7 @@ fn kernel(node: &mut Node, sequences: Sequences, directions: &[Direction]) -> Op
 struct Rnn {
     cpu: Cpu,
     units: usize,
-    feed: Feed,
+    input_projection: InputProjection,
     recurrent: Matrix,
     activation: Activation,
 }
@@ -92,12 +94,10 @@ impl Layer for Rnn {
     }
 
     fn scratch_len(&self, sequences: Sequences, threads: usize) -> usize {
-        let (feed, batch) = (
-            self.feed.scratch_len(sequences.rows(), threads),
-            sequences.batch,
-        );
+        let input_projection = self.input_projection.scratch_len(sequences.rows(), threads);
+        let batch = sequences.batch;
         total([
-            feed,
+            input_projection,
             bytes::<f32>(batch * self.units),
             self.recurrent.scratch_len(batch, threads),
         ])
@@ -105,14 +105,14 @@ impl Layer for Rnn {
 
     fn run(&self, mut pass: Pass, [state, _]: [&mut [u8]; 2], mut scratch: &mut [u8]) -> OpResult {
         let state: &mut [f32] = bytemuck::cast_slice_mut(state);
-        let fed = self.feed.run(&pass, &mut scratch);
+        let from_inputs = self.input_projection.run(&pass, &mut scratch);
         let sums = take::<f32>(&mut scratch, state.len());
         for step in pass.steps() {
             self.recurrent.run(state, sums, scratch, pass.threads);
             for (sequence, sums) in sums.chunks_exact_mut(self.units).enumerate() {
                 add(
                     sums,
-                    &fed[pass.sequences.row(step, sequence) * self.units..],
+                    &from_inputs[pass.sequences.row(step, sequence) * self.units..],
                 );
             }
             activate(self.cpu, self.activation, sums);

@@ -1,15 +1,12 @@
 //! Runs recurrent layers over a batch of sequences, in one direction or in both.
 
 use bytemuck::Pod;
-use runecoral_kernels::{ThreadPool, scratch::take};
+use runecoral_kernels::ThreadPool;
 
-use super::{
-    activate::add,
-    weights::{Matrix, packed, total},
-};
+use super::weights::packed;
 use crate::{
     error::OpResult,
-    operator::{Kernel, Node, Operand, Session},
+    operator::{Kernel, Node, Operand, check_interrupt},
 };
 
 /// How the rows of an input make up sequences.
@@ -32,8 +29,8 @@ impl Sequences {
     }
 
     pub fn of(node: &Node) -> OpResult<Sequences> {
-        let ([first, second, _], time_major) =
-            (node.input(0)?.dimensions()?, node.option("time_major")?);
+        let [first, second, _] = node.input(0)?.dimensions()?;
+        let time_major = node.option("time_major")?;
         let (steps, batch) = if time_major {
             (first, second)
         } else {
@@ -79,9 +76,10 @@ impl Direction {
     pub fn both(
         node: &Node,
         auxiliary: usize,
-        has_weights: bool,
+        auxiliary_weights: usize,
         states: [&'static [usize]; 2],
     ) -> [Direction; 2] {
+        let has_weights = node.optional_input(auxiliary_weights).is_some();
         let is_crossed = !has_weights && node.optional_input(auxiliary).is_some();
         let forward = Direction {
             input: 0,
@@ -128,7 +126,7 @@ pub(super) struct Pass<'a> {
     pub input: &'a [u8],
     pub auxiliary: &'a [u8],
     pub threads: &'a ThreadPool,
-    session: &'a Session,
+
     is_backward: bool,
     /// The output from the layer's first feature on.
     output: &'a mut [u8],
@@ -138,95 +136,20 @@ pub(super) struct Pass<'a> {
 impl Pass<'_> {
     /// The steps in the order to take them.
     pub fn steps(&self) -> impl Iterator<Item = usize> + use<> {
-        let (count, is_backward) = (self.sequences.steps, self.is_backward);
+        let count = self.sequences.steps;
+        let is_backward = self.is_backward;
         (0..count).map(move |step| if is_backward { count - 1 - step } else { step })
     }
 
     /// Ends a step by writing the features of all sequences.
     pub fn emit<T: Pod>(&mut self, step: usize, features: &[T]) -> OpResult {
         let features: &[u8] = bytemuck::cast_slice(features);
-        for (sequence, own) in features
-            .chunks_exact(features.len() / self.sequences.batch)
-            .enumerate()
-        {
-            self.output[self.sequences.row(step, sequence) * self.row_bytes..][..own.len()]
-                .copy_from_slice(own);
+        let width = features.len() / self.sequences.batch;
+        for (sequence, own) in features.chunks_exact(width).enumerate() {
+            let start = self.sequences.row(step, sequence) * self.row_bytes;
+            self.output[start..][..width].copy_from_slice(own);
         }
-        self.session.check_interrupt()
-    }
-}
-
-/// The share of a float layer's sums that does not depend on its state, and so is one product for
-/// all steps.
-pub(super) struct Feed {
-    input: Matrix,
-    auxiliary: Option<Matrix>,
-    columns: usize,
-}
-
-impl Feed {
-    /// `weights` are the parts for the input and for the auxiliary input, each for `units` results.
-    pub fn new(
-        node: &Node,
-        (sequences, direction): (Sequences, Direction),
-        weights: [&[usize]; 2],
-        units: usize,
-        bias: &[f32],
-    ) -> OpResult<Feed> {
-        let matrix = |input: usize, parts: &[usize], bias| {
-            let parts = parts
-                .iter()
-                .map(|&index| node.input(index))
-                .collect::<OpResult<Vec<_>>>()?;
-            Matrix::new(
-                node,
-                &parts,
-                [units, depth(node.input(input)?)],
-                bias,
-                sequences.rows(),
-            )
-        };
-        Ok(Feed {
-            input: matrix(direction.input, weights[0], bias)?,
-            auxiliary: direction
-                .auxiliary
-                .map(|input| matrix(input, weights[1], &[]))
-                .transpose()?,
-            columns: weights[0].len() * units,
-        })
-    }
-
-    pub fn scratch_len(&self, rows: usize, threads: usize) -> usize {
-        let sums = runecoral_kernels::scratch::bytes::<f32>(rows.saturating_mul(self.columns));
-        total(
-            [&self.input]
-                .into_iter()
-                .chain(&self.auxiliary)
-                .flat_map(|matrix| [sums, matrix.scratch_len(rows, threads)]),
-        )
-    }
-
-    /// The sums for each row of the input, taken from the front of `scratch`.
-    pub fn run<'s>(&self, pass: &Pass, scratch: &mut &'s mut [u8]) -> &'s [f32] {
-        let sums = take::<f32>(scratch, pass.sequences.rows() * self.columns);
-        self.input.run(
-            bytemuck::cast_slice(pass.input),
-            sums,
-            scratch,
-            pass.threads,
-        );
-        if let Some(auxiliary) = &self.auxiliary {
-            let mut scratch = &mut **scratch;
-            let more = take::<f32>(&mut scratch, sums.len());
-            auxiliary.run(
-                bytemuck::cast_slice(pass.auxiliary),
-                more,
-                scratch,
-                pass.threads,
-            );
-            add(sums, more);
-        }
-        sums
+        check_interrupt()
     }
 }
 
@@ -239,13 +162,16 @@ pub(super) fn kernel(
     directions: &[Direction],
     pack: &Pack,
 ) -> OpResult<Kernel> {
-    let (input, directions) = (node.input(0)?, directions.to_vec());
+    let input = node.input(0)?;
+    let directions = directions.to_vec();
     let leading = &input.shape()[..input.rank() - 1];
-    let read: Vec<_> = directions
-        .iter()
-        .flat_map(|way| [Some(way.input), way.auxiliary])
-        .flatten()
-        .collect();
+    let mut read = Vec::new();
+    let mut states = Vec::new();
+    for direction in &directions {
+        read.push(direction.input);
+        read.extend(direction.auxiliary);
+        states.extend_from_slice(direction.states);
+    }
     for &index in &read {
         let other = node.input(index)?.of_type(input.element_type())?;
         ensure!(
@@ -253,18 +179,16 @@ pub(super) fn kernel(
             "{other} does not match {input}"
         );
     }
-    let states: Vec<_> = directions
-        .iter()
-        .flat_map(|way| way.states)
-        .copied()
-        .collect();
+
     let weights: Vec<_> = (0..node.input_count())
         .filter(|at| !read.contains(at) && !states.contains(at))
         .collect();
     let pack_all = || {
-        (0..directions.len())
-            .map(|way| pack(node, way))
-            .collect::<OpResult<Vec<_>>>()
+        let mut layers = Vec::new();
+        for direction_index in 0..directions.len() {
+            layers.push(pack(node, direction_index)?);
+        }
+        Ok(layers)
     };
     let (layers, lease) = packed(node, &weights, pack_all)?;
 
@@ -297,7 +221,6 @@ pub(super) fn kernel(
 
     let size = input.element_type().size();
     let kernel = Kernel::new(move |run| {
-        let _ = &lease;
         if sequences.rows() == 0 {
             return Ok(());
         }
@@ -305,11 +228,12 @@ pub(super) fn kernel(
         let mut next =
             |count: usize| [0, 1].map(|at| if at < count { targets.next() } else { None });
         let outputs = next(widths.len()).map(Option::unwrap_or_default);
-        for (way, (direction, layer)) in directions.iter().zip(&*layers).enumerate() {
-            let (output, first) = if is_merged {
-                (0, way * layers[0].width())
+        for (direction_index, (direction, layer)) in directions.iter().zip(&*layers).enumerate() {
+            let output = if is_merged { 0 } else { direction_index };
+            let first = if is_merged {
+                direction_index * layers[0].width()
             } else {
-                (way, 0)
+                0
             };
             let pass = Pass {
                 sequences,
@@ -318,8 +242,8 @@ pub(super) fn kernel(
                     .auxiliary
                     .map_or(Ok(&[][..]), |index| run.inputs.bytes(index))?,
                 threads: run.threads,
-                session: run.session,
-                is_backward: way == 1,
+
+                is_backward: direction_index == 1,
                 output: &mut outputs[output][first * size..],
                 row_bytes: widths[output] * size,
             };
@@ -334,5 +258,5 @@ pub(super) fn kernel(
     let kernel = kernel
         .with_scratch(scratch)
         .with_multiply_adds(multiply_adds.saturating_mul(sequences.rows() as u64));
-    Ok(kernel.updating(states).not_reading(weights))
+    Ok(kernel.keeping(lease).updating(states).not_reading(weights))
 }

@@ -8,8 +8,8 @@ use runecoral_model::tensor::ElementType::{Float32, Int8, Int16, Int32};
 
 use super::{
     activate::activate,
-    squash::saturate,
-    weights::{Matrix, matrix_size, packed, reals, shaped, signed_sums, total},
+    fixed_point::saturate,
+    weights::{Matrix, dequantized, matrix_size, packed, shaped, signed_sums, total},
 };
 use crate::{
     error::OpResult,
@@ -31,13 +31,12 @@ struct Sizes {
 }
 
 pub(super) fn prepare(node: &mut Node) -> OpResult<Kernel> {
-    let ([input, _, time], state) = (node.inputs()?, node.input(STATE)?);
+    let [input, _, time] = node.inputs()?;
+    let state = node.input(STATE)?;
     let is_float = input.of_types(&[Float32, Int8])?.element_type() == Float32;
-    let ([batch, depth], [filters, memory], rank) = (
-        input.dimensions()?,
-        matrix_size(time)?,
-        node.option("rank")?,
-    );
+    let [batch, depth] = input.dimensions()?;
+    let [filters, memory] = matrix_size(time)?;
+    let rank = node.option("rank")?;
     ensure!(
         rank > 0 && filters % rank == 0,
         "{filters} filters cannot be taken {rank} at a time"
@@ -73,18 +72,17 @@ pub(super) fn prepare(node: &mut Node) -> OpResult<Kernel> {
 }
 
 /// Drops the oldest value from the memory of each filter, and adds the `newest`.
-fn remember<T: Copy>(state: &mut [T], memory: usize, newest: impl Iterator<Item = T>) {
+fn push_state<T: Copy>(state: &mut [T], memory: usize, newest: impl Iterator<Item = T>) {
     state.copy_within(1.., 0);
-    state[memory - 1..]
-        .iter_mut()
-        .step_by(memory)
-        .zip(newest)
-        .for_each(|(slot, value)| *slot = value);
+    for (slot, value) in state[memory - 1..].iter_mut().step_by(memory).zip(newest) {
+        *slot = value;
+    }
 }
 
 /// Several sums side by side, so that it vectorises.
 fn dot(left: &[f32], right: &[f32]) -> f32 {
-    let ((left, left_rest), (right, right_rest)) = (left.as_chunks::<8>(), right.as_chunks::<8>());
+    let (left, left_rest) = left.as_chunks::<8>();
+    let (right, right_rest) = right.as_chunks::<8>();
     let add = |sums: [f32; 8], (a, b): (&[f32; 8], &[f32; 8])| {
         std::array::from_fn(|lane| sums[lane] + a[lane] * b[lane])
     };
@@ -94,33 +92,32 @@ fn dot(left: &[f32], right: &[f32]) -> f32 {
         .sum()
 }
 
-fn on_floats(
-    node: &Node,
-    Sizes {
+fn on_floats(node: &Node, sizes: Sizes) -> OpResult<Kernel> {
+    let Sizes {
         batch,
         depth,
         filters,
         memory,
         rank,
-    }: Sizes,
-) -> OpResult<Kernel> {
+    } = sizes;
     let (weights, lease) = packed(node, &WEIGHTS, || {
         let bias = node
             .optional_input(3)
-            .map_or(Ok(vec![0.0; filters / rank]), reals)?;
+            .map_or(Ok(vec![0.0; filters / rank]), dequantized)?;
         Ok((
             Matrix::new(node, &[node.input(1)?], [filters, depth], &[], batch)?,
-            reals(node.input(2)?)?,
+            dequantized(node.input(2)?)?,
             bias,
         ))
     })?;
-    let (cpu, activation) = (node.cpu(), Activation::of(node)?);
+    let cpu = node.cpu();
+    let activation = Activation::of(node)?;
     let scratch = total([
         bytes::<f32>(batch * filters),
         weights.0.scratch_len(batch, node.threads()),
     ]);
     let kernel = Kernel::new(move |run| {
-        let ((features, time, bias), _) = (&*weights, &lease);
+        let (features, time, bias) = &*weights;
         if batch == 0 {
             return Ok(());
         }
@@ -130,38 +127,31 @@ fn on_floats(
             .map(bytemuck::cast_slice_mut::<u8, f32>);
         let newest = take::<f32>(&mut run.scratch, batch * filters);
         features.run(run.inputs.get(0)?, newest, run.scratch, run.threads);
-        remember(state, memory, newest.iter().copied());
+        push_state(state, memory, newest.iter().copied());
         let units = time.chunks_exact(rank * memory).zip(bias).cycle();
-        for ((result, remembered), (time, bias)) in output
-            .iter_mut()
-            .zip(state.chunks_exact(rank * memory))
-            .zip(units)
-        {
+        let states = state.chunks_exact(rank * memory);
+        for ((result, remembered), (time, bias)) in output.iter_mut().zip(states).zip(units) {
             *result = dot(remembered, time) + bias;
         }
         activate(cpu, activation, output);
         Ok(())
     });
-    Ok(kernel.with_scratch(scratch))
+    Ok(kernel.keeping(lease).with_scratch(scratch))
 }
 
 /// As in LiteRT, the activation is left to the range of the output.
-fn on_bytes(
-    node: &Node,
-    Sizes {
+fn on_bytes(node: &Node, sizes: Sizes) -> OpResult<Kernel> {
+    let Sizes {
         batch,
         depth,
         filters,
         memory,
         rank,
-    }: Sizes,
-) -> OpResult<Kernel> {
+    } = sizes;
     let [input, features, time] = node.inputs()?;
-    let (input, state, output) = (
-        input.quantized()?,
-        node.input(STATE)?.quantized()?,
-        node.output(0)?.quantized()?,
-    );
+    let input = input.quantized()?;
+    let state = node.input(STATE)?.quantized()?;
+    let output = node.output(0)?.quantized()?;
     let factor =
         |a: f32, b: f32, to: f32| Multiplier::new(f64::from(a) * f64::from(b) / f64::from(to));
     let to_state = factor(input.scale, features.quantized()?.scale, state.scale);
@@ -191,34 +181,31 @@ fn on_bytes(
         weights.0.scratch_len(node.threads()),
     ]);
     let kernel = Kernel::new(move |run| {
-        let ((features, time, bias), _) = (&*weights, &lease);
+        let (features, time, bias) = &*weights;
         if batch == 0 {
             return Ok(());
         }
-        let [codes, state] = run.outputs.split()?;
+        let [results, state] = run.outputs.split()?;
         let state: &mut [i16] = bytemuck::cast_slice_mut(state);
         let newest = take::<i32>(&mut run.scratch, batch * filters);
         features.sums(run.inputs.bytes(0)?, &[], newest, run.scratch, run.threads);
-        remember(
+        push_state(
             state,
             memory,
             newest.iter().map(|&sum| saturate(to_state.apply(sum))),
         );
         let units = time.chunks_exact(rank * memory).zip(bias).cycle();
-        for ((code, remembered), (time, &bias)) in codes
-            .iter_mut()
-            .zip(state.chunks_exact(rank * memory))
-            .zip(units)
-        {
+        let states = state.chunks_exact(rank * memory);
+        for ((result, remembered), (time, &bias)) in results.iter_mut().zip(states).zip(units) {
             let sum = remembered.iter().zip(time).fold(bias, |sum, (&a, &b)| {
                 sum.wrapping_add(i32::from(a) * i32::from(b))
             });
-            *code = to_output
+            *result = to_output
                 .apply(sum)
                 .saturating_add(output.zero_point)
                 .clamp(-128, 127) as u8;
         }
         Ok(())
     });
-    Ok(kernel.with_scratch(scratch))
+    Ok(kernel.keeping(lease).with_scratch(scratch))
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use runecoral_kernels::{
     ConvShape, ThreadPool, float,
-    mixed::{Hybrid, HybridLayer, Symmetry, sums_layer},
+    mixed::{Hybrid, HybridLayer, sums_layer},
     quantized::{Conv, Layer, QuantizedType},
 };
 use runecoral_model::{
@@ -15,12 +15,7 @@ use runecoral_model::{
 use crate::{
     error::OpResult,
     operator::{Node, Operand},
-    ops::linear::packed_matrix_size,
-};
-
-const SYMMETRIC: QuantizedType = QuantizedType {
-    signed: true,
-    zero_point: 0,
+    ops::linear::{SYMMETRIC, input_symmetry, packed_matrix_size},
 };
 
 /// Packs the inputs `weights`: once for all contexts when they are constants, and otherwise before
@@ -30,22 +25,30 @@ pub(super) fn packed<T: Send + Sync + 'static>(
     weights: &[usize],
     pack: impl FnOnce() -> OpResult<T>,
 ) -> OpResult<(Arc<T>, Lease)> {
-    let operands = || {
-        weights
-            .iter()
-            .filter_map(|&index| node.optional_input(index))
-    };
-    let size = |operand: Operand| match *operand.shape() {
-        [columns, depth] => packed_matrix_size([columns, depth], operand.element_type().size()),
-        _ => operand.element_count().saturating_mul(size_of::<f32>()),
-    };
-    let lease = node.lease(total(operands().map(size)))?;
-    let value = if operands().all(Operand::is_constant) {
+    let (lease, are_constant) = reserve(node, weights)?;
+    let value = if are_constant {
         node.shared(pack)?
     } else {
         Arc::new(pack()?)
     };
     Ok((value, lease))
+}
+
+/// Leases the memory that `weights` take once packed, and tells whether they are all constant.
+fn reserve(node: &Node, weights: &[usize]) -> OpResult<(Lease, bool)> {
+    let mut bytes = 0usize;
+    let mut are_constant = true;
+    for operand in weights
+        .iter()
+        .filter_map(|&index| node.optional_input(index))
+    {
+        bytes = bytes.saturating_add(match *operand.shape() {
+            [columns, depth] => packed_matrix_size([columns, depth], operand.element_type().size()),
+            _ => operand.element_count().saturating_mul(size_of::<f32>()),
+        });
+        are_constant &= operand.is_constant();
+    }
+    Ok((node.lease(bytes)?, are_constant))
 }
 
 pub(super) fn shaped<'a>(operand: Operand<'a>, shape: &[usize]) -> OpResult<Operand<'a>> {
@@ -64,7 +67,7 @@ pub(super) fn matrix_size(operand: Operand) -> OpResult<[usize; 2]> {
 
 /// The real values of float or hybrid weights. Old converters declared signed hybrid weights as
 /// `u8`.
-pub(super) fn reals(operand: Operand) -> OpResult<Vec<f32>> {
+pub(super) fn dequantized(operand: Operand) -> OpResult<Vec<f32>> {
     if operand.of_types(&[Float32, Int8, UInt8])?.element_type() == Float32 {
         return Ok(operand.values()?.to_vec());
     }
@@ -80,12 +83,12 @@ pub(super) fn reals(operand: Operand) -> OpResult<Vec<f32>> {
 fn stacked(node: &Node, parts: &[Operand], shape: [usize; 2]) -> OpResult<Vec<u8>> {
     ensure!(!shape.contains(&0), "{} is empty", parts[0]);
     node.check_shape(&[parts.len(), shape[0], shape[1]])?;
-    let bytes = parts.iter().map(|&part| {
-        shaped(part, &shape)?
-            .of_type(parts[0].element_type())?
-            .bytes()
-    });
-    Ok(bytes.collect::<OpResult<Vec<_>>>()?.concat())
+    let mut bytes = Vec::new();
+    for &part in parts {
+        shaped(part, &shape)?.of_type(parts[0].element_type())?;
+        bytes.extend_from_slice(part.bytes()?);
+    }
+    Ok(bytes)
 }
 
 /// Multiplies rows of floats by float or hybrid weights.
@@ -105,7 +108,9 @@ impl Matrix {
         rows: usize,
     ) -> OpResult<Matrix> {
         let is_float = parts[0].of_types(&[Float32, Int8, UInt8])?.element_type() == Float32;
-        let (weights, [units, depth], cpu) = (stacked(node, parts, shape)?, shape, node.cpu());
+        let weights = stacked(node, parts, shape)?;
+        let [units, depth] = shape;
+        let cpu = node.cpu();
         let columns = parts.len() * units;
         if is_float {
             let weights = bytemuck::pod_collect_to_vec(&weights);
@@ -135,11 +140,7 @@ impl Matrix {
             } else {
                 bias.to_vec()
             },
-            symmetry: if node.option("asymmetric_quantize_inputs")? {
-                Symmetry::Asymmetric
-            } else {
-                Symmetry::Symmetric
-            },
+            symmetry: input_symmetry(node)?,
             bounds: (f32::NEG_INFINITY, f32::INFINITY),
         };
         let shape = ConvShape::of_row(depth, columns);
@@ -182,22 +183,15 @@ pub(super) fn signed_sums(
     rows: usize,
 ) -> OpResult<Conv> {
     parts[0].of_type(Int8)?;
-    sums(
-        node,
-        parts,
-        shape,
-        &Layer {
-            bias,
-            ..sums_layer(
-                QuantizedType {
-                    signed: true,
-                    zero_point,
-                },
-                SYMMETRIC,
-            )
-        },
-        rows,
-    )
+    let input = QuantizedType {
+        signed: true,
+        zero_point,
+    };
+    let layer = Layer {
+        bias,
+        ..sums_layer(input, SYMMETRIC)
+    };
+    sums(node, parts, shape, &layer, rows)
 }
 
 pub(super) fn sums(

@@ -22,12 +22,12 @@ pub(super) fn rotate(node: &mut Node) -> OpResult<Kernel> {
         run.outputs.set_bytes(0, run.inputs.bytes(0)?)?;
         let values = run.outputs.get::<f32>(0)?;
         for half in (0..size.ilog2()).map(|level| 1 << level) {
-            for (first, second) in values
-                .chunks_exact_mut(2 * half)
-                .map(|block| block.split_at_mut(half))
-            {
+            for block in values.chunks_exact_mut(2 * half) {
+                let (first, second) = block.split_at_mut(half);
                 for (a, b) in first.iter_mut().zip(second) {
-                    (*a, *b) = (*a + *b, *a - *b);
+                    let sum = *a + *b;
+                    *b = *a - *b;
+                    *a = sum;
                 }
             }
         }

@@ -10,7 +10,7 @@ use runecoral_model::{
 
 use crate::{
     error::OpResult,
-    operator::{Kernel, Node},
+    operator::{Kernel, Node, check_interrupt},
 };
 
 /// Keeps the logarithm of silence finite.
@@ -29,8 +29,8 @@ struct Filters {
     bins: usize,
     rate: Option<i64>,
     first_bin: usize,
-    /// For each bin from the first, the number of the edge below it and its way from there to the
-    /// next, from 0 to 1. Filter `n` peaks at edge `n + 1`.
+    /// For each bin from the first, the number of the edge below it and the fraction of the way to
+    /// the next. Filter `n` peaks at edge `n + 1`.
     places: Vec<(usize, f64)>,
 }
 
@@ -62,10 +62,10 @@ impl Filters {
     /// `sums` has a place for each edge.
     fn apply<'a>(&self, powers: &[f32], sums: &'a mut [f64]) -> &'a mut [f64] {
         sums.fill(0.0);
-        for (&power, &(edge, way)) in powers[self.first_bin..].iter().zip(&self.places) {
+        for (&power, &(edge, fraction)) in powers[self.first_bin..].iter().zip(&self.places) {
             let magnitude = f64::from(power).sqrt();
-            sums[edge] += magnitude * (1.0 - way);
-            sums[edge + 1] += magnitude * way;
+            sums[edge] += magnitude * (1.0 - fraction);
+            sums[edge + 1] += magnitude * fraction;
         }
         &mut sums[1..=self.count]
     }
@@ -114,17 +114,12 @@ pub(super) fn prepare(node: &mut Node) -> OpResult<Kernel> {
         places: Vec::with_capacity(bins),
     };
     let kernel = Kernel::new(move |run| {
-        let _ = &lease;
         filters.tune(run.inputs.operand(1)?.integer()?)?;
         let sums = take::<f64>(&mut run.scratch, count + 2);
         let frames = run.inputs.get::<f32>(0)?.chunks_exact(bins);
-        for (results, powers) in run
-            .outputs
-            .get::<f32>(0)?
-            .chunks_exact_mut(coefficients)
-            .zip(frames)
-        {
-            run.session.check_interrupt()?;
+        let rows = run.outputs.get::<f32>(0)?.chunks_exact_mut(coefficients);
+        for (results, powers) in rows.zip(frames) {
+            check_interrupt()?;
             let levels = filters.apply(powers, sums);
             for level in levels.iter_mut() {
                 *level = if *level < FLOOR { FLOOR } else { *level }.ln();
@@ -139,5 +134,5 @@ pub(super) fn prepare(node: &mut Node) -> OpResult<Kernel> {
         }
         Ok(())
     });
-    Ok(kernel.with_scratch(bytes::<f64>(count + 2)))
+    Ok(kernel.with_scratch(bytes::<f64>(count + 2)).keeping(lease))
 }

@@ -2,7 +2,6 @@
 //! reset.
 
 use std::{
-    collections::BTreeMap,
     f64::consts::TAU,
     hash::{BuildHasher, RandomState},
 };
@@ -16,12 +15,13 @@ use runecoral_model::tensor::{
 use crate::{
     error::OpResult,
     operator::{Kernel, Node, Session},
+    ops::common::SortedMap,
 };
 
 /// The generator of each node, which has to outlast its kernel: that is replaced whenever a shape
 /// may have changed.
 #[derive(Default)]
-struct Generators(BTreeMap<(u64, usize), Philox>);
+struct Generators(SortedMap<(u64, usize), Philox>);
 
 #[derive(Clone, Copy)]
 struct Stream {
@@ -38,21 +38,20 @@ impl Stream {
     }
 
     fn generator(self, session: &mut Session) -> &mut Philox {
-        session
-            .resource::<Generators>()
-            .0
-            .entry(self.node)
-            .or_insert_with(|| {
-                let [key, high] = if self.seeds == [0, 0] {
-                    [0, 1].map(|n| RandomState::new().hash_one(n))
-                } else {
-                    self.seeds
-                };
-                Philox {
-                    key,
-                    counter: u128::from(high) << 64,
-                }
-            })
+        let generators = session.resource::<Generators>();
+        generators.0.get_or_insert_with(self.node, || self.start())
+    }
+
+    fn start(self) -> Philox {
+        let [key, high] = if self.seeds == [0, 0] {
+            [0, 1].map(|n| RandomState::new().hash_one(n))
+        } else {
+            self.seeds
+        };
+        Philox {
+            key,
+            counter: u128::from(high) << 64,
+        }
     }
 }
 
@@ -61,17 +60,13 @@ fn fraction(bits: u32) -> f32 {
     f32::from_bits(127 << 23 | bits & 0x7F_FFFF) - 1.0
 }
 
-fn filling(node: &mut Node, convert: fn([u32; 4]) -> [f32; 4]) -> OpResult<Kernel> {
+fn random_kernel(node: &mut Node, convert: fn([u32; 4]) -> [f32; 4]) -> OpResult<Kernel> {
     let output = node.output(0)?.of_type(Float32)?;
     let stream = Stream::of(node)?;
     node.output_like(output, &node.input(0)?.sizes()?)?;
     let kernel = Kernel::new(move |run| {
-        for (results, bits) in run
-            .outputs
-            .get::<f32>(0)?
-            .chunks_mut(4)
-            .zip(stream.generator(run.session))
-        {
+        let blocks = run.outputs.get::<f32>(0)?.chunks_mut(4);
+        for (results, bits) in blocks.zip(stream.generator(run.session)) {
             results.copy_from_slice(&convert(bits)[..results.len()]);
         }
         Ok(())
@@ -80,12 +75,12 @@ fn filling(node: &mut Node, convert: fn([u32; 4]) -> [f32; 4]) -> OpResult<Kerne
 }
 
 pub(super) fn uniform(node: &mut Node) -> OpResult<Kernel> {
-    filling(node, |bits| bits.map(fraction))
+    random_kernel(node, |bits| bits.map(fraction))
 }
 
 /// By the transform of Box and Muller.
 pub(super) fn normal(node: &mut Node) -> OpResult<Kernel> {
-    filling(node, |[a, b, c, d]| {
+    random_kernel(node, |[a, b, c, d]| {
         let pair = |first, second| {
             let radius = (-2.0 * fraction(first).max(1e-7).ln()).sqrt();
             let (sine, cosine) = ((TAU * f64::from(fraction(second))) as f32).sin_cos();
@@ -118,12 +113,8 @@ pub(super) fn multinomial(node: &mut Node) -> OpResult<Kernel> {
             .wrapping_add(batch as u128 * samples.next_multiple_of(4) as u128 * 512);
         let bounds = take::<f64>(&mut run.scratch, classes);
         let rows = run.inputs.get::<f32>(0)?.chunks_exact(classes);
-        for (results, logits) in run
-            .outputs
-            .bytes(0)?
-            .chunks_exact_mut((samples * size).max(1))
-            .zip(rows)
-        {
+        let output = run.outputs.bytes(0)?;
+        for (results, logits) in output.chunks_exact_mut((samples * size).max(1)).zip(rows) {
             let largest = logits
                 .iter()
                 .copied()
@@ -131,11 +122,9 @@ pub(super) fn multinomial(node: &mut Node) -> OpResult<Kernel> {
                 .fold(f32::MIN, f32::max);
             let mut total = 0.0;
             for (bound, &logit) in bounds.iter_mut().zip(logits) {
-                total += if logit.is_finite() {
-                    (f64::from(logit) - f64::from(largest)).exp()
-                } else {
-                    0.0
-                };
+                if logit.is_finite() {
+                    total += (f64::from(logit) - f64::from(largest)).exp();
+                }
                 *bound = total;
             }
             for (result, draw) in results.chunks_exact_mut(size).zip(&mut draws) {

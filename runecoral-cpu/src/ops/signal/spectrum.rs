@@ -13,7 +13,7 @@ use runecoral_model::{
 use super::fft::RealFft;
 use crate::{
     error::OpResult,
-    operator::{Kernel, Node},
+    operator::{Kernel, Node, check_interrupt},
 };
 
 pub(super) fn rfft2d(node: &mut Node) -> OpResult<Kernel> {
@@ -42,13 +42,9 @@ pub(super) fn rfft2d(node: &mut Node) -> OpResult<Kernel> {
         let [plane, halves] =
             [rows * bins, 2 * down.bins()].map(|len| take::<Complex<f64>>(&mut run.scratch, len));
         let input = run.inputs.get::<f32>(0)?;
-        for (image, results) in run
-            .outputs
-            .get::<Complex<f32>>(0)?
-            .chunks_exact_mut(plane.len())
-            .enumerate()
-        {
-            run.session.check_interrupt()?;
+        let output = run.outputs.get::<Complex<f32>>(0)?;
+        for (image, results) in output.chunks_exact_mut(plane.len()).enumerate() {
+            check_interrupt()?;
             for (row, spectrum) in plane.chunks_exact_mut(bins).enumerate() {
                 let samples = if row < height {
                     &input[(image * height + row) * width..][..width]
@@ -100,23 +96,16 @@ pub(super) fn spectrogram(node: &mut Node) -> OpResult<Kernel> {
     let kernel = Kernel::new(move |run| {
         let input = run.inputs.get::<f32>(0)?;
         let spectrum = take::<Complex<f64>>(&mut run.scratch, fft.bins());
-        for (index, results) in run
-            .outputs
-            .get::<f32>(0)?
-            .chunks_exact_mut(spectrum.len())
-            .enumerate()
-        {
-            run.session.check_interrupt()?;
+        let output = run.outputs.get::<f32>(0)?;
+        for (index, results) in output.chunks_exact_mut(spectrum.len()).enumerate() {
+            check_interrupt()?;
             let frame = input[index % frames * stride * channels + index / frames..]
                 .iter()
                 .step_by(channels);
-            fft.run(
-                frame
-                    .zip(&window)
-                    .map(|(&sample, weight)| f64::from(sample) * weight),
-                spectrum,
-                run.scratch,
-            );
+            let windowed = frame
+                .zip(&window)
+                .map(|(&sample, weight)| f64::from(sample) * weight);
+            fft.run(windowed, spectrum, run.scratch);
             for (result, bin) in results.iter_mut().zip(&*spectrum) {
                 let power = bin.norm_sqr() as f32;
                 *result = if is_squared { power } else { power.sqrt() };

@@ -52,11 +52,8 @@ pub(super) fn generate(node: &mut Node) -> OpResult<Kernel> {
         let key = state[0];
         let mut counter = state[1];
         let high = u128::from(*state.get(2).unwrap_or(&state[0])) << 64;
-        for block in run
-            .outputs
-            .bytes(1)?
-            .chunks_mut(if is_philox { 16 } else { 8 })
-        {
+        let block_len = if is_philox { 16 } else { 8 };
+        for block in run.outputs.bytes(1)?.chunks_mut(block_len) {
             let words = if is_philox {
                 Philox {
                     key,

@@ -40,22 +40,21 @@ struct Indexing {
     component_stride: usize,
 }
 
-struct Numbering {
+struct DimensionNumbers {
     along: Vec<Along>,
     components: Vec<usize>,
     vector_axis: usize,
 }
 
-impl Numbering {
+impl DimensionNumbers {
     /// Reads the options that list the slices' window axes, the operand's axes that have none, and
     /// those indexed.
-    fn of(node: &Node, names: [&str; 3]) -> OpResult<Numbering> {
+    fn of(node: &Node, names: [&str; 3]) -> OpResult<DimensionNumbers> {
         let operand = node.input(0)?;
         let indices = node.input(1)?.of_types(&[Int32, Int64])?;
-        let [windows, collapsed, components] = names.map(|name| node.option::<Vec<usize>>(name));
-        let windows = windows?;
-        let collapsed = collapsed?;
-        let components = components?;
+        let windows: Vec<usize> = node.option(names[0])?;
+        let collapsed: Vec<usize> = node.option(names[1])?;
+        let components: Vec<usize> = node.option(names[2])?;
         let vector_axis = node.option("index_vector_dim")?;
         let kept = (0..operand.rank())
             .filter(|axis| !collapsed.contains(axis))
@@ -86,7 +85,7 @@ impl Numbering {
                 }
             })
             .collect();
-        Ok(Numbering {
+        Ok(DimensionNumbers {
             along,
             components,
             vector_axis,
@@ -156,43 +155,45 @@ impl Indexing {
             .iter()
             .map(|[size, stride, step]| element / stride % size * step)
             .sum();
-        self.axes
-            .iter()
-            .enumerate()
-            .try_fold(0, |position, (number, axis)| {
-                let first = axis.component.map_or(0, |component| {
-                    start(
-                        number,
-                        indices.get(vector + component * self.component_stride),
-                    )
-                });
-                let place = usize::try_from(
-                    first.saturating_add((element / axis.window.1 % axis.window.0) as i64),
-                )
-                .ok()?;
-                (place < axis.size).then(|| position + place * axis.stride)
-            })
+        let mut position = 0;
+        for (number, axis) in self.axes.iter().enumerate() {
+            let first = match axis.component {
+                Some(component) => start(
+                    number,
+                    indices.get(vector + component * self.component_stride),
+                ),
+                None => 0,
+            };
+            let (window_size, window_stride) = axis.window;
+            let offset = element / window_stride % window_size;
+            let place = usize::try_from(first.saturating_add(offset as i64)).ok()?;
+            if place >= axis.size {
+                return None;
+            }
+            position += place * axis.stride;
+        }
+        Some(position)
     }
 }
 
 #[derive(Clone, Copy)]
 enum Indices<'a> {
-    Narrow(&'a [i32]),
-    Wide(&'a [i64]),
+    Int32(&'a [i32]),
+    Int64(&'a [i64]),
 }
 
 impl<'a> Indices<'a> {
     fn of(inputs: Inputs<'a>) -> OpResult<Indices<'a>> {
         match inputs.operand(1)?.element_type() {
-            Int32 => inputs.get(1).map(Indices::Narrow),
-            _ => inputs.get(1).map(Indices::Wide),
+            Int32 => inputs.get(1).map(Indices::Int32),
+            _ => inputs.get(1).map(Indices::Int64),
         }
     }
 
     fn get(self, position: usize) -> i64 {
         match self {
-            Indices::Narrow(indices) => indices[position].into(),
-            Indices::Wide(indices) => indices[position],
+            Indices::Int32(indices) => indices[position].into(),
+            Indices::Int64(indices) => indices[position],
         }
     }
 }
@@ -206,7 +207,7 @@ fn until_interrupted<T>(elements: impl Iterator<Item = T>) -> impl Iterator<Item
 
 /// A slice that would leave the operand is moved back inside.
 pub(super) fn gather(node: &mut Node) -> OpResult<Kernel> {
-    let numbering = Numbering::of(
+    let numbers = DimensionNumbers::of(
         node,
         ["offset_dims", "collapsed_slice_dims", "start_index_map"],
     )?;
@@ -226,19 +227,17 @@ pub(super) fn gather(node: &mut Node) -> OpResult<Kernel> {
         Along::Operand(axis) => sizes[axis],
         Along::Indices(axis) => indices.shape()[axis],
     };
-    let shape = numbering.along.iter().map(size).collect_vec();
+    let shape = numbers.along.iter().map(size).collect_vec();
     node.check_shape(&shape)?;
-    let indexing = numbering.indexing(node, &shape)?;
+    let indexing = numbers.indexing(node, &shape)?;
     copy_kernel(node, 0, &shape, move |inputs, size, from, to| {
         let indices = Indices::of(inputs)?;
         for (element, to) in until_interrupted(to.chunks_exact_mut(size)) {
             let position = indexing.locate(element, indices, |axis, start| {
                 start.clamp(0, last_starts[axis] as i64)
             });
-            to.copy_from_slice(
-                &from[position.ok_or_else(|| invalid!("it gathers from nothing"))? * size..]
-                    [..size],
-            );
+            let position = position.ok_or_else(|| invalid!("it gathers from nothing"))?;
+            to.copy_from_slice(&from[position * size..][..size]);
         }
         Ok(())
     })
@@ -249,7 +248,7 @@ pub(super) fn scatter(node: &mut Node) -> OpResult<Kernel> {
     let [operand, _, updates] = node.inputs()?;
     let combine = op_of_subgraph(node, "update_computation_subgraph_index")?.on(operand)?;
     let size = element_size(updates.of_type(operand.element_type())?)?;
-    let numbering = Numbering::of(
+    let numbers = DimensionNumbers::of(
         node,
         [
             "update_window_dims",
@@ -257,7 +256,7 @@ pub(super) fn scatter(node: &mut Node) -> OpResult<Kernel> {
             "scatter_dims_to_operand_dims",
         ],
     )?;
-    let indexing = numbering.indexing(node, updates.shape())?;
+    let indexing = numbers.indexing(node, updates.shape())?;
     node.output_like(operand, operand.shape())?;
     Ok(Kernel::new(move |run| {
         run.outputs.set_bytes(0, run.inputs.bytes(0)?)?;

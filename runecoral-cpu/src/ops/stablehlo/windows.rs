@@ -7,25 +7,20 @@ use super::combine::op_of_subgraph;
 use crate::{
     elementwise::Layout,
     error::OpResult,
-    operator::{Kernel, Node, Operand},
+    operator::{Kernel, Node, Operand, check_interrupt},
     ops::common::{BinaryOp, StridedCopy, element_size, fill},
 };
 
 /// Surrounds a tensor with a value and spaces its elements out. Negative padding cuts elements off.
-struct Padding {
+struct Pad {
     shape: Vec<usize>,
     copy: Option<StridedCopy>,
 }
 
-impl Padding {
+impl Pad {
     /// For each axis, `edges` has the padding before and after it and `steps` the new distance
     /// between elements.
-    fn new(
-        node: &Node,
-        input: Operand,
-        edges: &[(i64, i64)],
-        steps: &[usize],
-    ) -> OpResult<Padding> {
+    fn new(node: &Node, input: Operand, edges: &[(i64, i64)], steps: &[usize]) -> OpResult<Pad> {
         let is_sound =
             edges.len() == input.rank() && steps.len() == input.rank() && !steps.contains(&0);
         ensure!(
@@ -49,17 +44,14 @@ impl Padding {
             let first = before(0);
             let count = (before(shape[axis] as i128) - before(0)) as usize;
             if count == 0 {
-                return Ok(Padding { shape, copy: None });
+                return Ok(Pad { shape, copy: None });
             }
             from = from.sliced(axis, first as usize, count, 1)?;
-            to = to.sliced(
-                axis,
-                (low + first * step) as usize,
-                count,
-                if count > 1 { step as isize } else { 1 },
-            )?;
+            let start = (low + first * step) as usize;
+            let step = if count > 1 { step as isize } else { 1 };
+            to = to.sliced(axis, start, count, step)?;
         }
-        Ok(Padding {
+        Ok(Pad {
             shape,
             copy: Some(StridedCopy::new(from, to)?),
         })
@@ -80,7 +72,8 @@ fn input_with_value<'a>(node: &Node<'a>) -> OpResult<Operand<'a>> {
         value.of_type(input.element_type())?.element_count() == 1,
         "{value} should hold one element"
     );
-    element_size(input).map(|_| input)
+    element_size(input)?;
+    Ok(input)
 }
 
 pub(super) fn pad(node: &mut Node) -> OpResult<Kernel> {
@@ -92,7 +85,7 @@ pub(super) fn pad(node: &mut Node) -> OpResult<Kernel> {
         .iter()
         .map(|gap| gap + 1)
         .collect_vec();
-    let padding = Padding::new(
+    let padding = Pad::new(
         node,
         input,
         &low.into_iter().zip(high).collect_vec(),
@@ -111,14 +104,12 @@ pub(super) fn pad(node: &mut Node) -> OpResult<Kernel> {
 pub(super) fn reduce(node: &mut Node) -> OpResult<Kernel> {
     let input = input_with_value(node)?;
     let op = op_of_subgraph(node, "body_subgraph_index")?;
-    let or_ones = |name| {
-        node.option::<Vec<usize>>(name).map(|list| {
-            if list.is_empty() {
-                vec![1; input.rank()]
-            } else {
-                list
-            }
-        })
+    let or_ones = |name| -> OpResult<_> {
+        let mut list: Vec<usize> = node.option(name)?;
+        if list.is_empty() {
+            list.resize(input.rank(), 1);
+        }
+        Ok(list)
     };
     let mut edges = node
         .option::<Vec<i64>>("padding")?
@@ -132,7 +123,7 @@ pub(super) fn reduce(node: &mut Node) -> OpResult<Kernel> {
     let is_padded =
         edges.iter().any(|&edges| edges != (0, 0)) || steps.iter().any(|&step| step != 1);
     let padding = is_padded
-        .then(|| Padding::new(node, input, &edges, &steps))
+        .then(|| Pad::new(node, input, &edges, &steps))
         .transpose()?;
     let window = [
         node.option("window_dimensions")?,
@@ -167,7 +158,7 @@ pub(super) fn reduce_by_inputs(node: &mut Node) -> OpResult<Kernel> {
 fn reduce_windows(
     node: &mut Node,
     op: BinaryOp,
-    padding: Option<Padding>,
+    padding: Option<Pad>,
     window: [Vec<usize>; 3],
 ) -> OpResult<Kernel> {
     let input = node.input(0)?;
@@ -196,18 +187,12 @@ fn reduce_windows(
         return Ok(Kernel::constant([]));
     }
     let every = |counts: &[usize], steps: &[usize]| {
-        (0..padded.len()).try_fold(Layout::contiguous(padded)?, |layout, axis| {
-            layout.sliced(
-                axis,
-                0,
-                counts[axis],
-                if counts[axis] > 1 {
-                    steps[axis] as isize
-                } else {
-                    1
-                },
-            )
-        })
+        let mut layout = Layout::contiguous(padded)?;
+        for axis in 0..padded.len() {
+            let step = if counts[axis] > 1 { steps[axis] } else { 1 };
+            layout = layout.sliced(axis, 0, counts[axis], step as isize)?;
+        }
+        OpResult::Ok(layout)
     };
     let corners = StridedCopy::gather(every(&shape, &strides)?)?;
     let places = every(&sizes, &dilations)?;
@@ -231,7 +216,7 @@ fn reduce_windows(
         for place in 0..sizes.iter().product() {
             corners.run(size, &input[places.part(place, 0) * size..], run.scratch)?;
             combine(output, run.scratch);
-            run.session.check_interrupt()?;
+            check_interrupt()?;
         }
         Ok(())
     });

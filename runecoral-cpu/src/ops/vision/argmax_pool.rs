@@ -11,20 +11,20 @@ use runecoral_model::{
 
 use crate::{
     error::OpResult,
-    operator::{Kernel, Node},
+    operator::{Kernel, Node, check_interrupt},
     ops::common::{Activation, Padding, position, sliding_axis},
 };
 
 /// The options, which are TensorFlow Lite's C structure for pooling. Pairs are height and width.
-struct Pooling {
+struct PoolParams {
     padding: Padding,
     strides: [usize; 2],
     filter: [usize; 2],
     activation: Option<Activation>,
 }
 
-impl Pooling {
-    fn read(node: &Node) -> OpResult<Pooling> {
+impl PoolParams {
+    fn read(node: &Node) -> OpResult<PoolParams> {
         let fields = node
             .custom_options()
             .as_chunks()
@@ -44,7 +44,7 @@ impl Pooling {
                 .all(|&size| size > 0),
             "its strides and filter must be positive"
         );
-        Ok(Pooling {
+        Ok(PoolParams {
             padding,
             strides: [stride_h as usize, stride_w as usize],
             filter: [filter_h as usize, filter_w as usize],
@@ -63,7 +63,7 @@ fn taps(axis: Axis, position: usize) -> std::iter::Zip<Range<usize>, Range<usize
 pub(super) fn pool(node: &mut Node) -> OpResult<Kernel> {
     const SHORT_WINDOW: usize = 100;
     let input = node.input(0)?.of_type(Float32)?;
-    let options = Pooling::read(node)?;
+    let options = PoolParams::read(node)?;
     let (low, high) = options
         .activation
         .ok_or_else(|| unsupported!("its activation"))?
@@ -90,33 +90,29 @@ pub(super) fn pool(node: &mut Node) -> OpResult<Kernel> {
     }
     Ok(Kernel::new(move |run| {
         let input = run.inputs.get::<f32>(0)?;
-        let [maxima, places] = run
+        let [maxima, indices] = run
             .outputs
             .split()?
             .map(|bytes| bytemuck::cast_slice_mut::<_, f32>(bytes).chunks_mut(depth));
-        for ((image, y, x), maxima, places) in izip!(
-            iproduct!(0..batch, 0..rows.output, 0..columns.output),
-            maxima,
-            places
-        ) {
+        let pixels = iproduct!(0..batch, 0..rows.output, 0..columns.output);
+        for ((image, y, x), maxima, indices) in izip!(pixels, maxima, indices) {
             if rows.kernel.saturating_mul(columns.kernel) > SHORT_WINDOW {
-                run.session.check_interrupt()?;
+                check_interrupt()?;
             }
             // The tenth keeps the number whole when a GPU truncates it.
             let place_of = |row: usize, column: usize| {
                 row as f32 * columns.kernel as f32 + column as f32 + 0.1
             };
             maxima.fill(f32::MIN);
-            places.fill(place_of(0, 0));
+            indices.fill(place_of(0, 0));
             for ((row, from_y), (column, from_x)) in iproduct!(taps(rows, y), taps(columns, x)) {
                 let pixel = &input[((image * height + from_y) * width + from_x) * depth..];
                 let here = place_of(row, column);
-                for (maximum, place, &value) in izip!(&mut *maxima, &mut *places, pixel) {
-                    (*maximum, *place) = if value > *maximum {
-                        (value, here)
-                    } else {
-                        (*maximum, *place)
-                    };
+                for (maximum, place, &value) in izip!(&mut *maxima, &mut *indices, pixel) {
+                    // Selecting, and not branching, lets it vectorise.
+                    let is_larger = value > *maximum;
+                    *maximum = if is_larger { value } else { *maximum };
+                    *place = if is_larger { here } else { *place };
                 }
             }
             for maximum in maxima.iter_mut() {
@@ -128,20 +124,20 @@ pub(super) fn pool(node: &mut Node) -> OpResult<Kernel> {
 }
 
 pub(super) fn unpool(node: &mut Node) -> OpResult<Kernel> {
-    let [input, places] = node.inputs()?;
-    let options = Pooling::read(node)?;
-    places.of_types(&[Float32, Int32])?;
+    let [input, indices] = node.inputs()?;
+    let options = PoolParams::read(node)?;
+    indices.of_types(&[Float32, Int32])?;
     let [batch, height, width, depth] = input.of_type(Float32)?.dimensions()?;
     ensure!(
-        places.shape() == input.shape(),
-        "{input} and {places} should have one shape"
+        indices.shape() == input.shape(),
+        "{input} and {indices} should have one shape"
     );
-    if places.element_type() == Int32 {
+    if indices.element_type() == Int32 {
         return unpool_by_offsets(node, &options);
     }
-    let axis = |side: usize, output: usize| {
-        let kernel = options.filter[side];
-        let stride = options.strides[side];
+    let axis = |index: usize, output: usize| {
+        let kernel = options.filter[index];
+        let stride = options.strides[index];
         let reach = output
             .saturating_sub(1)
             .saturating_mul(stride)
@@ -161,21 +157,20 @@ pub(super) fn unpool(node: &mut Node) -> OpResult<Kernel> {
     let columns = axis(1, width)?;
     node.output_like(input, &[batch, rows.input, columns.input, depth])?;
     Ok(Kernel::new(move |run| {
-        let places = run.inputs.operand(1)?;
+        let indices = run.inputs.operand(1)?;
         let output = run.outputs.get::<f32>(0)?;
         output.fill(0.0);
         let values = run.inputs.get::<f32>(0)?.chunks(depth);
-        let taps = places.values::<f32>()?.chunks(depth);
+        let taps = indices.values::<f32>()?.chunks(depth);
         for ((image, y, x), values, taps) in
             izip!(iproduct!(0..batch, 0..height, 0..width), values, taps)
         {
             for (channel, &value, &tap) in izip!(0.., values, taps) {
-                let tap = position(tap as i64, rows.kernel * columns.kernel, places)? as u32;
+                let tap = position(tap as i64, rows.kernel * columns.kernel, indices)? as u32;
                 let row = tap / columns.kernel as u32;
                 let column = tap % columns.kernel as u32;
-                if let Some((y, x)) = rows
-                    .source(y, row as usize)
-                    .zip(columns.source(x, column as usize))
+                if let Some(y) = rows.source(y, row as usize)
+                    && let Some(x) = columns.source(x, column as usize)
                 {
                     output[((image * rows.input + y) * columns.input + x) * depth + channel] =
                         value;
@@ -187,28 +182,32 @@ pub(super) fn unpool(node: &mut Node) -> OpResult<Kernel> {
 }
 
 /// TensorFlow Lite's operator of the same name, whose integers are offsets into the output's image.
-fn unpool_by_offsets(node: &mut Node, options: &Pooling) -> OpResult<Kernel> {
+fn unpool_by_offsets(node: &mut Node, options: &PoolParams) -> OpResult<Kernel> {
     let input = node.input(0)?;
     let [batch, height, width, depth] = input.dimensions()?;
-    let grown = |side: usize, size: usize| match (options.padding, size) {
-        (Padding::Valid, 1..) => (size - 1)
-            .saturating_mul(options.strides[side])
-            .saturating_add(options.filter[side]),
-        _ => size.saturating_mul(options.strides[side]),
+    let grown = |index: usize, size: usize| {
+        let stride = options.strides[index];
+        if options.padding == Padding::Valid && size > 0 {
+            (size - 1)
+                .saturating_mul(stride)
+                .saturating_add(options.filter[index])
+        } else {
+            size.saturating_mul(stride)
+        }
     };
     node.output_like(input, &[batch, grown(0, height), grown(1, width), depth])?;
     Ok(Kernel::new(move |run| {
-        let places = run.inputs.operand(1)?;
+        let indices = run.inputs.operand(1)?;
         let output = run.outputs.get::<f32>(0)?;
         output.fill(0.0);
         let mut entries = run
             .inputs
             .get::<f32>(0)?
             .iter()
-            .zip(places.values::<i32>()?);
+            .zip(indices.values::<i32>()?);
         for image in output.chunks_mut(output.len() / batch) {
             for (&value, &offset) in entries.by_ref().take(height * width * depth) {
-                image[position(offset.into(), image.len(), places)?] = value;
+                image[position(offset.into(), image.len(), indices)?] = value;
             }
         }
         Ok(())

@@ -30,6 +30,7 @@ impl<'a> Dequantized<'a> {
         operand.quantized().map(Some)
     }
 
+    #[inline(never)]
     pub fn new(operand: Operand<'a>) -> OpResult<Dequantized<'a>> {
         let Some(mut quantization) = Dequantized::check(operand)? else {
             return operand.values().map(Dequantized::Floats);
@@ -44,7 +45,7 @@ impl<'a> Dequantized<'a> {
         })
     }
 
-    #[inline(always)]
+    #[inline(never)]
     pub fn at(self, index: usize) -> f32 {
         self.max(index, 1)
     }
@@ -82,6 +83,9 @@ fn max_byte(row: &[u8], sign_flip: u8) -> u8 {
         *lane ^= sign_flip;
     }
     for group in row.as_chunks::<32>().0 {
+        // Keeps the compiler from vectorising across groups too, which makes long, slow code.
+        std::hint::black_box(());
+
         for (lane, byte) in lanes.iter_mut().zip(group) {
             *lane = (*lane).max(byte ^ sign_flip);
         }

@@ -236,6 +236,7 @@ impl PostProcess {
 
     /// Makes candidates of the anchors whose best score in `columns` reaches the threshold and
     /// `floor`, and returns their number.
+    #[inline(never)]
     fn gather(&self, work: &mut Workspace, columns: Range<usize>, floor: f32) -> usize {
         let threshold = self.score_threshold.max(floor);
         let scores = work.scores;
@@ -260,6 +261,7 @@ impl PostProcess {
     }
 
     /// Up to `limit` of the first `count` candidates that do not overlap a better one too much.
+    #[inline(never)]
     fn suppress<'w>(&self, work: &'w mut Workspace, count: usize, limit: usize) -> &'w [Candidate] {
         let candidates = &mut work.candidates[..count];
         let mut sorted = 0;
@@ -290,6 +292,7 @@ impl PostProcess {
         Suppression::above(self.iou_threshold).select(best_first, &mut work.selected[..limit])
     }
 
+    #[inline(never)]
     fn decode(&self, boxes: Dequantized, anchors: Dequantized, anchor: u32) -> Rectangle {
         let anchor = anchor as usize;
         let encoded = |index: usize| {
@@ -321,6 +324,7 @@ fn zeroed(output: &mut [u8]) -> &mut [f32] {
 }
 
 /// Moves up to `count` of the best to the front, in order, and returns their number.
+#[inline(never)]
 fn partial_sort(detections: &mut [Detection], count: usize) -> usize {
     if count < detections.len() {
         detections.select_nth_unstable_by(count, Detection::rank);

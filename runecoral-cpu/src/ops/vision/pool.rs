@@ -59,10 +59,15 @@ fn pool(node: &mut Node, statistic: Statistic) -> OpResult<Kernel> {
     if output.element_type() == Float32 {
         return kernel(pooling(node, statistic)?, activation.bounds()?);
     }
+    let (low, high) = match output.quantization() {
+        Some(_) => {
+            let (low, high) = activation.quantized_bounds(output)?;
+            (low as f32, high as f32)
+        }
+        None => activation.bounds()?,
+    };
     with_type!(output, T in [u8, i8, i16] => {
-        let (low, high) = activation.bounds()?;
-        let codes = output.quantization().map(|_| activation.quantized_bounds(output)).transpose()?;
-        kernel(pooling(node, statistic)?, codes.map_or((low as T, high as T), |(low, high)| (low as T, high as T)))
+        kernel(pooling(node, statistic)?, (low as T, high as T))
     })
 }
 

@@ -73,7 +73,6 @@ pub(super) fn bilinear(node: &mut Node) -> OpResult<Kernel> {
     let resize = Bilinear::new(node.cpu(), shape, size, sampling, interpolation);
     let scratch = resize.scratch_len(node.threads());
     let kernel = Kernel::new(move |run| {
-        let _ = &lease;
         match element_type {
             Float32 => resize.run_f32(
                 run.inputs.get(0)?,
@@ -102,7 +101,7 @@ pub(super) fn bilinear(node: &mut Node) -> OpResult<Kernel> {
         }
         Ok(())
     });
-    Ok(kernel.with_scratch(scratch))
+    Ok(kernel.with_scratch(scratch).keeping(lease))
 }
 
 pub(super) fn nearest(node: &mut Node) -> OpResult<Kernel> {
@@ -115,45 +114,39 @@ pub(super) fn nearest(node: &mut Node) -> OpResult<Kernel> {
     } = Resize::new(node)?;
     let [rows, columns] = [0, 1].map(|axis| {
         let (from, to) = sampling.spans(shape[axis], size[axis]);
+        let offset = if sampling.half_pixel_centers {
+            0.5
+        } else {
+            0.0
+        };
         let source = |index: usize| {
-            let position = (index as f32
-                + if sampling.half_pixel_centers {
-                    0.5
-                } else {
-                    0.0
-                })
-                * (from as f32 / to as f32);
-            (if sampling.align_corners {
-                position.round()
-            } else {
-                position
-            } as usize)
-                .min(shape[axis] - 1)
+            let mut position = (index as f32 + offset) * (from as f32 / to as f32);
+            if sampling.align_corners {
+                position = position.round();
+            }
+            (position as usize).min(shape[axis] - 1)
         };
         (0..size[axis]).map(source).collect::<Vec<_>>()
     });
-    Ok(Kernel::new(move |run| {
-        let _ = &lease;
+    let kernel = Kernel::new(move |run| {
         let pixel = shape[2] * element;
         let row_len = shape[1] * pixel;
         let line_len = size[1] * pixel;
         let images = run.inputs.bytes(0)?.chunks_exact(shape[0] * row_len);
-        for (image, output) in
-            images.zip(run.outputs.bytes(0)?.chunks_exact_mut(size[0] * line_len))
-        {
+        let outputs = run.outputs.bytes(0)?.chunks_exact_mut(size[0] * line_len);
+        for (image, output) in images.zip(outputs) {
             for (line, &row) in rows.iter().enumerate() {
                 if line > 0 && rows[line - 1] == row {
                     output.copy_within((line - 1) * line_len..line * line_len, line * line_len);
                     continue;
                 }
-                for (to, column) in output[line * line_len..]
-                    .chunks_exact_mut(pixel)
-                    .zip(&columns)
-                {
+                let pixels = output[line * line_len..].chunks_exact_mut(pixel);
+                for (to, column) in pixels.zip(&columns) {
                     copy_bytes(&image[row * row_len + column * pixel..][..pixel], to);
                 }
             }
         }
         Ok(())
-    }))
+    });
+    Ok(kernel.keeping(lease))
 }

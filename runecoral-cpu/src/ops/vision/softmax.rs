@@ -107,10 +107,10 @@ fn softmax_16(node: &mut Node, beta: f32) -> OpResult<Kernel> {
     );
     let power = Interpolated::new(f64::exp, [-10.0, 0.0], 32768.0);
     let inverse = Interpolated::new(|x: f64| 1.0 / (1.0 + x), [0.0, 1.0], 32768.0);
-    by_row_plain(node, move |codes: &[i16], results: &mut [i16]| {
-        let largest = i32::from(codes.iter().copied().max().unwrap_or(0));
-        for (result, &code) in results.iter_mut().zip(codes) {
-            let exponent = factor.apply(i32::from(code) - largest);
+    by_row_plain(node, move |values: &[i16], results: &mut [i16]| {
+        let largest = i32::from(values.iter().copied().max().unwrap_or(0));
+        for (result, &value) in results.iter_mut().zip(values) {
+            let exponent = factor.apply(i32::from(value) - largest);
             *result = power.at(exponent.saturating_add(32767).convert());
         }
         let sum = results

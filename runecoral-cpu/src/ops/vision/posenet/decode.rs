@@ -45,7 +45,7 @@ pub(super) struct Decoder<'a> {
     pub short_offsets: Field<'a>,
     /// The way along each limb: outward y, outward x, inward y, inward x.
     pub limb_offsets: Field<'a>,
-    pub least_score: f32,
+    pub score_threshold: f32,
     /// Two keypoints of one kind within this distance are the same.
     pub radius: f32,
 }
@@ -65,7 +65,7 @@ impl Decoder<'_> {
         {
             if !self.is_taken(seed, &poses[..count]) {
                 poses[count] = self.grow(seed);
-                count += usize::from(poses[count].score >= self.least_score);
+                count += usize::from(poses[count].score >= self.score_threshold);
             }
         }
 
@@ -80,23 +80,24 @@ impl Decoder<'_> {
             poses[index].score = own.map(|(.., score)| score).sum::<f32>() / KEYPOINTS as f32;
         }
         best_first(&mut poses[..count]);
-        let kept = poses[..count].partition_point(|pose| pose.score >= self.least_score);
+        let kept = poses[..count].partition_point(|pose| pose.score >= self.score_threshold);
         &mut poses[..kept]
     }
 
     /// The local maxima of the heat maps that are likely enough.
     fn find_seeds(&self, seeds: &mut BinaryHeap<Ranked<Seed>>) {
         let heat = &self.heat;
-        let least_odds = -(1.0 / (self.least_score + 1e-6) - 1.0).ln();
+        let logit_threshold = -(1.0 / (self.score_threshold + 1e-6) - 1.0).ln();
         let near = |centre: usize, size: usize| centre.saturating_sub(1)..size.min(centre + 2);
         seeds.clear();
+        let is_peak = |y, x, keypoint, score| {
+            near(y, heat.height)
+                .all(|y| near(x, heat.width).all(|x| heat.at(y, x, keypoint) <= score))
+        };
         for (y, x) in iproduct!(0..heat.height, 0..heat.width) {
             for keypoint in 0..KEYPOINTS {
                 let score = heat.at(y, x, keypoint);
-                if score >= least_odds
-                    && iproduct!(near(y, heat.height), near(x, heat.width))
-                        .all(|(y, x)| heat.at(y, x, keypoint) <= score)
-                {
+                if score >= logit_threshold && is_peak(y, x, keypoint, score) {
                     let point = self.refine([y as f32, x as f32], keypoint, 1);
                     seeds.push(Ranked {
                         score,
@@ -107,11 +108,13 @@ impl Decoder<'_> {
         }
     }
 
+    #[inline(never)]
     fn refine(&self, point: Point, keypoint: usize, times: usize) -> Point {
         self.short_offsets
             .follow(point, [keypoint, KEYPOINTS + keypoint], times)
     }
 
+    #[inline(never)]
     fn is_taken(&self, seed: Seed, poses: &[Pose]) -> bool {
         poses.iter().any(|pose| {
             squared_distance(pose.points[seed.keypoint], seed.point) <= self.radius * self.radius
@@ -129,7 +132,9 @@ impl Decoder<'_> {
             .rev()
             .map(|(limb, [inner, outer])| (2 * LIMBS + limb, [outer, inner]));
         for (channel, [from, to]) in inward.chain(limbs) {
-            if let (Some(start), None) = (points[from], points[to]) {
+            if let Some(start) = points[from]
+                && points[to].is_none()
+            {
                 let end = self
                     .limb_offsets
                     .follow(start, [channel, LIMBS + channel], 1);

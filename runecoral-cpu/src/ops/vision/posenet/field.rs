@@ -7,7 +7,7 @@ use crate::{error::OpResult, operator::Operand};
 /// A place as `[y, x]`, in cells.
 pub(super) type Point = [f32; 2];
 
-/// One image of real numbers. Codes are converted only where they are read, which is in few places.
+/// One image of real numbers. It is dequantized only where it is read, which is in few places.
 pub(super) struct Field<'a> {
     values: Values<'a>,
     zero_point: f32,
@@ -64,14 +64,15 @@ impl<'a> Field<'a> {
     pub fn at(&self, y: usize, x: usize, channel: usize) -> f32 {
         let index = (y * self.width + x) * self.depth + channel;
         let stored = match self.values {
-            Values::Unsigned(codes) => codes[index].into(),
-            Values::Signed(codes) => codes[index].into(),
+            Values::Unsigned(values) => values[index].into(),
+            Values::Signed(values) => values[index].into(),
             Values::Real(values) => values[index],
         };
         (stored - self.zero_point) * self.scale
     }
 
     /// Interpolates between the four cells around `point`.
+    #[inline(never)]
     pub fn sample(&self, [y, x]: Point, channel: usize) -> f32 {
         let neighbours = |place: f32, size: usize| {
             let before = (place as usize).min(size - 1);

@@ -21,9 +21,9 @@ const MASK_STEPS: usize = 3;
 /// of poses. A fourth input, of long offsets, adds a mask for each pose.
 pub(super) fn prepare(node: &mut Node) -> OpResult<Kernel> {
     let options = Options::from_flexbuffer(node.custom_options())?;
-    let most = options.get::<usize>("max_detections")?;
+    let max_poses = options.get::<usize>("max_detections")?;
     let stride = options.get::<usize>("stride")? as f32;
-    let least_score = options.get_or("score_threshold", 0.0f32)?;
+    let score_threshold = options.get_or("score_threshold", 0.0f32)?;
     let radius = options.get_or("nms_radius", 0.0f32)?;
     ensure!(stride > 0.0, "its stride must be positive");
 
@@ -36,13 +36,13 @@ pub(super) fn prepare(node: &mut Node) -> OpResult<Kernel> {
         );
     }
     let mut shapes = vec![
-        vec![1, most, KEYPOINTS, 2],
-        vec![1, most, KEYPOINTS],
-        vec![1, most],
+        vec![1, max_poses, KEYPOINTS, 2],
+        vec![1, max_poses, KEYPOINTS],
+        vec![1, max_poses],
         vec![1],
     ];
     if let Some(long_offsets) = node.optional_input(3) {
-        shapes.push([[1, most], Field::check(long_offsets, 2 * KEYPOINTS)?].concat());
+        shapes.push([[1, max_poses], Field::check(long_offsets, 2 * KEYPOINTS)?].concat());
     }
     ensure!(
         node.output_count() == shapes.len(),
@@ -54,9 +54,8 @@ pub(super) fn prepare(node: &mut Node) -> OpResult<Kernel> {
         node.set_output_shape(index, shape)?;
     }
 
-    let mut room = ranked::queue(node, heat.element_count())?;
+    let (mut seeds, lease) = ranked::queue(node, heat.element_count())?;
     let kernel = Kernel::new(move |run| {
-        let (seeds, _lease) = &mut room;
         let field = |index, gain| Field::new(run.inputs.operand(index)?, gain);
         let heat = field(0, 1.0)?;
         let short_offsets = field(1, 1.0 / stride)?;
@@ -65,10 +64,10 @@ pub(super) fn prepare(node: &mut Node) -> OpResult<Kernel> {
             heat,
             short_offsets,
             limb_offsets,
-            least_score,
+            score_threshold,
             radius: radius / stride,
         };
-        let poses = decoder.decode(seeds, bytemuck::cast_slice_mut(run.scratch));
+        let poses = decoder.decode(&mut seeds, bytemuck::cast_slice_mut(run.scratch));
 
         for output in run.outputs.iter_mut() {
             output.fill(0);
@@ -77,31 +76,32 @@ pub(super) fn prepare(node: &mut Node) -> OpResult<Kernel> {
             .outputs
             .split()?
             .map(bytemuck::cast_slice_mut::<u8, f32>);
-        let cells = poses.iter().flat_map(|pose| pose.points.as_flattened());
-        points
-            .iter_mut()
-            .set_from(cells.map(|cells| cells * stride));
-        scores
-            .iter_mut()
-            .set_from(poses.iter().flat_map(|pose| pose.scores));
-        totals
-            .iter_mut()
-            .set_from(poses.iter().map(|pose| pose.score));
+        for (index, pose) in poses.iter().enumerate() {
+            let pixels = &mut points[index * 2 * KEYPOINTS..];
+            for (pixel, cell) in pixels.iter_mut().zip(pose.points.as_flattened()) {
+                *pixel = cell * stride;
+            }
+            scores[index * KEYPOINTS..][..KEYPOINTS].copy_from_slice(&pose.scores);
+            totals[index] = pose.score;
+        }
         count[0] = poses.len() as f32;
         if run.inputs.optional(3).is_some() && !poses.is_empty() {
             draw_masks(&field(3, 1.0 / stride)?, poses, run.outputs.get(4)?);
         }
         Ok(())
     });
-    Ok(kernel.with_scratch(most.saturating_mul(size_of::<Pose>())))
+    Ok(kernel
+        .with_scratch(max_poses.saturating_mul(size_of::<Pose>()))
+        .keeping(lease))
 }
 
 /// Gives each cell to the pose that is closest to where its long offsets lead.
 fn draw_masks(long_offsets: &Field, poses: &[Pose], masks: &mut [f32]) {
     let &Field { height, width, .. } = long_offsets;
-    for (y, x) in
-        iproduct!(0..height, 0..width).take_while(|_| !runecoral_kernels::interrupt::is_requested())
-    {
+    for (y, x) in iproduct!(0..height, 0..width) {
+        if runecoral_kernels::interrupt::is_requested() {
+            return;
+        }
         let pointed: [Point; KEYPOINTS] = std::array::from_fn(|keypoint| {
             long_offsets.follow(
                 [y as f32, x as f32],

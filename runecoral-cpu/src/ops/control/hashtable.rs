@@ -1,6 +1,6 @@
 //! Hash tables that are filled once, and look-ups in sorted keys.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 
 use itertools::Either;
 use runecoral_model::{
@@ -15,7 +15,7 @@ use super::variables::{BOOKKEEPING, constant_handle, resource};
 use crate::{
     error::OpResult,
     operator::{Kernel, Node, Operand},
-    ops::common::element_size,
+    ops::common::{SortedMap, element_size},
 };
 
 /// A rough count of the bytes that an entry takes besides its key and its value.
@@ -29,7 +29,7 @@ struct Table {
 }
 
 #[derive(Default)]
-struct Tables(BTreeMap<i64, Table>);
+struct Tables(SortedMap<i64, Table>);
 
 /// The bytes of each element.
 fn elements(operand: Operand<'_>) -> OpResult<impl Iterator<Item = &[u8]> + Clone> {
@@ -56,7 +56,7 @@ pub(super) fn import(node: &mut Node) -> OpResult<Kernel> {
         let handle = run.inputs.operand(0)?.integer()?;
         let keys = run.inputs.operand(1)?;
         let values = run.inputs.operand(2)?;
-        if run.session.resource::<Tables>().0.contains_key(&handle) {
+        if run.session.resource::<Tables>().0.get(handle).is_some() {
             return Ok(());
         }
         let sizes = [
@@ -65,20 +65,19 @@ pub(super) fn import(node: &mut Node) -> OpResult<Kernel> {
             keys.element_count().saturating_mul(ENTRY_BYTES),
         ];
         let size = sizes.into_iter().fold(BOOKKEEPING, usize::saturating_add);
-        let _memory = run.session.budget.lease(size)?;
+        let _memory = run.budget().lease(size)?;
         let mut entries = HashMap::with_capacity(keys.element_count());
         for (key, value) in elements(keys)?.zip(elements(values)?) {
             entries.entry(key.into()).or_insert_with(|| value.into());
         }
         let types = [keys.element_type(), values.element_type()];
-        run.session.resource::<Tables>().0.insert(
-            handle,
-            Table {
-                types,
-                entries,
-                _memory,
-            },
-        );
+        let table = Table {
+            types,
+            entries,
+            _memory,
+        };
+        let tables = run.session.resource::<Tables>();
+        tables.0.get_or_insert_with(handle, || table);
         Ok(())
     });
     Ok(kernel.stateful())
@@ -92,29 +91,23 @@ pub(super) fn find(node: &mut Node) -> OpResult<Kernel> {
         let handle = run.inputs.operand(0)?.integer()?;
         let keys = run.inputs.operand(1)?;
         let fallback = run.inputs.operand(2)?;
-        let table = run.session.resource::<Tables>().0.get(&handle);
-        let Table {
-            types: [key, value],
-            entries,
-            ..
-        } = table.ok_or_else(|| invalid!("its table has not been filled"))?;
+        let table = run.session.resource::<Tables>().0.get(handle);
+        let table = &*table.ok_or_else(|| invalid!("its table has not been filled"))?;
+        let [key, value] = table.types;
         ensure!(
-            [*key, *value] == [keys.element_type(), fallback.element_type()],
+            table.types == [keys.element_type(), fallback.element_type()],
             "its table maps {key} to {value}"
         );
         let missing = elements(fallback)?
             .next()
             .ok_or_else(|| invalid!("{fallback} is empty"))?;
-        let found = elements(keys)?.map(|key| entries.get(key).map_or(missing, |value| value));
-        if *value == ElementType::String {
+        let found =
+            elements(keys)?.map(|key| table.entries.get(key).map_or(missing, |value| value));
+        if value == ElementType::String {
             return run.outputs.set_strings(0, found);
         }
-        for (to, from) in run
-            .outputs
-            .bytes(0)?
-            .chunks_exact_mut(missing.len())
-            .zip(found)
-        {
+        let results = run.outputs.bytes(0)?.chunks_exact_mut(missing.len());
+        for (to, from) in results.zip(found) {
             to.copy_from_slice(from);
         }
         Ok(())
@@ -126,15 +119,10 @@ pub(super) fn size(node: &mut Node) -> OpResult<Kernel> {
     resource(node.input(0)?)?;
     node.output_like(node.output(0)?.of_type(Int64)?, &[1])?;
     let kernel = Kernel::new(|run| {
-        let table = run
-            .session
-            .resource::<Tables>()
-            .0
-            .get(&run.inputs.operand(0)?.integer()?);
-        run.outputs.set_bytes(
-            0,
-            &(table.map_or(0, |table| table.entries.len()) as i64).to_ne_bytes(),
-        )
+        let handle = run.inputs.operand(0)?.integer()?;
+        let table = run.session.resource::<Tables>().0.get(handle);
+        let size = table.map_or(0, |table| table.entries.len()) as i64;
+        run.outputs.set_bytes(0, &size.to_ne_bytes())
     });
     Ok(kernel.stateful())
 }
@@ -179,12 +167,8 @@ pub(super) fn look_up(node: &mut Node) -> OpResult<Kernel> {
                 rows.map(|row| row.and_then(|row| strings.get(row)).unwrap_or_default()),
             );
         }
-        for (to, row) in run
-            .outputs
-            .bytes(0)?
-            .chunks_exact_mut(row_bytes.max(1))
-            .zip(rows)
-        {
+        let results = run.outputs.bytes(0)?.chunks_exact_mut(row_bytes.max(1));
+        for (to, row) in results.zip(rows) {
             match row {
                 Some(row) => to.copy_from_slice(&values.bytes()?[row * row_bytes..][..row_bytes]),
                 None => to.fill(0),

@@ -10,36 +10,36 @@ use runecoral_kernels::shift_right_rounded;
 
 const ONE: i32 = i16::MAX as i32;
 
-/// The most whole bits that an input of [`Squash::tanh`] can have.
-pub(super) const MOST_WHOLE_BITS: u32 = 6;
+/// The most integer bits that an input of [`ActivationTable::tanh`] can have.
+pub(super) const MAX_INTEGER_BITS: u32 = 6;
 
-/// The whole bits of a gate's sum.
+/// The integer bits of a gate's sum.
 pub(super) const GATE_BITS: u32 = 3;
 
 #[derive(Clone, Copy)]
-pub(super) struct Squash {
+pub(super) struct ActivationTable {
     by_magnitude: &'static [i16],
     /// The sum of the results for `x` and `-x`.
     mirror: i16,
 }
 
-impl Squash {
-    pub fn logistic() -> Squash {
+impl ActivationTable {
+    pub fn logistic() -> ActivationTable {
         static TABLE: OnceLock<Vec<i16>> = OnceLock::new();
         let function = |x| saturate(doubled_inverse(exp_of_negative(x, GATE_BITS)) << 1);
-        Squash {
+        ActivationTable {
             by_magnitude: TABLE.get_or_init(|| tabulate(1 << 14, &function)),
             mirror: i16::MAX,
         }
     }
 
-    pub fn tanh(whole_bits: u32) -> Squash {
-        static TABLES: [OnceLock<Vec<i16>>; MOST_WHOLE_BITS as usize + 1] =
+    pub fn tanh(integer_bits: u32) -> ActivationTable {
+        static TABLES: [OnceLock<Vec<i16>>; MAX_INTEGER_BITS as usize + 1] =
             [const { OnceLock::new() }; _];
         let function =
-            |x| saturate((doubled_inverse(exp_of_negative(x, whole_bits + 1)) - (1 << 13)) << 2);
-        Squash {
-            by_magnitude: TABLES[whole_bits as usize].get_or_init(|| tabulate(0, &function)),
+            |x| saturate((doubled_inverse(exp_of_negative(x, integer_bits + 1)) - (1 << 13)) << 2);
+        ActivationTable {
+            by_magnitude: TABLES[integer_bits as usize].get_or_init(|| tabulate(0, &function)),
             mirror: 0,
         }
     }
@@ -55,7 +55,9 @@ impl Squash {
     }
 
     pub fn apply(self, values: &mut [i16]) {
-        values.iter_mut().for_each(|value| *value = self.at(*value));
+        for value in values.iter_mut() {
+            *value = self.at(*value);
+        }
     }
 }
 
@@ -77,18 +79,18 @@ pub(super) fn times(a: i32, b: i32) -> i32 {
     ((a * b + (1 << 14)) >> 15).min(ONE)
 }
 
-/// `e^x` for a negative `x` with `whole_bits`.
-fn exp_of_negative(x: i32, whole_bits: u32) -> i32 {
+/// `e^x` for a negative `x` with `integer_bits`.
+fn exp_of_negative(x: i32, integer_bits: u32) -> i32 {
     /// `e^(-1/8)`, then `e^-(2^n)` for `n` from -2 to 4.
     const POWERS: [i32; 8] = [28918, 25520, 19875, 12055, 4435, 600, 11, 0];
     const THIRD: i32 = 10923;
-    let quarter_bit = 13 - whole_bits;
+    let quarter_bit = 13 - integer_bits;
     if x < -128 << quarter_bit {
         return 0;
     }
     // A polynomial about -1/8 for the part within a quarter, and a factor for each further bit.
     let rest = (x & ((1 << quarter_bit) - 1)) - (1 << quarter_bit);
-    let t = (rest << whole_bits) + (1 << 12);
+    let t = (rest << integer_bits) + (1 << 12);
     let square = times(t, t);
     let cubic = shift_right_rounded(times(square, square), 2) + times(square, t);
     let tail = shift_right_rounded(times(cubic, THIRD) + square, 1);
@@ -114,16 +116,20 @@ mod tests {
 
     #[test]
     fn they_are_near_the_real_functions() {
-        let check = |squash: Squash, whole_bits: u32, real: fn(f64) -> f64| {
+        let check = |table: ActivationTable, integer_bits: u32, real: fn(f64) -> f64| {
             for x in (i16::MIN..=i16::MAX).step_by(7) {
-                let expected = real(f64::from(x) / f64::from(1 << (15 - whole_bits))) * 32768.0;
+                let expected = real(f64::from(x) / f64::from(1 << (15 - integer_bits))) * 32768.0;
                 assert!(
-                    (f64::from(squash.at(x)) - expected).abs() < 16.0,
-                    "{x} with {whole_bits} whole bits"
+                    (f64::from(table.at(x)) - expected).abs() < 16.0,
+                    "{x} with {integer_bits} integer bits"
                 );
             }
         };
-        check(Squash::logistic(), GATE_BITS, |x| 1.0 / (1.0 + (-x).exp()));
-        (0..=MOST_WHOLE_BITS).for_each(|bits| check(Squash::tanh(bits), bits, f64::tanh));
+        check(ActivationTable::logistic(), GATE_BITS, |x| {
+            1.0 / (1.0 + (-x).exp())
+        });
+        for bits in 0..=MAX_INTEGER_BITS {
+            check(ActivationTable::tanh(bits), bits, f64::tanh);
+        }
     }
 }
