@@ -9,7 +9,9 @@
 //! let matrix = Layout::contiguous(&[2, 3])?;
 //! let row = Layout::contiguous(&[3])?.broadcast_to(&[2, 3])?;
 //! let mut sums = [0; 6];
-//! Vectorized::best().zip(matrix.view(&[1, 2, 3, 4, 5, 6])?, row.view(&[10, 20, 30])?, &mut sums, |a, b| a + b)?;
+//! let left = matrix.view(&[1, 2, 3, 4, 5, 6])?;
+//! let right = row.view(&[10, 20, 30])?;
+//! Vectorized::best().zip(left, right, &mut sums, |a, b| a + b)?;
 //! assert_eq!(sums, [11, 22, 33, 14, 25, 36]);
 //! # Ok::<(), runecoral::ops::OpError>(())
 //! ```

@@ -25,7 +25,8 @@ macro_rules! families {
             /// Every operator that comes with runecoral, one layer for each family.
             pub fn builtin() -> Registry {
                 static ALL: LazyLock<Registry> = LazyLock::new(|| {
-                    let empty = Registry::new("runecoral", "Every operator that comes with runecoral.");
+                    let description = "Every operator that comes with runecoral.";
+                    let empty = Registry::new("runecoral", description);
                     empty.with_alias("builtin")$(.with_layer(Registry::$family()))*
                 });
                 ALL.clone()

@@ -149,13 +149,15 @@ pub(super) fn space_to_batch(node: &mut Node) -> OpResult<Kernel> {
     let blocks = Blocks::read(inputs)?;
     let mut shape = input.shape().to_vec();
     shape[0] = shape[0].saturating_mul(blocks.volume);
-    for (size, &side, [before, after]) in izip!(&mut shape[1..], &blocks.sizes, &blocks.paddings) {
+    for (size, &block_size, [before, after]) in
+        izip!(&mut shape[1..], &blocks.sizes, &blocks.paddings)
+    {
         let padded = size.saturating_add(before + after);
         ensure!(
-            padded.is_multiple_of(side),
+            padded.is_multiple_of(block_size),
             "{input}, padded by {amounts}, does not divide into blocks of {block}"
         );
-        *size = padded / side;
+        *size = padded / block_size;
     }
     node.output_like(input, &shape)?;
     let mut copies = Vec::new();
@@ -184,8 +186,10 @@ pub(super) fn batch_to_space(node: &mut Node) -> OpResult<Kernel> {
         "the batch of {input} does not fill blocks of {block}"
     );
     shape[0] /= blocks.volume;
-    for (size, &side, [before, after]) in izip!(&mut shape[1..], &blocks.sizes, &blocks.paddings) {
-        let cropped = size.saturating_mul(side).checked_sub(before + after);
+    for (size, &block_size, [before, after]) in
+        izip!(&mut shape[1..], &blocks.sizes, &blocks.paddings)
+    {
+        let cropped = size.saturating_mul(block_size).checked_sub(before + after);
         *size = cropped.ok_or_else(|| invalid!("{crops} crops more than there is of {input}"))?;
     }
     node.check_shape(&shape)?;

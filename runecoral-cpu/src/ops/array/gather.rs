@@ -19,11 +19,13 @@ pub(super) fn gather(node: &mut Node) -> OpResult<Kernel> {
     } else {
         batch_dims
     };
-    let batch_rank = usize::try_from(from_start).ok()
+    let batch_rank = usize::try_from(from_start)
+        .ok()
         .filter(|&rank| rank <= axis && index_input.shape().starts_with(&input.shape()[..rank]))
         .ok_or_else(|| {
             invalid!(
-                "{input} and {index_input} do not share {batch_dims} batch dimensions before axis {axis}"
+                "{input} and {index_input} do not share {batch_dims} batch dimensions before \
+                 axis {axis}"
             )
         })?;
     gather_along(node, [0, 1], axis, batch_rank)

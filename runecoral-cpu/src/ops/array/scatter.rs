@@ -117,11 +117,11 @@ pub(super) fn one_hot(node: &mut Node) -> OpResult<Kernel> {
 pub(super) fn matrix_diag(node: &mut Node) -> OpResult<Kernel> {
     let diagonal = node.input(0)?;
     let size = element_size(diagonal)?;
-    let side = diagonal
+    let len = diagonal
         .shape()
         .last()
         .ok_or_else(|| invalid!("{diagonal} is a scalar"))?;
-    let shape = [diagonal.shape(), &[*side]].concat();
+    let shape = [diagonal.shape(), &[*len]].concat();
     node.output_like(diagonal, &shape)?;
     let copy = onto_diagonal(diagonal, &shape)?;
     Ok(Kernel::new(move |run| {

@@ -45,8 +45,11 @@ impl BinaryOp {
         if let Minimum | Maximum = self
             && operand.element_type() != Bool
         {
-            return with_type!(operand, T in [f32, f64, f16, bf16, i8, u8, i16, u16, i32, u32, i64, u64]
-                => Ok(self.extreme::<T>()));
+            return with_type!(
+                operand,
+                T in [f32, f64, f16, bf16, i8, u8, i16, u16, i32, u32, i64, u64]
+                    => Ok(self.extreme::<T>())
+            );
         }
         // For the others, a sign makes no difference to an integer's bits.
         let combine = match operand.element_type().storage() {

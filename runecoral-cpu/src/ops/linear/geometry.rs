@@ -29,9 +29,9 @@ impl Geometry {
         }
     }
 
-    /// About the most memory that a packed layer holds, for weights of `weight_size` bytes. Odd shapes
-    /// take far more than their weights do: each group fills whole vectors, and each pixel of a
-    /// band has an entry in a table.
+    /// About the most memory that a packed layer holds, for weights of `weight_size` bytes. Odd
+    /// shapes take far more than their weights do: each group fills whole vectors, and each pixel
+    /// of a band has an entry in a table.
     pub fn packed_size(&self, weight_size: usize) -> usize {
         let product = |factors: &[usize]| {
             factors

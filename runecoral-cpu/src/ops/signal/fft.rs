@@ -55,14 +55,18 @@ impl RealFft {
             length.is_power_of_two(),
             "its length, {length}, should be a power of two"
         );
-        let _memory = node.lease(length.saturating_mul(PLAN_BYTES))?;
+        let memory = node.lease(length.saturating_mul(PLAN_BYTES))?;
+        Ok(RealFft::with_memory(length, memory))
+    }
+
+    fn with_memory(length: usize, _memory: Lease) -> RealFft {
         let twiddle = |k: usize| Complex::from_polar(0.5, -TAU / length as f64 * k as f64);
-        Ok(RealFft {
+        RealFft {
             length,
             half: plan(length / 2),
             twiddles: (1..length / 4).map(twiddle).collect(),
             _memory,
-        })
+        }
     }
 
     pub fn bins(&self) -> usize {
@@ -141,6 +145,34 @@ impl RealFft {
                 None => half[self.length - bin].conj(),
             };
             signal[bin * step] = at(of_real) + Complex::<f64>::I * at(of_imaginary);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use runecoral_model::memory::Budget;
+
+    use super::*;
+
+    #[test]
+    fn every_algorithm_agrees_with_the_definition() {
+        let sample = |index: usize| ((index * index + 3) % 17) as f64 - 8.0;
+        for length in (0..=11).map(|exponent| 1 << exponent) {
+            let fft = RealFft::with_memory(length, Budget::new(0).lease(0).unwrap());
+            let mut scratch = vec![0u64; fft.scratch_len() / 8];
+            let mut spectrum = vec![Complex::default(); fft.bins()];
+            fft.run(
+                (0..length).map(sample),
+                &mut spectrum,
+                bytemuck::cast_slice_mut(&mut scratch),
+            );
+            for (bin, value) in spectrum.iter().enumerate() {
+                let angle = |index: usize| -TAU * (index * bin % length) as f64 / length as f64;
+                let term = |index: usize| Complex::from_polar(sample(index), angle(index));
+                let expected: Complex<f64> = (0..length).map(term).sum();
+                assert!((value - expected).norm() < 1e-9, "bin {bin} of {length}");
+            }
         }
     }
 }
