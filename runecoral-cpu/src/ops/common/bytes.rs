@@ -2,16 +2,23 @@
 
 use bytemuck::Pod;
 
-/// The elements of a tensor that is not empty, and whose type has been checked. Hundreds of loops
-/// start with it, so it is a call.
+/// The elements of a tensor whose type has been checked. Hundreds of loops start with it, so it is
+/// a call.
 #[inline(never)]
 pub(crate) fn typed<T: Pod>(bytes: &[u8]) -> &[T] {
+    // An empty tensor need not be aligned.
+    if bytes.is_empty() {
+        return &[];
+    }
     bytemuck::cast_slice(bytes)
 }
 
 /// Like [`typed`], to write to.
 #[inline(never)]
 pub(crate) fn typed_mut<T: Pod>(bytes: &mut [u8]) -> &mut [T] {
+    if bytes.is_empty() {
+        return &mut [];
+    }
     bytemuck::cast_slice_mut(bytes)
 }
 

@@ -10,10 +10,13 @@ use runecoral_kernels::{
 
 use super::{
     geometry::Geometry,
-    layer::elements,
     params::{ComputeType, LayerParams},
 };
-use crate::{elementwise::Layout, error::OpResult, ops::common::StridedCopy};
+use crate::{
+    elementwise::Layout,
+    error::OpResult,
+    ops::common::{StridedCopy, typed},
+};
 
 /// Exchanges the last two axes of `shape`.
 pub(super) fn transposition(shape: &[usize]) -> OpResult<StridedCopy> {
@@ -101,7 +104,7 @@ impl DynamicProduct {
         match self {
             DynamicProduct::Float(product) => {
                 let output = cast_slice_mut(output);
-                product.run(elements(left), elements(right), output, scratch, pool);
+                product.run(typed(left), typed(right), output, scratch, pool);
             }
             DynamicProduct::Int8(product) => product.run(left, right, output, scratch, pool),
             DynamicProduct::Int16 {
@@ -115,9 +118,9 @@ impl DynamicProduct {
                 let is_transposed = transpose
                     .as_ref()
                     .is_some_and(|copy| copy.run(2, right, transposed).is_ok());
-                let right = elements(if is_transposed { transposed } else { right });
+                let right = typed(if is_transposed { transposed } else { right });
                 let output = cast_slice_mut(output);
-                matmul_i16(*cpu, elements(left), right, *depth, requantizer, output);
+                matmul_i16(*cpu, typed(left), right, *depth, requantizer, output);
             }
         }
     }

@@ -13,7 +13,7 @@ use super::{
     geometry::{ConvKind, Geometry},
     params::{ComputeType, LayerParams, SYMMETRIC},
 };
-use crate::{error::OpResult, operator::Node};
+use crate::{error::OpResult, operator::Node, ops::common::typed};
 
 /// Weights in the order that a kernel reads them.
 pub(super) enum Layer {
@@ -110,32 +110,15 @@ impl Layer {
     pub fn run(&self, input: &[u8], output: &mut [u8], scratch: &mut [u8], pool: &ThreadPool) {
         match self {
             Layer::Int8(layer) => layer.run(input, output, scratch, pool),
-            Layer::Float(layer) => {
-                layer.run(elements(input), cast_slice_mut(output), scratch, pool)
-            }
-            Layer::Hybrid(layer) => {
-                layer.run(elements(input), cast_slice_mut(output), scratch, pool)
-            }
+            Layer::Float(layer) => layer.run(typed(input), cast_slice_mut(output), scratch, pool),
+            Layer::Hybrid(layer) => layer.run(typed(input), cast_slice_mut(output), scratch, pool),
             Layer::Int8ToInt16(layer) => {
                 layer.run_on_bytes(input, cast_slice_mut(output), scratch, pool)
             }
-            Layer::Int16x8(layer, zero) => layer.run(
-                elements(input),
-                *zero,
-                cast_slice_mut(output),
-                scratch,
-                pool,
-            ),
+            Layer::Int16x8(layer, zero) => {
+                layer.run(typed(input), *zero, cast_slice_mut(output), scratch, pool)
+            }
         }
-    }
-}
-
-/// An empty tensor need not be aligned.
-pub(super) fn elements<T: bytemuck::Pod>(bytes: &[u8]) -> &[T] {
-    if bytes.is_empty() {
-        &[]
-    } else {
-        cast_slice(bytes)
     }
 }
 

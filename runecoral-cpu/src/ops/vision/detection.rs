@@ -2,7 +2,7 @@
 
 use std::{cmp::Ordering, ops::Range};
 
-use bytemuck::{Pod, Zeroable, cast_slice_mut};
+use bytemuck::{Pod, Zeroable};
 use runecoral_kernels::{
     Cpu, interrupt,
     scratch::{bytes, take},
@@ -15,6 +15,7 @@ use crate::{
     boxes::{Candidate, Rectangle, Suppression},
     error::OpResult,
     operator::{Kernel, Node, Run},
+    ops::common::typed_mut,
 };
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -315,12 +316,8 @@ impl PostProcess {
 }
 
 fn zeroed(output: &mut [u8]) -> &mut [f32] {
-    // An empty output need not be aligned.
-    if output.is_empty() {
-        return &mut [];
-    }
     output.fill(0);
-    cast_slice_mut(output)
+    typed_mut(output)
 }
 
 /// Moves up to `count` of the best to the front, in order, and returns their number.
