@@ -111,7 +111,8 @@ pub(super) fn strided_slice(node: &mut Node) -> OpResult<Kernel> {
         let step = step.clamp(-i64::from(i32::MAX), i32::MAX.into());
         let (near, far) = if step > 0 { (0, size) } else { (size - 1, -1) };
         let place = |index: i64| {
-            (if index < 0 { index + size } else { index }).clamp(near.min(far), near.max(far))
+            let from_start = if index < 0 { index + size } else { index };
+            from_start.clamp(near.min(far), near.max(far))
         };
         let start = if from_edge(entry) { near } else { place(first) };
         let length = if is_shrunk(entry) {
@@ -127,7 +128,8 @@ pub(super) fn strided_slice(node: &mut Node) -> OpResult<Kernel> {
             } else {
                 last
             };
-            let distance = (if to_edge(entry) { far } else { place(last) } - start) * step.signum();
+            let stop = if to_edge(entry) { far } else { place(last) };
+            let distance = (stop - start) * step.signum();
             let length = (distance.max(0) as usize).div_ceil(step.unsigned_abs() as usize);
             shape.push(length);
             length

@@ -58,10 +58,8 @@ pub(crate) fn copy_rows(rows: usize, width: usize, from: (&[u8], usize), to: (&m
         };
         let (sources, last_source) = from.0.split_at(last * from.1);
         let (places, last_place) = to.0.split_at_mut(last * to.1);
-        for (from, to) in sources
-            .chunks_exact(from.1)
-            .zip(places.chunks_exact_mut(to.1))
-        {
+        let sources = sources.chunks_exact(from.1);
+        for (from, to) in sources.zip(places.chunks_exact_mut(to.1)) {
             copy(&from[..width], &mut to[..width]);
         }
         copy(&last_source[..width], &mut last_place[..width]);

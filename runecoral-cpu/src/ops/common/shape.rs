@@ -8,8 +8,8 @@ use crate::{
 /// The position of `axis` among `rank` dimensions; a negative one counts from the end.
 #[inline(never)]
 pub(crate) fn axis(axis: i64, rank: usize) -> OpResult<usize> {
-    let position = usize::try_from(if axis < 0 { axis + rank as i64 } else { axis });
-    position
+    let from_start = if axis < 0 { axis + rank as i64 } else { axis };
+    usize::try_from(from_start)
         .ok()
         .filter(|&position| position < rank)
         .ok_or_else(|| invalid!("there is no axis {axis} in {rank} dimensions"))

@@ -33,7 +33,7 @@ fn branch_kernel(
         branches.push(plan_call(node, index, first)?);
     }
     let declared = declared_outputs(node)?;
-    for branch in branches.iter() {
+    for branch in &branches {
         check_types("outputs", &declared, &branch.outputs().collect_vec())?;
     }
     let is_dynamic = set_shapes(node, |index| {

@@ -223,10 +223,8 @@ impl Conv3d {
             }
             Direction::Transposed => {
                 let values = &input[centre * depth..][..depth];
-                for (index, sum) in output[source * channels..][..channels]
-                    .iter_mut()
-                    .enumerate()
-                {
+                let sums = &mut output[source * channels..][..channels];
+                for (index, sum) in sums.iter_mut().enumerate() {
                     let pairs = matrix[index * depth..].iter().zip(values);
                     *sum += pairs.map(|(weight, value)| weight * value).sum::<f32>();
                 }

@@ -30,19 +30,19 @@ pub(super) fn prepare(
     let ([a, b], result) = scales(node)?;
     let cpu = node.cpu();
     let types = [left.quantized_type()?, right.quantized_type()?];
-    let stored = activation.bytes_output(output)?;
+    let output = activation.bytes_output(output)?;
     let count: usize = layouts[0].shape().iter().product();
 
     // With one operand a constant, the other has only 256 values.
     if right.is_constant() && right.element_count() == 1 {
         let all = std::array::from_fn::<u8, 256, _>(|byte| byte as u8);
         let mut table = [0; 256];
-        let arithmetic = Arithmetic::new(Cpu::SCALAR, operation, types, [a, b, result], stored);
+        let arithmetic = Arithmetic::new(Cpu::SCALAR, operation, types, [a, b, result], output);
         arithmetic.run(&all, right.bytes()?, &mut table, &ThreadPool::default());
         return Ok(Kernel::table(table));
     }
     let arithmetic = node.shared(|| {
-        let arithmetic = Arithmetic::new(cpu, operation, types, [a, b, result], stored);
+        let arithmetic = Arithmetic::new(cpu, operation, types, [a, b, result], output);
         Ok(if count < WORTH_TUNING {
             arithmetic
         } else {

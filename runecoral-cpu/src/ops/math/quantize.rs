@@ -110,10 +110,8 @@ fn requantize_in_steps(
     let to = output.element_type().storage();
     let map = move |input: &[u8], output: &mut [u8]| {
         let mut values = [0; BATCH];
-        for (input, output) in input
-            .chunks(BATCH * from.size())
-            .zip(output.chunks_mut(BATCH * to.size()))
-        {
+        let batches = input.chunks(BATCH * from.size());
+        for (input, output) in batches.zip(output.chunks_mut(BATCH * to.size())) {
             let values = &mut values[..input.len() / from.size()];
             widen(input, values);
             for value in &mut *values {

@@ -65,14 +65,14 @@ impl Norm {
         let wide = || values.iter().map(|&value| i64::from(value));
         let count = values.len() as i64;
         let mean = wide().sum::<i64>() * 1024 / count;
-        let variance = (wide().map(|value| value * value).sum::<i64>() * ((1 << 20) / count)
-            - mean * mean)
-            >> 20;
-        let gain = inverse_square_root(if variance < 1 {
+        let squares = wide().map(|value| value * value).sum::<i64>();
+        let variance = (squares * ((1 << 20) / count) - mean * mean) >> 20;
+        let variance = if variance < 1 {
             self.min_variance
         } else {
             variance as i32
-        });
+        };
+        let gain = inverse_square_root(variance);
         for ((value, &weight), &bias) in values.iter_mut().zip(&self.weights).zip(&self.bias) {
             let normalized = gain.apply(1024 * i32::from(*value) - mean as i32);
             let weighted = normalized.wrapping_mul(weight.into()).wrapping_add(bias);

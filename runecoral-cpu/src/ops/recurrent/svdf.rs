@@ -41,15 +41,11 @@ pub(super) fn prepare(node: &mut Node) -> OpResult<Kernel> {
         rank > 0 && filters % rank == 0,
         "{filters} filters cannot be taken {rank} at a time"
     );
-    shaped(
-        state.of_type(if is_float { Float32 } else { Int16 })?,
-        &[batch, filters * memory],
-    )?;
+    let state_type = if is_float { Float32 } else { Int16 };
+    shaped(state.of_type(state_type)?, &[batch, filters * memory])?;
     if let Some(bias) = node.optional_input(3) {
-        shaped(
-            bias.of_type(if is_float { Float32 } else { Int32 })?,
-            &[filters / rank],
-        )?;
+        let bias_type = if is_float { Float32 } else { Int32 };
+        shaped(bias.of_type(bias_type)?, &[filters / rank])?;
     }
     node.output_like(input, &[batch, filters / rank])?;
     let sizes = Sizes {

@@ -38,10 +38,10 @@ pub(super) fn packed<T: Send + Sync + 'static>(
 fn reserve(node: &Node, weights: &[usize]) -> OpResult<(Lease, bool)> {
     let mut bytes = 0usize;
     let mut are_constant = true;
-    for operand in weights
-        .iter()
-        .filter_map(|&index| node.optional_input(index))
-    {
+    for &index in weights {
+        let Some(operand) = node.optional_input(index) else {
+            continue;
+        };
         bytes = bytes.saturating_add(match *operand.shape() {
             [columns, depth] => packed_matrix_size([columns, depth], operand.element_type().size()),
             _ => operand.element_count().saturating_mul(size_of::<f32>()),

@@ -112,11 +112,8 @@ impl RealFft {
         }
         let (low, high) = spectrum[1..half].split_at_mut(self.twiddles.len());
         high[0] = high[0].conj();
-        for ((bin, mirror), twiddle) in low
-            .iter_mut()
-            .zip(high.iter_mut().rev())
-            .zip(&self.twiddles)
-        {
+        let pairs = low.iter_mut().zip(high.iter_mut().rev());
+        for ((bin, mirror), twiddle) in pairs.zip(&self.twiddles) {
             let sum = *bin + *mirror;
             let difference = *bin - *mirror;
             let even = Complex::new(sum.re, difference.im) * 0.5;
