@@ -21,7 +21,8 @@ use crate::{
 /// use runecoral::{Bidirectional, InferenceContext, Tensor};
 ///
 /// let builder = InferenceContext::builder();
-/// let (forward, backward) = (builder.load_file("forward.tflite")?, builder.load_file("backward.tflite")?);
+/// let forward = builder.load_file("forward.tflite")?;
+/// let backward = builder.load_file("backward.tflite")?;
 /// let mut layer = Bidirectional::with_backward(forward, backward)?;
 /// // Two sequences of 5 and 3 steps with 8 features, padded to 5 steps.
 /// let features = layer.run(&Tensor::from_slice(&[0.0f32; 80], &[2, 5, 8]), &[5, 3])?;
@@ -91,9 +92,8 @@ impl Bidirectional {
         for Ports { input, .. } in [first, second] {
             let is_own_type = sequences.element_type == input.element_type()
                 && input.quantization() == first.input.quantization();
-            if input.shape()[2..] != shape[2..]
-                || !(is_own_type || sequences.element_type == Float32 && is_real(input))
-            {
+            let can_be_quantized = sequences.element_type == Float32 && is_real(input);
+            if input.shape()[2..] != shape[2..] || !(is_own_type || can_be_quantized) {
                 return Err(InferError::Refused(format!(
                     "the sequences {} do not fit both {} and {}",
                     given(),
@@ -102,10 +102,8 @@ impl Bidirectional {
                 )));
             }
         }
-        let (first_width, shape) = (
-            first.width,
-            [shape[0], shape[1], first.width + second.width],
-        );
+        let first_width = first.width;
+        let shape = [shape[0], shape[1], first.width + second.width];
         let too_large =
             || InferError::TooLarge(format!("the features {shape:?} do not fit in memory"));
         let length = element_count(&shape).map_err(|_| too_large())?;
@@ -122,12 +120,12 @@ impl Bidirectional {
             steps: shape[1],
             row: shape[2],
             first: 0,
-            is_reversed: false,
+            direction: Direction::Forward,
         };
         pass.run(&mut self.forward, &mut self.features)?;
         Pass {
             first: first_width,
-            is_reversed: true,
+            direction: Direction::Backward,
             ..pass
         }
         .run(&mut self.backward, &mut self.features)?;
@@ -135,7 +133,7 @@ impl Bidirectional {
     }
 }
 
-/// Whether a tensor holds floats, or codes that stand for them.
+/// Whether a tensor holds floats, or integers that stand for them.
 fn is_real(info: &TensorInfo) -> bool {
     info.element_type() == Float32
         || matches!(info.element_type(), UInt8 | Int8 | Int16) && info.quantization().is_some()
@@ -153,11 +151,9 @@ struct Ports<'a> {
 
 impl Ports<'_> {
     fn of(context: &InferenceContext) -> Result<Ports<'_>, InferError> {
-        let (input, output, count) = (
-            context.input_info(0)?,
-            context.output_info(0)?,
-            context.inputs().count(),
-        );
+        let input = context.input_info(0)?;
+        let output = context.output_info(0)?;
+        let count = context.inputs().count();
         let is_plain = count == 1 && input.byte_length() > 0 && is_real(output);
         match *output.shape() {
             [batch, steps, width] if is_plain && input.shape().starts_with(&[batch, steps]) => {
@@ -186,7 +182,13 @@ struct Pass<'a> {
     /// The features of both directions, and the first that is this one's.
     row: usize,
     first: usize,
-    is_reversed: bool,
+    direction: Direction,
+}
+
+#[derive(Clone, Copy)]
+enum Direction {
+    Forward,
+    Backward,
 }
 
 impl Pass<'_> {
@@ -210,22 +212,17 @@ impl Pass<'_> {
             steps,
             width,
         } = Ports::of(context)?;
-        let (encoding, decoding, depth) = (
-            input.quantization(),
-            output.quantization(),
-            input.element_count() / (batch * steps),
-        );
+        let input_quantization = input.quantization();
+        let output_quantization = output.quantization();
+        let depth = input.element_count() / (batch * steps);
         let given_bytes = depth * self.sequences.element_type.size();
 
         for (group, lengths) in self.lengths.chunks(batch).enumerate() {
             // Each step that counts, as its row in the model's tensors and in the caller's.
             let rows = lengths.iter().enumerate().flat_map(|(slot, &length)| {
-                let own = move |step| {
-                    if self.is_reversed {
-                        length - 1 - step
-                    } else {
-                        step
-                    }
+                let own = move |step| match self.direction {
+                    Direction::Forward => step,
+                    Direction::Backward => length - 1 - step,
                 };
                 (0..length).map(move |step| {
                     (
@@ -241,8 +238,10 @@ impl Pass<'_> {
             for (inner, outer) in rows.clone() {
                 let from = &self.sequences.buffer[outer * given_bytes..][..given_bytes];
                 let to = &mut input.buffer[inner * step_bytes..][..step_bytes];
-                match encoding.filter(|_| input.element_type != self.sequences.element_type) {
-                    Some(quantization) => encode(from, input.element_type, quantization, to),
+                match input_quantization
+                    .filter(|_| input.element_type != self.sequences.element_type)
+                {
+                    Some(quantization) => quantize(from, input.element_type, quantization, to),
                     None => to.copy_from_slice(from),
                 }
             }
@@ -255,10 +254,10 @@ impl Pass<'_> {
             let output = context.output(0)?;
             for (inner, outer) in rows {
                 let from = &output.buffer[inner * width * output.element_type.size()..];
-                decode(
+                dequantize(
                     from,
                     output.element_type,
-                    decoding,
+                    output_quantization,
                     &mut features[outer * self.row + self.first..][..width],
                 );
             }
@@ -267,23 +266,28 @@ impl Pass<'_> {
     }
 }
 
-fn encode(floats: &[u8], element_type: ElementType, quantization: Quantization, codes: &mut [u8]) {
-    for (&real, code) in floats
+fn quantize(
+    floats: &[u8],
+    element_type: ElementType,
+    quantization: Quantization,
+    quantized: &mut [u8],
+) {
+    for (&real, element) in floats
         .as_chunks()
         .0
         .iter()
-        .zip(codes.chunks_exact_mut(element_type.size()))
+        .zip(quantized.chunks_exact_mut(element_type.size()))
     {
         let real = f32::from_ne_bytes(real);
         match element_type {
-            UInt8 => code[0] = quantization.quantize(real),
-            Int8 => code[0] = quantization.quantize::<i8>(real).cast_unsigned(),
-            _ => code.copy_from_slice(&quantization.quantize::<i16>(real).to_ne_bytes()),
+            UInt8 => element[0] = quantization.quantize(real),
+            Int8 => element[0] = quantization.quantize::<i8>(real).cast_unsigned(),
+            _ => element.copy_from_slice(&quantization.quantize::<i16>(real).to_ne_bytes()),
         }
     }
 }
 
-fn decode(
+fn dequantize(
     bytes: &[u8],
     element_type: ElementType,
     quantization: Option<Quantization>,

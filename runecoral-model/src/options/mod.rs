@@ -153,5 +153,5 @@ macro_rules! into_option {
     )*};
 }
 
-into_option!(bool => Bool, i32 => Int, i64 => Int, f32 => Float, f64 => Float, &str => Bytes, &[u8] => Bytes);
-into_option!(Vec<i64> => Ints, Vec<f32> => Floats);
+into_option!(bool => Bool, i32 => Int, i64 => Int, f32 => Float, f64 => Float);
+into_option!(&str => Bytes, &[u8] => Bytes, Vec<i64> => Ints, Vec<f32> => Floats);

@@ -171,8 +171,8 @@ impl<'a> Reader<'a> {
                 self.list(first, types.iter().map(|packed_type| packed_type >> 2))
             }
             VECTOR_INT2..=VECTOR_FLOAT4 => {
-                let (count, item_kind) =
-                    ((kind - VECTOR_INT2) / 3 + 2, (kind - VECTOR_INT2) % 3 + INT);
+                let count = (kind - VECTOR_INT2) / 3 + 2;
+                let item_kind = (kind - VECTOR_INT2) % 3 + INT;
                 self.list(first, std::iter::repeat_n(item_kind, count.into()))
             }
             _ => Some(None),
@@ -197,7 +197,8 @@ impl<'a> Reader<'a> {
         first: Field,
         kinds: impl Iterator<Item = u8>,
     ) -> Option<Option<OptionValue>> {
-        let (mut integers, mut reals) = (Vec::new(), Vec::new());
+        let mut integers = Vec::new();
+        let mut reals = Vec::new();
         for (index, kind) in kinds.enumerate() {
             match self.scalar(first.item(index)?, kind)? {
                 Some(OptionValue::Int(number)) => {

@@ -49,10 +49,8 @@ fn packed_type(kind: u8) -> u8 {
 }
 
 fn value(file: &mut Vec<u8>, value: &OptionValue) -> (Word, u8) {
-    let (integer, real) = (
-        |&number: &i64| Word::Bits(number as u64),
-        |number: f64| Word::Bits(number.to_bits()),
-    );
+    let integer = |&number: &i64| Word::Bits(number as u64);
+    let real = |number: f64| Word::Bits(number.to_bits());
     match value {
         OptionValue::Bool(flag) => (Word::Bits((*flag).into()), BOOL),
         OptionValue::Int(number) => (integer(number), INT),

@@ -34,12 +34,11 @@ impl Sparsity {
                 .vector::<u32>(slot)
                 .map(|v| v.into_iter().map(|n| n as usize).collect_vec())
         };
-        let (order, blocked_axes) = (
-            numbers(sparsity::TRAVERSAL_ORDER)?,
-            numbers(sparsity::BLOCK_MAP)?,
-        );
+        let order = numbers(sparsity::TRAVERSAL_ORDER)?;
+        let blocked_axes = numbers(sparsity::BLOCK_MAP)?;
         let tables = table.tables(sparsity::LEVELS)?;
-        let (shape, rank) = (info.shape(), info.rank());
+        let shape = info.shape();
+        let rank = info.rank();
         let is_permutation = order
             .iter()
             .copied()
@@ -69,7 +68,8 @@ impl Sparsity {
             axes.push((block, stride));
         }
 
-        let (mut levels, mut count) = (Vec::new(), 1);
+        let mut levels = Vec::new();
+        let mut count = 1;
         for (&axis, table) in order.iter().zip(tables) {
             let (size, stride) = axes[axis];
             let mut compressed = None;
@@ -122,7 +122,9 @@ fn visit(levels: &[Level], node: usize, offset: usize, leaf: &mut impl FnMut(usi
     let mut descend = |child, position| visit(below, child, offset + position * level.stride, leaf);
     match &level.compressed {
         None => {
-            (0..level.size).for_each(|position| descend(node * level.size + position, position))
+            for position in 0..level.size {
+                descend(node * level.size + position, position);
+            }
         }
         Some((segments, positions)) => {
             (segments[node]..segments[node + 1]).for_each(|at| descend(at, positions[at]))

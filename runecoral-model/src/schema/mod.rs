@@ -26,7 +26,10 @@ macro_rules! slots {
 }
 
 slots! {
-    model { VERSION = 0, OPERATOR_CODES = 1, SUBGRAPHS = 2, DESCRIPTION = 3, BUFFERS = 4, METADATA = 6, SIGNATURES = 7 }
+    model {
+        VERSION = 0, OPERATOR_CODES = 1, SUBGRAPHS = 2, DESCRIPTION = 3, BUFFERS = 4, METADATA = 6,
+        SIGNATURES = 7
+    }
     operator_code { SHORT_CODE = 0, CUSTOM_NAME = 1, VERSION = 2, CODE = 3 }
     buffer { DATA = 0, OFFSET = 1, SIZE = 2 }
     metadata { NAME = 0, BUFFER = 1 }
@@ -42,16 +45,17 @@ slots! {
     sparsity { TRAVERSAL_ORDER = 0, BLOCK_MAP = 1, LEVELS = 2 }
     sparse_level { IS_COMPRESSED = 0, DENSE_SIZE = 1, SEGMENTS_TYPE = 2, INDICES_TYPE = 4 }
     operator {
-        CODE_INDEX = 0, INPUTS = 1, OUTPUTS = 2, FIRST_OPTIONS_TYPE = 3, CUSTOM_OPTIONS = 5, INTERMEDIATES = 8,
-        CUSTOM_OPTIONS_OFFSET = 9, CUSTOM_OPTIONS_SIZE = 10, SECOND_OPTIONS_TYPE = 11
+        CODE_INDEX = 0, INPUTS = 1, OUTPUTS = 2, FIRST_OPTIONS_TYPE = 3, CUSTOM_OPTIONS = 5,
+        INTERMEDIATES = 8, CUSTOM_OPTIONS_OFFSET = 9, CUSTOM_OPTIONS_SIZE = 10,
+        SECOND_OPTIONS_TYPE = 11
     }
 }
 
 /// Indexed by the schema's `TensorType`.
 #[rustfmt::skip]
 const TENSOR_TYPES: [ElementType; 21] = [
-    Float32, Float16, Int32, UInt8, Int64, String, Bool, Int16, Complex64, Int8, Float64, Complex128, UInt64, Resource,
-    Variant, UInt32, UInt16, Int4, BFloat16, Int2, UInt4,
+    Float32, Float16, Int32, UInt8, Int64, String, Bool, Int16, Complex64, Int8, Float64,
+    Complex128, UInt64, Resource, Variant, UInt32, UInt16, Int4, BFloat16, Int2, UInt4,
 ];
 
 pub(crate) fn element_type(code: i64) -> ElementType {
@@ -183,4 +187,7 @@ macro_rules! field_kinds {
     };
 }
 
-field_kinds!(flag Flag, byte Byte, int Int, long Long, float Float, text Text, bytes Bytes, ints Ints, longs Longs, floats Floats);
+field_kinds! {
+    flag Flag, byte Byte, int Int, long Long, float Float,
+    text Text, bytes Bytes, ints Ints, longs Longs, floats Floats
+}

@@ -90,11 +90,10 @@ pub trait Element: TensorElement + Pod + PartialEq + Debug + Send + Sync + Seale
     /// Fills `elements` with [converted](Self::convert) real draws. A seed always gives the same
     /// ones.
     fn fill_random(elements: &mut [Self], distribution: Distribution, seed: u64) {
-        let draws = distribution.draws(seed, Self::PRECISION == Precision::Integer);
-        elements
-            .iter_mut()
-            .zip(draws)
-            .for_each(|(element, draw)| *element = draw.convert());
+        let draws = distribution.draws(seed, Self::PRECISION);
+        for (element, draw) in elements.iter_mut().zip(draws) {
+            *element = draw.convert();
+        }
     }
 }
 
@@ -121,7 +120,9 @@ macro_rules! integers {
             #[inline]
             fn nearest(number: Number) -> Self {
                 match number {
-                    Number::Integer(whole) => whole.clamp(Self::MIN.into(), Self::MAX.into()) as Self,
+                    Number::Integer(whole) => {
+                        whole.clamp(Self::MIN.into(), Self::MAX.into()) as Self
+                    }
                     Number::Complex(complex) => complex.re as Self,
                 }
             }
@@ -163,7 +164,9 @@ macro_rules! floats {
             fn nearest(number: Number) -> Self {
                 $narrow(match number {
                     // By way of `f64`, a large integer would be rounded twice.
-                    Number::Integer(whole) if Self::PRECISION == Precision::Single => f64::from(whole as f32).into(),
+                    Number::Integer(whole) if Self::PRECISION == Precision::Single => {
+                        f64::from(whole as f32).into()
+                    }
                     Number::Integer(whole) => (whole as f64).into(),
                     Number::Complex(complex) => complex,
                 })
@@ -184,20 +187,22 @@ macro_rules! floats {
 
 integers!(u8, u16, u32, u64, i8, i16, i32, i64);
 
-type Wide = Complex<f64>;
+type Widest = Complex<f64>;
 
 floats! {
-    f16: Half, f16::from_f32_const, real, |z: Wide| f16::from_f64(z.re);
-    bf16: Half, bf16::from_f32_const, real, |z: Wide| bf16::from_f64(z.re);
-    f32: Single, std::convert::identity, real, |z: Wide| z.re as f32;
-    f64: Double, double, real, |z: Wide| z.re;
-    Complex<f32>: Single, single_complex, |z: Self| Wide::new(z.re.into(), z.im.into()), |z: Wide| Self::new(z.re as f32, z.im as f32);
+    f16: Half, f16::from_f32_const, real, |z: Widest| f16::from_f64(z.re);
+    bf16: Half, bf16::from_f32_const, real, |z: Widest| bf16::from_f64(z.re);
+    f32: Single, std::convert::identity, real, |z: Widest| z.re as f32;
+    f64: Double, double, real, |z: Widest| z.re;
+    Complex<f32>: Single, single_complex,
+        |z: Self| Widest::new(z.re.into(), z.im.into()),
+        |z: Widest| Self::new(z.re as f32, z.im as f32);
     Complex<f64>: Double, double_complex, std::convert::identity, std::convert::identity;
 }
 
 #[inline]
-fn real(value: impl Into<f64>) -> Wide {
-    Wide::new(value.into(), 0.0)
+fn real(value: impl Into<f64>) -> Widest {
+    Widest::new(value.into(), 0.0)
 }
 
 const fn double(value: f32) -> f64 {
@@ -208,6 +213,6 @@ const fn single_complex(value: f32) -> Complex<f32> {
     Complex::new(value, 0.0)
 }
 
-const fn double_complex(value: f32) -> Wide {
-    Wide::new(value as f64, 0.0)
+const fn double_complex(value: f32) -> Widest {
+    Widest::new(value as f64, 0.0)
 }

@@ -17,7 +17,8 @@ macro_rules! element_types {
         }
 
         impl ElementType {
-            /// The bytes that one element takes in memory; 0 for strings and other types of no fixed size.
+            /// The bytes that one element takes in memory; 0 for strings and other types of no
+            /// fixed size.
             pub const fn size(self) -> usize {
                 match self { $(Self::$variant => $size,)* }
             }

@@ -62,13 +62,13 @@ pub enum TensorError {
 }
 
 fn check_type<T: TensorElement>(found: ElementType) -> Result<(), TensorError> {
-    match found == T::ELEMENT_TYPE || found.storage() == T::ELEMENT_TYPE {
-        true => Ok(()),
-        false => Err(TensorError::WrongType {
-            expected: T::ELEMENT_TYPE,
-            found,
-        }),
+    if found == T::ELEMENT_TYPE || found.storage() == T::ELEMENT_TYPE {
+        return Ok(());
     }
+    Err(TensorError::WrongType {
+        expected: T::ELEMENT_TYPE,
+        found,
+    })
 }
 
 fn cast_error<T>(error: PodCastError, found: usize) -> TensorError {

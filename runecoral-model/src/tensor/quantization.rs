@@ -2,7 +2,7 @@
 
 use num_traits::{AsPrimitive, PrimInt};
 
-/// The code `q` stands for the real number `scale * (q - zero_point)`.
+/// The quantized value `q` stands for the real number `scale * (q - zero_point)`.
 ///
 /// ```
 /// let quantization = runecoral::Quantization { scale: 0.5, zero_point: 10 };
@@ -11,27 +11,27 @@ use num_traits::{AsPrimitive, PrimInt};
 /// ```
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Quantization {
-    /// The real distance between neighbouring codes.
+    /// The real distance between neighbouring quantized values.
     pub scale: f32,
-    /// The code of zero.
+    /// The quantized value of zero.
     pub zero_point: i32,
 }
 
 impl Quantization {
-    /// The nearest code that `T` holds, halves away from zero. NaN gives the zero point.
+    /// The nearest quantized value that `T` holds, halves away from zero. NaN gives the zero point.
     #[inline]
     pub fn quantize<T: PrimInt>(self, real: f32) -> T {
-        let code = ((real / self.scale).round() as i64).saturating_add(self.zero_point.into());
-        T::from(code).unwrap_or(if code < 0 {
+        let quantized = ((real / self.scale).round() as i64).saturating_add(self.zero_point.into());
+        T::from(quantized).unwrap_or(if quantized < 0 {
             T::min_value()
         } else {
             T::max_value()
         })
     }
 
-    /// The real number that `code` stands for.
+    /// The real number that `quantized` stands for.
     #[inline]
-    pub fn dequantize<T: PrimInt + AsPrimitive<f64>>(self, code: T) -> f32 {
-        (f64::from(self.scale) * (code.as_() - f64::from(self.zero_point))) as f32
+    pub fn dequantize<T: PrimInt + AsPrimitive<f64>>(self, quantized: T) -> f32 {
+        (f64::from(self.scale) * (quantized.as_() - f64::from(self.zero_point))) as f32
     }
 }

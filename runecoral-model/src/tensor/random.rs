@@ -1,5 +1,6 @@
 //! Seeded random numbers.
 
+use super::Precision;
 use std::f64::consts::TAU;
 
 /// What [`Element::fill_random`](super::Element::fill_random) draws from.
@@ -29,13 +30,14 @@ pub enum Distribution {
 }
 
 impl Distribution {
-    pub(super) fn draws(self, seed: u64, whole: bool) -> impl Iterator<Item = f64> {
+    pub(super) fn draws(self, seed: u64, precision: Precision) -> impl Iterator<Item = f64> {
         Philox {
             key: seed,
             counter: 0,
         }
         .map(move |[a, b, c, d]| {
-            let (first, second) = (unit_interval(a, b), unit_interval(c, d));
+            let first = unit_interval(a, b);
+            let second = unit_interval(c, d);
             let (value, round): (f64, fn(f64) -> f64) = match self {
                 Distribution::Uniform { low, high } => {
                     (low * (1.0 - first) + high * first, f64::floor)
@@ -48,7 +50,11 @@ impl Distribution {
                     (f64::from(first < probability), f64::round)
                 }
             };
-            if whole { round(value) } else { value }
+            if precision == Precision::Integer {
+                round(value)
+            } else {
+                value
+            }
         })
     }
 }
@@ -74,10 +80,8 @@ impl Philox {
         let mut words = [0, 32, 64, 96].map(|shift| (self.counter >> shift) as u32);
         let mut key = [self.key as u32, (self.key >> 32) as u32];
         for _ in 0..10 {
-            let (a, b) = (
-                0xD251_1F53 * u64::from(words[0]),
-                0xCD9E_8D57 * u64::from(words[2]),
-            );
+            let a = 0xD251_1F53 * u64::from(words[0]);
+            let b = 0xCD9E_8D57 * u64::from(words[2]);
             words = [
                 (b >> 32) as u32 ^ words[1] ^ key[0],
                 b as u32,

@@ -112,7 +112,8 @@ pub fn pack<'a>(strings: impl Iterator<Item = &'a [u8]> + Clone, buffer: &mut [u
     for (offset, string) in header[2..].iter_mut().zip(strings) {
         let (own, rest) = text.split_at_mut(string.len());
         own.copy_from_slice(string);
-        (text, end) = (rest, end + string.len());
+        text = rest;
+        end += string.len();
         *offset = (end as u32).to_le_bytes();
     }
 }
