@@ -195,7 +195,7 @@ pub(super) fn nonzero(node: &mut Node) -> OpResult<Kernel> {
         for (coordinates, (mut rest, _)) in rows.zip(found) {
             for (coordinate, &size) in coordinates.iter_mut().zip(input.shape()).rev() {
                 *coordinate = (rest % size as u32).into();
-                rest = rest / size as u32;
+                rest /= size as u32;
             }
         }
         Ok(())

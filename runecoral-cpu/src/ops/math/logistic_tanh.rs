@@ -55,8 +55,8 @@ impl LogisticTable {
         let mut shift = 0;
         ensure!(gain <= 65535.0, "the scale of {input} is too coarse");
         while gain <= 32767.0 / 2.0 && shift < 30 {
-            gain = gain * 2.0;
-            shift = shift + 1;
+            gain *= 2.0;
+            shift += 1;
         }
         let entry = |index: usize| {
             (65536.0 / (1.0 + (index as f64 / -24.0).exp())).round() as i32

@@ -53,7 +53,7 @@ impl Grams {
         let mut count = 0;
         let mut length = 0usize;
         self.visit(words.len(), &mut |gram| {
-            count = count + 1;
+            count += 1;
             length = length.saturating_add(gram.iter().map(|&word| words[word].len() + 1).sum());
             budget.lease(length.saturating_add(count * size_of::<usize>()))?;
             check_interrupt()

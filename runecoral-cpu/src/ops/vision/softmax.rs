@@ -71,7 +71,8 @@ fn softmax_8(node: &mut Node, beta: f32) -> OpResult<Kernel> {
     let cpu = node.cpu();
     let softmax = tables(node, beta)?;
     let len = row_len(input)?;
-    let sign_flip = with_type!(input, T in [u8, i8] => Ok(T::MIN as u8))?;
+    let is_signed = input.quantized_type()?.signed;
+    let sign_flip = if is_signed { 0x80 } else { 0 };
     let kernel = match output.element_type().storage() {
         storage @ (UInt8 | Int8) => {
             let output_flip = if storage == Int8 { 0x80 } else { 0 };
