@@ -5,6 +5,10 @@
 //! the fast ones are tested against.
 
 #![deny(unsafe_op_in_unsafe_fn)]
+#![allow(
+    clippy::needless_range_loop,
+    reason = "tiles are indexed, so that they stay in registers"
+)]
 
 pub mod fixed;
 pub mod float;

@@ -169,18 +169,18 @@ impl<'a> OutputWriter<'a> {
                 let channel = at.channel + v * S::LANES;
                 let from = first.wrapping_add(channel);
                 if channel + S::LANES <= self.addend_channels {
-                    unroll!(PIXELS, |p| {
+                    for p in 0..PIXELS {
                         if p < at.pixels {
                             sums[p][v] = sums[p][v] + simd.read(from.add(p * step));
                         }
-                    });
+                    }
                 } else if channel < self.addend_channels {
                     let lanes = self.addend_channels - channel;
-                    unroll!(PIXELS, |p| {
+                    for p in 0..PIXELS {
                         if p < at.pixels {
                             sums[p][v] = sums[p][v] + simd.read_first(from.add(p * step), lanes);
                         }
-                    });
+                    }
                 }
             });
         }
@@ -200,12 +200,18 @@ impl<'a> OutputWriter<'a> {
             Activation::Identity => {}
             Activation::Clamp { min, max } => {
                 let low = simd.splat(min);
-                unroll!(PIXELS, |p| unroll!(VECTORS, |v| sums[p][v] =
-                    sums[p][v].max(low)));
+                for p in 0..PIXELS {
+                    for v in 0..VECTORS {
+                        sums[p][v] = sums[p][v].max(low);
+                    }
+                }
                 if max < f32::INFINITY {
                     let high = simd.splat(max);
-                    unroll!(PIXELS, |p| unroll!(VECTORS, |v| sums[p][v] =
-                        sums[p][v].min(high)));
+                    for p in 0..PIXELS {
+                        for v in 0..VECTORS {
+                            sums[p][v] = sums[p][v].min(high);
+                        }
+                    }
                 }
             }
             Activation::Leaky(ref slopes) => unroll!(VECTORS, |v| {
@@ -220,19 +226,21 @@ impl<'a> OutputWriter<'a> {
                         simd.read_first(from, at.last_lanes)
                     }
                 };
-                unroll!(PIXELS, |p| {
+                for p in 0..PIXELS {
                     let sum = sums[p][v];
                     sums[p][v] = sum.if_less(zero, sum * slope, sum);
-                });
+                }
             }),
             Activation::HardSwish => {
                 let sixth = simd.splat(1.0 / 6.0);
                 let half = simd.splat(0.5);
                 let one = simd.splat(1.0);
-                unroll!(PIXELS, |p| unroll!(VECTORS, |v| {
-                    let sum = sums[p][v];
-                    sums[p][v] = sum * sum.mul_add(sixth, half).max(zero).min(one);
-                }));
+                for p in 0..PIXELS {
+                    for v in 0..VECTORS {
+                        let sum = sums[p][v];
+                        sums[p][v] = sum * sum.mul_add(sixth, half).max(zero).min(one);
+                    }
+                }
             }
         }
     }
@@ -253,17 +261,15 @@ impl<'a> OutputWriter<'a> {
         // whole within the channels.
         unsafe {
             let mut to = self.output.add(at.pixel * self.channels + at.channel);
-            unroll!(PIXELS, |p| {
+            for p in 0..PIXELS {
                 if p < at.pixels {
-                    unroll!(VECTORS, |v| {
-                        if v + 1 < VECTORS {
-                            sums[p][v].write(to.add(v * S::LANES));
-                        }
-                    });
+                    for v in 0..VECTORS - 1 {
+                        sums[p][v].write(to.add(v * S::LANES));
+                    }
                     write_last(sums[p][VECTORS - 1], to.add((VECTORS - 1) * S::LANES));
                     to = opaque(to.wrapping_add(at.pixel_step * self.channels)).cast_mut();
                 }
-            });
+            }
         }
     }
 }

@@ -198,7 +198,7 @@ impl<T: Pooled, R: Reduction<T>> Lines<'_, T, R> {
         if channels < 8 {
             return self.compute_plainly();
         }
-        if channels < 32 {
+        if channels < 64 {
             cpu = cpu.narrowed();
         }
         dispatch!(cpu, |simd| self.compute_with(simd), |_| self
@@ -208,11 +208,16 @@ impl<T: Pooled, R: Reduction<T>> Lines<'_, T, R> {
     fn compute_with<S: Simd>(self, simd: S) {
         simd.vectorize(
             #[inline(always)]
-            move || match self.pooling.channels {
-                64.. => self.in_groups::<64>(),
-                ..16 if const { S::LANES < 16 } => self.in_groups::<8>(),
-                ..32 if const { S::LANES < 16 } => self.in_groups::<16>(),
-                _ => self.in_groups::<32>(),
+            move || {
+                if const { S::LANES >= 16 } {
+                    return self.in_groups::<64>();
+                }
+                match self.pooling.channels {
+                    64.. if const { size_of::<R::Total>() == 1 } => self.in_groups::<64>(),
+                    32.. => self.in_groups::<32>(),
+                    16.. => self.in_groups::<16>(),
+                    _ => self.in_groups::<8>(),
+                }
             },
         );
     }

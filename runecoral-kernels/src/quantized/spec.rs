@@ -35,6 +35,7 @@ impl QuantizedType {
     }
 
     /// A regular zero point, flipped.
+    #[inline]
     pub(super) fn unsigned_zero(self) -> u8 {
         self.zero_point as u8 ^ self.flip()
     }
@@ -53,6 +54,7 @@ pub struct Output {
 
 impl Output {
     /// `min` and `max` within the type's range, and in order.
+    #[inline]
     pub(super) fn bounds(self) -> (i32, i32) {
         let lowest = if self.ty.signed { -128 } else { 0 };
         let max = self.max.clamp(lowest, lowest + 255);
@@ -66,6 +68,7 @@ impl Output {
     }
 
     /// The byte for a rescaled value.
+    #[inline]
     pub(super) fn encode(self, value: i32) -> u8 {
         let (min, max) = self.bounds();
         value.saturating_add(self.ty.zero_point).clamp(min, max) as u8

@@ -350,7 +350,7 @@ impl<const DEPTHWISE: bool, const WEIGHT_SIZE: usize> Dot for Pairs<DEPTHWISE, W
         inputs: [*const u8; ROWS],
         weights: *const u8,
     ) {
-        // SAFETY: the CPU has the instructions, and `inputs` and `weights` each have one step.
+        // SAFETY: the CPU has `Self`, and `inputs` and `weights` each have one step.
         unsafe {
             unroll!(ROWS, |row| unroll!(VECTORS, |vector| {
                 let input = if DEPTHWISE {
@@ -371,8 +371,7 @@ impl<const DEPTHWISE: bool, const WEIGHT_SIZE: usize> Dot for Pairs<DEPTHWISE, W
 
     #[inline(always)]
     unsafe fn stage(rows: [*const u8; 4], flip: u8, to: *mut u8) {
-        // SAFETY: the CPU has the instructions, each row has `4 * LANES` bytes, and `to` has room
-        // for their staged form.
+        // SAFETY: the CPU has `Self`, each row has `4 * LANES` bytes, and `to` has room.
         unsafe {
             let to = to.cast::<__m256i>();
             if !DEPTHWISE {
@@ -439,7 +438,7 @@ impl<const DEPTHWISE: bool, const EVEX: bool> Dot for Quads<DEPTHWISE, EVEX> {
         inputs: [*const u8; ROWS],
         weights: *const u8,
     ) {
-        // SAFETY: the CPU has the instructions, and `inputs` and `weights` each have one step.
+        // SAFETY: the CPU has `Self`, and `inputs` and `weights` each have one step.
         unsafe {
             unroll!(ROWS, |row| unroll!(VECTORS, |vector| {
                 let input = if DEPTHWISE {
@@ -460,8 +459,7 @@ impl<const DEPTHWISE: bool, const EVEX: bool> Dot for Quads<DEPTHWISE, EVEX> {
 
     #[inline(always)]
     unsafe fn stage(rows: [*const u8; 4], flip: u8, to: *mut u8) {
-        // SAFETY: the CPU has the instructions, each row has `4 * LANES` bytes, and `to` has room
-        // for their staged form.
+        // SAFETY: the CPU has `Self`, each row has `4 * LANES` bytes, and `to` has room.
         unsafe {
             let to = to.cast::<__m256i>();
             if !DEPTHWISE {
@@ -505,7 +503,7 @@ impl<const EVEX: bool> Dot for SummedPairs<EVEX> {
         inputs: [*const u8; ROWS],
         weights: *const u8,
     ) {
-        // SAFETY: the CPU has the instructions, and `inputs` and `weights` each have one step.
+        // SAFETY: the CPU has `Self`, and `inputs` and `weights` each have one step.
         unsafe {
             unroll!(ROWS, |row| unroll!(VECTORS, |vector| {
                 let sum = sums[row][vector];
@@ -522,8 +520,7 @@ impl<const EVEX: bool> Dot for SummedPairs<EVEX> {
 
     #[inline(always)]
     unsafe fn stage(rows: [*const u8; 4], flip: u8, to: *mut u8) {
-        // SAFETY: the CPU has the instructions, each row has `4 * LANES` bytes, and `to` has room
-        // for their staged form.
+        // SAFETY: the CPU has `Self`, each row has `4 * LANES` bytes, and `to` has room.
         unsafe {
             Pairs::<false, 2>::stage(rows, flip, to);
         }

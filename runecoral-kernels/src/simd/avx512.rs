@@ -416,7 +416,7 @@ impl<const DEPTHWISE: bool, const WEIGHT_SIZE: usize> Dot for Pairs<DEPTHWISE, W
         inputs: [*const u8; ROWS],
         weights: *const u8,
     ) {
-        // SAFETY: the CPU has the instructions, and `inputs` and `weights` each have one step.
+        // SAFETY: the CPU has `Self`, and `inputs` and `weights` each have one step.
         unsafe {
             unroll!(ROWS, |row| unroll!(VECTORS, |vector| {
                 let input = if DEPTHWISE {
@@ -437,8 +437,7 @@ impl<const DEPTHWISE: bool, const WEIGHT_SIZE: usize> Dot for Pairs<DEPTHWISE, W
 
     #[inline(always)]
     unsafe fn stage(rows: [*const u8; 4], flip: u8, to: *mut u8) {
-        // SAFETY: the CPU has the instructions, each row has `4 * LANES` bytes, and `to` has room
-        // for their staged form.
+        // SAFETY: the CPU has `Self`, each row has `4 * LANES` bytes, and `to` has room.
         unsafe {
             let to = to.cast::<__m512i>();
             if !DEPTHWISE {
@@ -497,7 +496,7 @@ impl<const DEPTHWISE: bool> Dot for Quads<DEPTHWISE> {
         inputs: [*const u8; ROWS],
         weights: *const u8,
     ) {
-        // SAFETY: the CPU has the instructions, and `inputs` and `weights` each have one step.
+        // SAFETY: the CPU has `Self`, and `inputs` and `weights` each have one step.
         unsafe {
             unroll!(ROWS, |row| unroll!(VECTORS, |vector| {
                 let input = if DEPTHWISE {
@@ -513,8 +512,7 @@ impl<const DEPTHWISE: bool> Dot for Quads<DEPTHWISE> {
 
     #[inline(always)]
     unsafe fn stage(rows: [*const u8; 4], flip: u8, to: *mut u8) {
-        // SAFETY: the CPU has the instructions, each row has `4 * LANES` bytes, and `to` has room
-        // for their staged form.
+        // SAFETY: the CPU has `Self`, each row has `4 * LANES` bytes, and `to` has room.
         unsafe {
             let to = to.cast::<__m512i>();
             let mut bytes = [_mm512_set1_epi8(flip as i8); 4];
@@ -558,7 +556,7 @@ impl Dot for SummedPairs {
         inputs: [*const u8; ROWS],
         weights: *const u8,
     ) {
-        // SAFETY: the CPU has the instructions, and `inputs` and `weights` each have one step.
+        // SAFETY: the CPU has `Self`, and `inputs` and `weights` each have one step.
         unsafe {
             unroll!(ROWS, |row| unroll!(VECTORS, |vector| {
                 sums[row][vector] = add_products(
@@ -572,8 +570,7 @@ impl Dot for SummedPairs {
 
     #[inline(always)]
     unsafe fn stage(rows: [*const u8; 4], flip: u8, to: *mut u8) {
-        // SAFETY: the CPU has the instructions, each row has `4 * LANES` bytes, and `to` has room
-        // for their staged form.
+        // SAFETY: the CPU has `Self`, each row has `4 * LANES` bytes, and `to` has room.
         unsafe {
             Pairs::<false, 2>::stage(rows, flip, to);
         }

@@ -161,7 +161,10 @@ fn rescale_real(sums: &mut [i32], factors: &[f64]) {
 /// # Safety
 /// `base` must be readable for `index + 1` values of `T`.
 #[inline(always)]
-pub unsafe fn load<T, P>(base: *const P, index: usize) -> T {
+pub unsafe fn load<T: Copy, P>(base: *const P, index: usize) -> T {
+    /// One load from the start, where `read_unaligned` is a copy for the compiler to remove.
+    #[repr(C, packed)]
+    struct Unaligned<T>(T);
     // SAFETY: `base` is readable up to and including the value at `index`.
-    unsafe { base.cast::<T>().add(index).read_unaligned() }
+    unsafe { (*base.cast::<Unaligned<T>>().add(index)).0 }
 }

@@ -2,6 +2,10 @@
 
 /// `unroll!(COUNT, |index| body)` is a loop that is always unrolled. Tiles stay in registers only
 /// while every index is a constant, which the compiler's own unrolling does not promise.
+///
+/// Each copy of the body is optimised on its own, which is slow to build. So it is for
+/// multiply-adds and for long bodies. A plain `for` does for a few instructions, which the compiler
+/// does unroll.
 macro_rules! unroll {
     ($count:tt, |$index:ident| $body:expr $(,)?) => {
         $crate::simd::macros::repeat::<$count>(

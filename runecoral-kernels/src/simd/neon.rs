@@ -321,7 +321,7 @@ impl<const WEIGHT_SIZE: usize> Dot for Widening<WEIGHT_SIZE> {
         inputs: [*const u8; ROWS],
         weights: *const u8,
     ) {
-        // SAFETY: the CPU has the instructions, and `inputs` and `weights` each have one step.
+        // SAFETY: the CPU has `Self`, and `inputs` and `weights` each have one step.
         unsafe {
             let mut fours = [vdup_n_s16(0); ROWS];
             unroll!(ROWS, |row| fours[row] = load(inputs[row], 0));
@@ -334,8 +334,7 @@ impl<const WEIGHT_SIZE: usize> Dot for Widening<WEIGHT_SIZE> {
 
     #[inline(always)]
     unsafe fn stage(rows: [*const u8; 4], flip: u8, to: *mut u8) {
-        // SAFETY: the CPU has the instructions, each row has `4 * LANES` bytes, and `to` has room
-        // for their staged form.
+        // SAFETY: the CPU has `Self`, each row has `4 * LANES` bytes, and `to` has room.
         unsafe {
             WideningLanes::stage(rows, flip, to);
         }
@@ -361,7 +360,7 @@ impl Dot for WideningLanes {
         inputs: [*const u8; ROWS],
         weights: *const u8,
     ) {
-        // SAFETY: the CPU has the instructions, and `inputs` and `weights` each have one step.
+        // SAFETY: the CPU has `Self`, and `inputs` and `weights` each have one step.
         unsafe {
             unroll!(ROWS, |row| unroll!(VECTORS, |vector| {
                 let sum = sums[row][vector];
@@ -377,8 +376,7 @@ impl Dot for WideningLanes {
 
     #[inline(always)]
     unsafe fn stage(rows: [*const u8; 4], flip: u8, to: *mut u8) {
-        // SAFETY: the CPU has the instructions, each row has `4 * LANES` bytes, and `to` has room
-        // for their staged form.
+        // SAFETY: the CPU has `Self`, each row has `4 * LANES` bytes, and `to` has room.
         unsafe {
             let bytes = flipped(rows[0], flip);
             to.cast::<[uint16x8_t; 2]>()
@@ -460,7 +458,7 @@ impl<const DEPTHWISE: bool> Dot for Quads<DEPTHWISE> {
         inputs: [*const u8; ROWS],
         weights: *const u8,
     ) {
-        // SAFETY: the CPU has the instructions, and `inputs` and `weights` each have one step.
+        // SAFETY: the CPU has `Self`, and `inputs` and `weights` each have one step.
         unsafe {
             let mut quads = [vdupq_n_s8(0); VECTORS];
             let mut shared = [0.0; ROWS];
@@ -481,8 +479,7 @@ impl<const DEPTHWISE: bool> Dot for Quads<DEPTHWISE> {
 
     #[inline(always)]
     unsafe fn stage(rows: [*const u8; 4], flip: u8, to: *mut u8) {
-        // SAFETY: the CPU has the instructions, each row has `4 * LANES` bytes, and `to` has room
-        // for their staged form.
+        // SAFETY: the CPU has `Self`, each row has `4 * LANES` bytes, and `to` has room.
         unsafe {
             let a = flipped(rows[0], flip);
             if !DEPTHWISE {
@@ -526,7 +523,7 @@ impl Dot for Matrices {
         inputs: [*const u8; ROWS],
         weights: *const u8,
     ) {
-        // SAFETY: the CPU has the instructions, and `inputs` and `weights` each have one step.
+        // SAFETY: the CPU has `Self`, and `inputs` and `weights` each have one step.
         unsafe {
             if ROWS == 1 {
                 let input = vcombine_s8(load(inputs[0], 0), load(inputs[0], 0));
@@ -559,20 +556,21 @@ impl Dot for Matrices {
         // SAFETY: the CPU has NEON.
         unsafe {
             const { assert!(ROWS == 1 || ROWS.is_multiple_of(2)) };
-            unroll!(ROWS / 2, |pair| unroll!(VECTORS, |vector| {
-                let upper = sums[2 * pair][vector];
-                let lower = sums[2 * pair + 1][vector];
-                sums[2 * pair][vector] = vcombine_s32(vget_low_s32(upper), vget_low_s32(lower));
-                sums[2 * pair + 1][vector] =
-                    vcombine_s32(vget_high_s32(upper), vget_high_s32(lower));
-            }));
+            for pair in 0..ROWS / 2 {
+                unroll!(VECTORS, |vector| {
+                    let upper = sums[2 * pair][vector];
+                    let lower = sums[2 * pair + 1][vector];
+                    sums[2 * pair][vector] = vcombine_s32(vget_low_s32(upper), vget_low_s32(lower));
+                    sums[2 * pair + 1][vector] =
+                        vcombine_s32(vget_high_s32(upper), vget_high_s32(lower));
+                });
+            }
         }
     }
 
     #[inline(always)]
     unsafe fn stage(rows: [*const u8; 4], flip: u8, to: *mut u8) {
-        // SAFETY: the CPU has the instructions, each row has `4 * LANES` bytes, and `to` has room
-        // for their staged form.
+        // SAFETY: the CPU has `Self`, each row has `4 * LANES` bytes, and `to` has room.
         unsafe {
             Quads::<false>::stage(rows, flip, to);
         }

@@ -90,11 +90,11 @@ impl TileWindow<'_> {
         let mut start = self.corner;
         for _ in self.patch.rows.clone() {
             let mut taps = [bias; KERNEL];
-            unroll!(KERNEL, |tap| {
+            for tap in 0..KERNEL {
                 // SAFETY: this is a tap of one of the patch's rows.
                 taps[tap] = unsafe { simd.read(weights) };
                 weights = opaque(weights.wrapping_add(tap_step));
-            });
+            }
             let mut from = start;
             unroll!(WIDTH, |column| {
                 if self.inside_mask >> column & 1 != 0 {
@@ -379,21 +379,23 @@ impl Lines<'_> {
         unsafe {
             let packed = self.filter.packed.as_ptr().add(at.channel);
             let mut sums = [simd.splat(0.0); VECTORS];
-            unroll!(VECTORS, |v| sums[v] = simd.read(packed.add(v * S::LANES)));
+            for v in 0..VECTORS {
+                sums[v] = simd.read(packed.add(v * S::LANES));
+            }
             for row in patch.rows.clone() {
                 for column in patch.columns.clone() {
                     let from = patch.corner.wrapping_add(
                         row * patch.row_step + column * patch.column_step + at.channel,
                     );
                     let weights = packed.add((1 + row * kernel + column) * row_len);
-                    unroll!(VECTORS, |v| {
+                    for v in 0..VECTORS {
                         let value = if VECTORS > 1 {
                             simd.read(from.add(v * S::LANES))
                         } else {
                             simd.read_first(from, at.last_lanes)
                         };
                         sums[v] = value.mul_add(simd.read(weights.add(v * S::LANES)), sums[v]);
-                    });
+                    }
                 }
             }
             writer.write_tile(simd, [sums], at);

@@ -10,7 +10,6 @@ use crate::float::writer::{OutputWriter, TilePosition};
 use crate::interrupt;
 use crate::simd::dispatch::dispatch;
 use crate::simd::float::{FloatSimd, FloatVector};
-use crate::simd::macros::unroll;
 use crate::simd::proof::Simd;
 
 /// Rows that meet each panel while they are in the cache. Every tile height divides it.
@@ -53,7 +52,7 @@ impl Product<'_> {
     /// # Safety
     /// No other thread may use the channels of `panels` in these rows' pixels of the output.
     pub unsafe fn compute(&self) {
-        if self.rows.count == 0 {
+        if self.rows.count == 0 || self.panels.is_empty() {
             return;
         }
         self.check_bounds();
@@ -125,7 +124,7 @@ impl Product<'_> {
         } else {
             BLOCK << usize::from(layout.len() > 1 << 16)
         };
-        while cursor.row < rows.count && !panels.is_empty() && !is_interrupted() {
+        while cursor.row < rows.count && !is_interrupted() {
             let start = cursor;
             let end = rows.count.min(cursor.row + block);
             for index in panels.clone() {
@@ -243,10 +242,10 @@ impl Product<'_> {
                 // weights as their runs have floats.
                 let sums =
                     unsafe { dot_products(simd, starts, &rows, offset, column.as_ptr().add(1)) };
-                unroll!(HEIGHT, |row| {
+                for row in 0..HEIGHT {
                     // SAFETY: these pixels and channels passed the check, and are this thread's.
                     unsafe { writer.write_one(sums[row].sum() + bias, pixel + row, channel) }
-                });
+                }
             }
         }
     }

@@ -1,7 +1,5 @@
 //! The left operand of a product, and a walk through its rows.
 
-use crate::simd::macros::unroll;
-
 /// The rows of the left operand, which lie in `floats` like pixels in the lines of an image.
 #[derive(Clone, Copy)]
 pub struct Rows<'a> {
@@ -62,8 +60,9 @@ impl Cursor {
         let mut starts = [rows.floats.as_ptr().wrapping_add(offset); N];
         if self.in_line + N <= rows.per_line {
             let first = starts[0].wrapping_add(self.line_start + self.in_line * rows.step);
-            unroll!(N, |index| starts[index] =
-                first.wrapping_add(index * rows.step));
+            for index in 0..N {
+                starts[index] = first.wrapping_add(index * rows.step);
+            }
             self.in_line += N;
         } else {
             for start in &mut starts {

@@ -73,18 +73,18 @@ impl InputTransform<'_> {
                 unsafe {
                     unroll!(4, |row| {
                         let from = patch.add(row * line + channel);
-                        unroll!(4, |column| {
+                        for column in 0..4 {
                             values[row][column] = simd.read(from.add(column * channels));
-                        });
+                        }
                         values[row] = transform(values[row]);
                     });
                     unroll!(4, |column| {
                         let [a, b, c, d] = &values;
                         let results = transform([a[column], b[column], c[column], d[column]]);
-                        unroll!(4, |row| {
+                        for row in 0..4 {
                             let point = (4 * row + column) * point_len(channels);
                             results[row].write(points.add(point + channel));
-                        });
+                        }
                     });
                 }
             }
@@ -153,10 +153,10 @@ impl OutputTransform<'_> {
                 unsafe {
                     unroll!(4, |column| {
                         let mut values = [simd.splat(0.0); 4];
-                        unroll!(4, |row| {
+                        for row in 0..4 {
                             let point = (4 * row + column) * point_len(channels);
                             values[row] = simd.read(sums.as_ptr().add(point + channel));
-                        });
+                        }
                         halves[column] = transform(values);
                     });
                     unroll!(2, |row| {

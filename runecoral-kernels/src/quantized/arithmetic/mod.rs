@@ -5,7 +5,7 @@ mod linear;
 use crate::isa::Cpu;
 use crate::multiplier::Multiplier;
 use crate::pool::ThreadPool;
-use crate::quantized::microkernel::binary::{BinaryMethod, BinaryParams};
+use crate::quantized::microkernel::binary::{BinaryMethod, BinaryParams, GeneralFactor};
 use crate::quantized::microkernel::rescale::general_factor;
 use crate::quantized::microkernel::sets::KernelSet;
 use crate::quantized::spec::{Output, QuantizedType};
@@ -110,10 +110,7 @@ impl Arithmetic {
             }
             Operation::Mul => BinaryMethod::Product(general_factor(self.factor)),
             Operation::Add | Operation::Sub => BinaryMethod::Sum {
-                operands: self
-                    .operand_factors
-                    .map(general_factor)
-                    .map(|[left, a, b, c, d]| [left + HEADROOM as i32, a, b, c, d]),
+                operands: self.operand_factors.map(operand_factor),
                 sign: self.operation.sign(),
                 result: general_factor(self.factor),
             },
@@ -185,6 +182,13 @@ impl Arithmetic {
             }),
         )
     }
+}
+
+/// The constants that rescale an operand of a sum, after giving it [`HEADROOM`].
+fn operand_factor(multiplier: Multiplier) -> GeneralFactor {
+    let mut factor = general_factor(multiplier);
+    factor[0] += HEADROOM as i32;
+    factor
 }
 
 /// `operand`, or whole repeats of it in `pattern` if it is short and the output of `len` is not.

@@ -41,7 +41,6 @@ pub enum BinaryMethod {
 /// Fills `output` from operands of its length, and panics on others.
 ///
 /// # Safety
-///
 /// The CPU has the instructions of `S`, for which `params` was made.
 pub unsafe fn binary<S: IntSimd>(
     params: &BinaryParams,
@@ -203,7 +202,6 @@ impl Operands {
 }
 
 /// # Safety
-///
 /// The CPU has the instructions of `S`.
 #[inline(always)]
 unsafe fn splat_each<S: IntSimd>(&[a, b, c, d, e]: &GeneralFactor) -> [S::Vector; GENERAL_VECTORS] {

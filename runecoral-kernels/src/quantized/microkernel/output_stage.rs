@@ -50,10 +50,10 @@ impl BlockOutput<'_> {
                 Requantization::Signed => self.requantize::<S, false, ROWS, VECTORS>(pixels, sums),
                 Requantization::Float if const { ROWS == 1 } => {
                     let factors = self.block.byte_add(block.factors as usize).cast::<f64>();
-                    unroll!(VECTORS, |vector| {
+                    for vector in 0..VECTORS {
                         let factors = factors.add(vector * block.real_step as usize);
                         sums[0][vector] = S::rescale_real(sums[0][vector], factors);
-                    });
+                    }
                     self.narrow::<S, false, ROWS, VECTORS>(pixels, sums);
                 }
                 _ => {
@@ -86,9 +86,9 @@ impl BlockOutput<'_> {
             let factors = self.block.byte_add((*self.block).factors as usize);
             unroll!(VECTORS, |vector| {
                 let factors = factors.cast::<S::Vector>().add(vector * S::FACTOR_VECTORS);
-                unroll!(ROWS, |row| {
+                for row in 0..ROWS {
                     sums[row][vector] = S::rescale::<RECTIFIED>(sums[row][vector], factors);
-                });
+                }
             });
             self.narrow::<S, RECTIFIED, ROWS, VECTORS>(pixels, sums);
         }
@@ -113,24 +113,22 @@ impl BlockOutput<'_> {
             let block = &*self.block;
             let clamp = *self.clamp;
             let mut bytes = [sums[0][0]; ROWS];
-            unroll!(ROWS, |group| {
-                if group < const { ROWS.div_ceil(4 / VECTORS) } {
-                    let mut values = [sums[0][0]; 4];
-                    unroll!(4, |index| {
-                        let row = group * rows_each + (index / VECTORS).min(rows_each - 1);
-                        values[index] = sums[row.min(ROWS - 1)][index % VECTORS];
-                    });
-                    bytes[group] = S::narrow::<RECTIFIED>(values, &clamp);
+            for group in 0..ROWS.div_ceil(rows_each) {
+                let mut values = [sums[0][0]; 4];
+                for index in 0..4 {
+                    let row = group * rows_each + (index / VECTORS).min(rows_each - 1);
+                    values[index] = sums[row.min(ROWS - 1)][index % VECTORS];
                 }
-            });
+                bytes[group] = S::narrow::<RECTIFIED>(values, &clamp);
+            }
             let output = self.output.add(block.output as usize);
             let len = block.channels as usize;
             if S::MASKED_STORES || len == VECTORS * S::LANES {
-                unroll!(ROWS, |row| {
+                for row in 0..ROWS {
                     let to = output.add(pixels[row].output as usize);
-                    let first = row % (4 / VECTORS) * VECTORS;
-                    S::store(bytes[row / (4 / VECTORS)], first, VECTORS, len, to);
-                });
+                    let first = row % rows_each * VECTORS;
+                    S::store(bytes[row / rows_each], first, VECTORS, len, to);
+                }
             } else {
                 let mut spare = MaybeUninit::<[S::Vector; ROWS]>::uninit();
                 let from = spare.write(bytes).as_ptr().cast();
@@ -232,9 +230,9 @@ impl<S: IntSimd> Spilled<'_, S> {
             unsafe {
                 let sums = self.sums.add(row * self.vectors);
                 let mut values = [S::splat(0); MAX_VECTORS];
-                unroll!(MAX_VECTORS, |vector| {
+                for vector in 0..MAX_VECTORS {
                     values[vector] = *sums.add(vector.min(self.vectors - 1));
-                });
+                }
                 let bytes = S::narrow::<false>(values, clamp);
                 store_first::<S>(bytes, channels, output.add(pixel.output as usize));
             }

@@ -4,6 +4,7 @@ use std::{hint::black_box, time::Instant};
 
 use crate::simd::dot::Dot;
 use crate::simd::int::IntSimd;
+use crate::simd::macros::unroll;
 use crate::simd::proof::Simd;
 
 const ROUNDS: usize = 40_000;
@@ -15,7 +16,6 @@ fn rate(products_per_round: usize, start: Instant) -> f64 {
 /// Multiply-adds per second.
 ///
 /// # Safety
-///
 /// The CPU has the instructions of `D`, which is dense.
 pub unsafe fn trial<D: Dot>() -> f64 {
     #[repr(align(64))]
@@ -31,7 +31,7 @@ pub unsafe fn trial<D: Dot>() -> f64 {
             || {
                 // Enough independent sums to hide the latency, and few enough for any register
                 // file.
-                let mut sums = black_box([[D::Simd::splat(0); 2]; 6]);
+                let mut sums = [[black_box(D::Simd::splat(0)); 2]; 6];
                 for round in 0..ROUNDS {
                     let at = base.add(round % 8 * 64);
                     let inputs = [
@@ -44,7 +44,9 @@ pub unsafe fn trial<D: Dot>() -> f64 {
                     ];
                     D::step(&mut sums, inputs, at.add(64));
                 }
-                black_box(sums);
+                // One by one, or the whole tile would be kept in memory.
+                unroll!(6, |row| unroll!(2, |vector| _ =
+                    black_box(sums[row][vector])));
             },
         );
     }

@@ -34,7 +34,6 @@ pub fn general_factor(Multiplier { mantissa, exponent }: Multiplier) -> [i32; GE
 /// [`Multiplier::apply`] for every multiplier and sum.
 ///
 /// # Safety
-///
 /// The CPU has the instructions of `S`, and `factors` points to [`GENERAL_VECTORS`] vectors.
 #[inline(always)]
 pub unsafe fn rescale_general<S: IntSimd>(sums: S::Vector, factors: *const S::Vector) -> S::Vector {

@@ -35,7 +35,6 @@ pub struct Staging<'a> {
 /// excess.
 ///
 /// # Safety
-///
 /// The CPU has the instructions of `D`. `image` has `height` rows, which are no shorter than the
 /// middle part. The parts fit the pitch, and `to` is valid for the staged rows and [`SLACK`] more
 /// bytes.
@@ -112,7 +111,6 @@ pub unsafe fn stage<D: Dot>(staging: &Staging, to: *mut u8) {
 }
 
 /// # Safety
-///
 /// The CPU has the instructions of `S`, and `to` is valid for `len` bytes rounded up to whole
 /// vectors.
 #[inline(always)]

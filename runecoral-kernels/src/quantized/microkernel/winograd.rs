@@ -33,7 +33,6 @@ pub struct InputTile {
 /// Writes the points of a tile, in whole vectors.
 ///
 /// # Safety
-///
 /// The CPU has the instructions of `S`. The `SPAN` by `SPAN` pixels from `corner` are readable, and
 /// the `POINTS` points writable, for `pixel_len` bytes rounded up to whole vectors.
 pub unsafe fn transform_input_tile<S: IntSimd>(tile: &InputTile) {
@@ -54,14 +53,17 @@ pub unsafe fn transform_input_tile<S: IntSimd>(tile: &InputTile) {
                     let mut rows = [[S::splat(0); SPAN]; SPAN];
                     unroll!(SPAN, |row| {
                         let pixels = corner.add(row * pitch + at);
-                        unroll!(SPAN, |column| rows[row][column] =
-                            load(pixels.add(column * pixel_len), 0));
+                        for column in 0..SPAN {
+                            rows[row][column] = load(pixels.add(column * pixel_len), 0);
+                        }
                         rows[row] = transform_inputs::<S>(rows[row]);
                     });
                     let mut to = points.add(at);
                     unroll!(SPAN, |column| {
                         let mut values = rows[0];
-                        unroll!(SPAN, |row| values[row] = rows[row][column]);
+                        for row in 0..SPAN {
+                            values[row] = rows[row][column];
+                        }
                         for point in transform_inputs::<S>(values) {
                             to.cast::<S::Vector>().write_unaligned(point);
                             to = to.wrapping_add(point_stride);
@@ -125,7 +127,6 @@ pub struct Products {
 /// Multiplies each point of every tile by that point's weights, `ROWS` tiles at a time.
 ///
 /// # Safety
-///
 /// The CPU has the instructions of `D`, the weights are `VECTORS` wide in its format. For each of
 /// the `POINTS` points, `weights` has `steps` steps and 64 bytes follow the last, `points` has
 /// `steps` steps of each of the `tiles`, and `sums` has room for `VECTORS` vectors of each.
@@ -155,7 +156,6 @@ pub unsafe fn multiply<D: Dot, const ROWS: usize, const VECTORS: usize>(products
 }
 
 /// # Safety
-///
 /// `products` must have the bounds that [`multiply`] states, on a CPU that has `D`. `point` must be
 /// below `POINTS`, and `first + ROWS` at most `tiles`.
 #[inline(always)]
@@ -173,14 +173,16 @@ unsafe fn multiply_tiles<D: Dot, const ROWS: usize, const VECTORS: usize>(
     // tiles, and writes those tiles' sums.
     unsafe {
         let mut inputs = [products.points.add(point * products.point_stride); ROWS];
-        unroll!(ROWS, |row| inputs[row] =
-            inputs[row].add((first + row) * products.tile_stride));
+        for row in 0..ROWS {
+            inputs[row] = inputs[row].add((first + row) * products.tile_stride);
+        }
         let mut weights = products.weights.add(point * products.steps * step_len);
         let mut sums = [[D::Simd::splat(0); VECTORS]; ROWS];
         for step in 0..products.steps {
             let mut shifted = inputs;
-            unroll!(ROWS, |row| shifted[row] =
-                inputs[row].add(step * depth * size_of::<i16>()));
+            for row in 0..ROWS {
+                shifted[row] = inputs[row].add(step * depth * size_of::<i16>());
+            }
             D::step(&mut sums, shifted, weights);
             if ROWS > 2 {
                 for line in 0..VECTORS.div_ceil(2) {
@@ -193,7 +195,9 @@ unsafe fn multiply_tiles<D: Dot, const ROWS: usize, const VECTORS: usize>(
             .sums
             .cast::<[Sums<D>; VECTORS]>()
             .add(first * POINTS + point);
-        unroll!(ROWS, |row| to.add(row * POINTS).write_unaligned(sums[row]));
+        for row in 0..ROWS {
+            to.add(row * POINTS).write_unaligned(sums[row]);
+        }
     }
 }
 
@@ -213,7 +217,6 @@ pub struct OutputTile<'a> {
 /// Turns a tile's sums into pixels, and rescales and stores those.
 ///
 /// # Safety
-///
 /// The CPU has the instructions of `S`, for which the block was packed with `VECTORS` vectors.
 /// `sums` is readable for `POINTS` times as many. In each of the first `rows` rows from `corner`,
 /// at most `SIDE`, the block's channels of the `pixels` are writable and used by no other thread.
@@ -231,15 +234,18 @@ pub unsafe fn transform_output_tile<S: IntSimd, const VECTORS: usize>(tile: &Out
                     let mut columns = [[S::splat(0); SIDE]; SPAN];
                     unroll!(SPAN, |column| {
                         let mut values = [S::splat(0); SPAN];
-                        unroll!(SPAN, |row| values[row] =
-                            load(sums, (column * SPAN + row) * VECTORS));
+                        for row in 0..SPAN {
+                            values[row] = load(sums, (column * SPAN + row) * VECTORS);
+                        }
                         columns[column] = transform_sums::<S>(values);
                     });
                     unroll!(SIDE, |row| {
                         let mut values = [S::splat(0); SPAN];
-                        unroll!(SPAN, |column| values[column] = columns[column][row]);
+                        for column in 0..SPAN {
+                            values[column] = columns[column][row];
+                        }
                         let scaled = transform_sums::<S>(values);
-                        unroll!(SIDE, |column| {
+                        for column in 0..SIDE {
                             let sum = S::shift_right(
                                 S::mul(scaled[column], S::splat(NINTH)),
                                 S::splat(6),
@@ -249,7 +255,7 @@ pub unsafe fn transform_output_tile<S: IntSimd, const VECTORS: usize>(tile: &Out
                                 .cast::<S::Vector>()
                                 .add((row * SIDE + column) * VECTORS);
                             to.add(vector).write(S::add(sum, bias));
-                        });
+                        }
                     });
                 }
                 for (row, &sums) in results.assume_init_ref().iter().enumerate().take(tile.rows) {

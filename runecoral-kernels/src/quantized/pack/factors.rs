@@ -25,7 +25,7 @@ pub struct Factors {
     vectors: &'static VectorInfo,
     /// One for all channels, or one for each.
     reals: Vec<f64>,
-    /// [`Requantization::General`] stands for any way of rounding twice.
+    /// [`Requantization::General`] stands for any kind of double rounding.
     requantization: Requantization,
     output: Option<Output>,
     pub clamp: Clamp,

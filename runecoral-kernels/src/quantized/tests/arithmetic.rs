@@ -73,9 +73,8 @@ proptest! {
             zero_point: right - 128 * i32::from(left.signed),
             ..left
         };
-        let (slow, fast): (Vec<u8>, Vec<u8>) = (0..=u16::MAX)
-            .map(|pair| ((pair >> 8) as u8, pair as u8))
-            .unzip();
+        let slow: Vec<u8> = (0..=u16::MAX).map(|pair| (pair >> 8) as u8).collect();
+        let fast: Vec<u8> = (0..=u16::MAX).map(|pair| pair as u8).collect();
         check_arithmetic(
             operation,
             [left, right],

@@ -86,7 +86,7 @@ pub struct Values {
     pub input: QuantizedType,
     pub weights: QuantizedType,
     pub output: Output,
-    /// Sums, real, or rounding twice with one factor or many.
+    /// Accumulators for 0, a float factor for 1, or else double rounding with one factor or many.
     pub output_stage: u8,
     /// Whether bytes, biases and factors go to their limits.
     pub extreme: bool,

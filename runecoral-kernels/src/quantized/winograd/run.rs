@@ -23,17 +23,16 @@ impl Winograd {
         let threads = if is_short { 1 } else { args.pool.threads() };
         let bands = down.div_ceil(self.band_len()).next_multiple_of(threads);
         let rows = SIDE * down.div_ceil(bands);
-        let epilogue = args.epilogue;
+        let ConvArgs { pool, epilogue, .. } = args;
         for (index, output) in args.output.chunks_exact_mut(shape.output_len()).enumerate() {
             let image = &args.input[index * shape.input_len()..][..shape.input_len()];
             let bands = output.chunks_mut(rows * self.output_row()).enumerate();
-            args.pool
-                .for_each(bands, args.scratch, |(band, output), scratch| {
-                    self.compute_band(image, band * rows, output, scratch);
-                    if let Some(epilogue) = epilogue {
-                        epilogue(output);
-                    }
-                });
+            pool.for_each(bands, args.scratch, |(band, output), scratch| {
+                self.compute_band(image, band * rows, output, scratch);
+                if let Some(epilogue) = epilogue {
+                    epilogue(output);
+                }
+            });
         }
     }
 
