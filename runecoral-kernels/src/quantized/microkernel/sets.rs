@@ -13,12 +13,10 @@ use crate::quantized::microkernel::stage::{Staging, stage};
 use crate::quantized::microkernel::winograd::{
     InputTile, OutputTile, Products, multiply, transform_input_tile, transform_output_tile,
 };
-use crate::simd::avx2::Pairs;
 use crate::simd::dispatch::Backend;
 use crate::simd::dot::{Dot, Format};
 use crate::simd::int::{Clamp, IntSimd};
 use crate::simd::proof::Simd;
-use crate::simd::{avx2, avx512};
 
 /// The loops of one [`Dot`]. Only a [`KernelSet`] hands one out, so holding it proves that the CPU
 /// has its instructions.
@@ -212,6 +210,8 @@ impl KernelSet {
 #[cfg(target_arch = "x86_64")]
 mod x86 {
     use super::*;
+    use crate::simd::avx2::{self, Pairs};
+    use crate::simd::avx512;
 
     pub static AVX2: KernelSet = KernelSet {
         few_pixels: Some(kernel!(Pairs<false, 1>: 2 x 1, 2 x 2, 2 x 3, 2 x 4)),
@@ -259,6 +259,7 @@ mod x86 {
 #[cfg(target_arch = "aarch64")]
 mod arm {
     use super::*;
+    use crate::simd::neon::{Matrices, Quads, Widening, WideningLanes};
 
     pub static NEON: KernelSet = KernelSet {
         few_pixels: Some(kernel!(Widening<1>: 2 x 1, 2 x 2, 2 x 3, 2 x 4)),
