@@ -16,8 +16,8 @@ const SAFE_TERMS: usize = 4096;
 /// The tables for one input scale.
 #[derive(Debug, Clone)]
 pub struct Softmax {
-    /// For each distance of a value below the largest of its row, in Q5.26; the lowest `i32` if out
-    /// of range.
+    /// For each distance of a value below the largest of its row, in Q5.26; the lowest `i32` if
+    /// out of range.
     pub exponents: [i32; 256],
     /// Their powers of `e`, in Q0.31.
     pub powers: [i32; 256],

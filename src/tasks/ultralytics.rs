@@ -48,7 +48,8 @@ impl Export {
         })
     }
 
-    /// Older releases wrote the `repr` of a dictionary. That is YAML's flow style, but for the backslashes in single quotes.
+    /// Older releases wrote the `repr` of a dictionary. That is YAML's flow style, but for the
+    /// backslashes in single quotes.
     fn from_python(text: &str) -> Option<Export> {
         let yaml = text
             .split(r"\\")

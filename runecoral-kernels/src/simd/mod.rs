@@ -8,11 +8,10 @@
 //! # Adding an instruction set
 //!
 //! 1. Name and detect it in `isa.rs`.
-//! 2. Give it a file here, modelled on `avx2.rs`: a proof type that implements `Simd`,
-//!    `FloatSimd` and `IntSimd`, and a `Dot` for each integer multiply-add that it has. An
-//!    extension that only adds a multiply-add, as VNNI does, is one more `Dot` in its base's file.
-//! 3. In `dispatch.rs`, map it to a `Backend`, and give a new backend its arm
-//!    in `dispatch!`.
+//! 2. Give it a file here, modelled on `avx2.rs`: a proof type that implements `Simd`, `FloatSimd`
+//!    and `IntSimd`, and a `Dot` for each integer multiply-add that it has. An extension that only
+//!    adds a multiply-add, as VNNI does, is one more `Dot` in its base's file.
+//! 3. In `dispatch.rs`, map it to a `Backend`, and give a new backend its arm in `dispatch!`.
 //! 4. Choose its integer tile sizes in `quantized/microkernel/sets.rs`.
 //!
 //! The tests then run every kernel on it against the plain one, wherever the CPU has it.

@@ -24,8 +24,8 @@ pub(super) fn gather(node: &mut Node) -> OpResult<Kernel> {
         .filter(|&rank| rank <= axis && index_input.shape().starts_with(&input.shape()[..rank]))
         .ok_or_else(|| {
             invalid!(
-                "{input} and {index_input} do not share {batch_dims} batch dimensions before \
-                 axis {axis}"
+                "{input} and {index_input} do not share {batch_dims} batch dimensions before axis \
+                 {axis}"
             )
         })?;
     gather_along(node, [0, 1], axis, batch_rank)
