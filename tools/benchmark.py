@@ -3,7 +3,7 @@
 
     pip install ai-edge-litert==2.4.1
     cargo build --release
-    tools/benchmark.py MODELS [--only REGEX] [--threads N] [--load] [--memory]
+    tools/benchmark.py MODELS [--only REGEX] [--threads N] [--load] [--memory] [--baseline COMMAND]
 
 MODELS holds .tflite files, or case folders with model.tflite, case.json and input_N.npy. LiteRT runs its default
 XNNPACK path and only `invoke()` is timed; runecoral is timed over whole `infer` calls, copies included. Each figure is
@@ -46,6 +46,7 @@ class Result:
     isa: str
     ours: float
     theirs: float
+    baseline: float | None
     extras: list[str]
 
     @property
@@ -108,8 +109,8 @@ def litert_load_ms(case: Case, threads: int) -> float:
     return milliseconds(lambda: kept.append(start_litert(case, inputs, threads)))
 
 
-def runecoral(args: argparse.Namespace, verb: str, case: Case) -> list[str]:
-    command = [str(args.runecoral), verb, str(case.model), "--backend", "cpu", "--threads", str(args.threads)]
+def runecoral(args: argparse.Namespace, build: Path, verb: str, case: Case) -> list[str]:
+    command = [str(build), verb, str(case.model), "--backend", "cpu", "--threads", str(args.threads)]
     command += ["--isa", args.isa] if args.isa else []
     return command + [word for path in case.inputs for word in ("--input", str(path))]
 
@@ -130,7 +131,8 @@ def peak_megabytes(args: argparse.Namespace, case: Case) -> float:
             saved.inputs.append(folder / f"input_{index}.npy")
             np.save(saved.inputs[-1], value)
         report = folder / "peak"
-        output_of(["time", "-f", "%M", "-o", str(report), *runecoral(args, "run", saved), "--output-dir", name])
+        run = runecoral(args, args.runecoral, "run", saved)
+        output_of(["time", "-f", "%M", "-o", str(report), *run, "--output-dir", name])
         return int(report.read_text()) * 1024 / 1e6
 
 
@@ -138,14 +140,21 @@ def measure(args: argparse.Namespace, case: Case) -> Result:
     interpreter = start_litert(case, litert_inputs(case), args.threads)
     runs = min(max(int(args.seconds * 1000 / milliseconds(interpreter.invoke)), 5), 50_000)
     summarise: Callable[[list[float]], float] = min if args.statistic == "min" else statistics.median
-    reports, theirs = [], []
+
+    def bench(build: Path) -> Any:
+        return json.loads(output_of([*runecoral(args, build, "bench", case), "--json", "--runs", str(runs)]))
+
+    reports, theirs, baselines = [], [], []
     for _ in range(args.rounds):
-        reports.append(json.loads(output_of([*runecoral(args, "bench", case), "--json", "--runs", str(runs)])))
+        reports.append(bench(args.runecoral))
+        if args.baseline:
+            baselines.append(bench(args.baseline)[f"{args.statistic}_ms"])
         interpreter.invoke()
         theirs.append(summarise([milliseconds(interpreter.invoke) for _ in range(runs)]))
         if args.threads > 1:
             time.sleep(0.05)  # LiteRT's workers spin for a while, and would compete with ours.
-    extras = []
+    baseline = min(baselines, default=None)
+    extras = [f"{baseline:.4g}"] if baseline else []
     if args.load:
         # A new process each time, as for the command: memory that was used before is quicker to touch.
         with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
@@ -157,7 +166,7 @@ def measure(args: argparse.Namespace, case: Case) -> Result:
     kinds = [np.dtype(tensor["dtype"]) for tensor in interpreter.get_tensor_details()]
     quantized = sum(kind.itemsize == 1 for kind in kinds) > sum(kind.kind == "f" for kind in kinds)
     ours = min(report[f"{args.statistic}_ms"] for report in reports)
-    return Result(case, quantized, reports[0]["multiply_adds"], reports[0]["isa"], ours, min(theirs), extras)
+    return Result(case, quantized, reports[0]["multiply_adds"], reports[0]["isa"], ours, min(theirs), baseline, extras)
 
 
 def print_row(*cells: object) -> None:
@@ -171,12 +180,15 @@ def print_header(*titles: str) -> None:
 
 def print_summary(args: argparse.Namespace, results: list[Result]) -> None:
     print()
-    print_header("Group", "Models", "Geometric mean", "Lowest")
+    print_header("Group", "Models", "Geometric mean", "Lowest", *["Baseline's mean"] * bool(args.baseline))
     for title, belongs in GROUPS.items():
         if members := [result for result in results if belongs(result)]:
             worst = min(members, key=lambda result: result.ratio)
             mean = statistics.geometric_mean(result.ratio for result in members)
-            print_row(title, len(members), f"{mean:.2f}×", f"{worst.ratio:.2f}× ({worst.case.name})")
+            cells = [f"{mean:.2f}×", f"{worst.ratio:.2f}× ({worst.case.name})"]
+            if baselines := [result.theirs / result.baseline for result in members if result.baseline]:
+                cells.append(f"{statistics.geometric_mean(baselines):.2f}×")
+            print_row(title, len(members), *cells)
     cpuinfo = Path("/proc/cpuinfo")
     named = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
     print(f"\n{named[1] if named else platform.machine()}, {results[0].isa}, threads: {args.threads}")
@@ -186,6 +198,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("models", type=Path)
     parser.add_argument("--runecoral", type=Path, default=Path(__file__).parents[1] / "target/release/runecoral")
+    parser.add_argument("--baseline", type=Path, help="another build of the command, which takes a turn too")
     parser.add_argument("--only", default="", help="regular expression searched in a model's name")
     parser.add_argument("--tier", type=int, help="only the cases of this tier")
     parser.add_argument("--threads", type=int, default=1, help="for both runtimes")
@@ -202,7 +215,8 @@ def main() -> int:
     if not cases:
         parser.error(f"no model in {args.models} was selected")
 
-    extras = ["Load + first, runecoral ms", "Load + first, LiteRT ms"] * args.load + ["Peak MB"] * args.memory
+    extras = ["Baseline ms"] * bool(args.baseline)
+    extras += ["Load + first, runecoral ms", "Load + first, LiteRT ms"] * args.load + ["Peak MB"] * args.memory
     print_header("Model", "runecoral ms", "LiteRT ms", "Ratio", *extras)
     results = []
     for case in cases:
