@@ -141,14 +141,14 @@ def measure(args: argparse.Namespace, case: Case) -> Result:
     runs = min(max(int(args.seconds * 1000 / milliseconds(interpreter.invoke)), 5), 50_000)
     summarise: Callable[[list[float]], float] = min if args.statistic == "min" else statistics.median
 
-    def bench(build: Path) -> Any:
-        return json.loads(output_of([*runecoral(args, build, "bench", case), "--json", "--runs", str(runs)]))
+    def bench(build: Path) -> str:
+        return output_of([*runecoral(args, build, "bench", case), "--json", "--runs", str(runs)])
 
     reports, theirs, baselines = [], [], []
     for _ in range(args.rounds):
-        reports.append(bench(args.runecoral))
+        reports.append(json.loads(bench(args.runecoral)))
         if args.baseline:
-            baselines.append(bench(args.baseline)[f"{args.statistic}_ms"])
+            baselines.append(json.loads(bench(args.baseline))[f"{args.statistic}_ms"])
         interpreter.invoke()
         theirs.append(summarise([milliseconds(interpreter.invoke) for _ in range(runs)]))
         if args.threads > 1:
