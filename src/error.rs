@@ -76,7 +76,7 @@ pub enum Error {
         /// The file in which the twin was looked for.
         expected: Option<PathBuf>,
     },
-    /// The twin is damaged, or its inputs or outputs disagree with the compiled model's.
+    /// The twin is damaged, or its inputs, outputs or weights disagree with the compiled model's.
     #[error("the twin cannot stand in for the compiled model: {0}")]
     WrongTwin(String),
     /// The models of a [`Pipeline`](crate::device::Pipeline) are in the wrong order, or of

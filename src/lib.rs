@@ -41,12 +41,13 @@ pub use bytemuck;
 pub use context::{ContextBuilder, InferenceContext, mimetype};
 pub use error::{Error, InferError, LoadError};
 pub use half::{bf16, f16};
-pub use model::{Model, ModelBuilder};
+pub use model::{Model, ModelBuilder, TwinCheck, TwinSource};
 #[cfg(feature = "ndarray")]
 pub use ndarray;
 pub use num_complex::Complex;
 pub use num_traits;
 pub use runecoral_cpu::{interpreter::OperatorProfile, operator::Canceller};
+pub use runecoral_edgetpu::twin::Verdict;
 pub use runecoral_kernels::{Isa, IsaError, ThreadPool};
 pub use runecoral_model::{
     build::{GraphBuilder, TensorId, TensorSpec},

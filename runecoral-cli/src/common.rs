@@ -36,11 +36,15 @@ pub struct Common {
     /// NAME.tflite beside it]
     #[arg(long, global = true, value_name = "FILE")]
     pub twin: Option<PathBuf>,
+    /// Use or pack a twin even if its weights are not the compiled model's
+    #[arg(long, global = true)]
+    pub trust_twin: bool,
     /// Run on TensorFlow Lite with this delegate: `gpu`, or a plug-in as PATH[,KEY=VALUE]...
     #[arg(long, global = true, value_parser = delegate)]
     delegate: Vec<Delegate>,
     /// Threads for the CPU's part of the model
-    #[arg(long, global = true, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=1024))]
+    #[arg(long, global = true, value_name = "N", default_value_t = 1)]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..=1024))]
     threads: u16,
     /// scalar, avx2, avxvnni, avx512, avx512vnni, neon, dotprod or i8mm [default: RUNECORAL_ISA,
     /// or the fastest]
@@ -143,6 +147,9 @@ impl Common {
             self.twin.as_deref().map(read_model).transpose()?,
             ContextBuilder::twin,
         );
+        if self.trust_twin {
+            builder = builder.trust_twin();
+        }
         // Only a worker process can be made to give up on a device that hangs.
         let is_tflite = matches!(self.backend, BackendName::Tflite) || !self.delegate.is_empty();
         Ok(builder.isolate(self.isolate || (self.timeout.is_some() && !is_tflite && cfg!(unix))))

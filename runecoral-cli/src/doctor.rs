@@ -1,6 +1,10 @@
 //! `runecoral doctor`
 
-use std::{io::Write, process::ExitCode};
+use std::{
+    io::{ErrorKind, Write},
+    path::PathBuf,
+    process::ExitCode,
+};
 
 use anyhow::Result;
 use itertools::Itertools;
@@ -8,21 +12,43 @@ use runecoral::doctor::{self, Report};
 use serde_json::{Value, json};
 
 use crate::{
-    common::Common,
-    terminal::{number, print_json},
+    common::{Common, read_model},
+    terminal::{milliseconds, number, print_json},
 };
 
+#[derive(clap::Args)]
+pub struct Args {
+    /// Also open each device that no other process holds
+    #[arg(long)]
+    open: bool,
+    /// Also run this compiled model on each device, and compare its answer with the CPU's
+    #[arg(long, value_name = "FILE")]
+    model: Option<PathBuf>,
+}
+
 /// Fails when no Coral can be used, so that a script can ask.
-pub fn run(common: &Common, out: &mut dyn Write) -> Result<ExitCode> {
+pub fn run(args: Args, common: &Common, out: &mut dyn Write) -> Result<ExitCode> {
+    let model = args.model.as_deref().map(read_model).transpose()?;
     let mut report = doctor::examine();
     if let Some(isa) = common.isa {
         report.isa = runecoral_kernels::Cpu::new(isa).map(|cpu| cpu.isa());
     }
-    if common.json {
+    let tried = if args.open || model.is_some() {
+        doctor::try_devices(&mut report, &common.builder()?, model.as_ref())
+    } else {
+        Ok(())
+    };
+    let printed = if common.json {
         print_json(out, &to_json(&report))
     } else {
         writeln!(out, "{report}")
-    }?;
+    };
+    match printed {
+        // The status is still the verdict.
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => {}
+        other => other?,
+    }
+    tried?;
     Ok(if report.is_healthy() {
         ExitCode::SUCCESS
     } else {
@@ -31,16 +57,20 @@ pub fn run(common: &Common, out: &mut dyn Write) -> Result<ExitCode> {
 }
 
 fn to_json(report: &Report) -> Value {
-    let libraries = report.libraries.iter().map(
-        |library| json!({"name": library.name, "path": library.path.to_string_lossy(), "version": library.version}),
-    );
+    let libraries = report.libraries.iter().map(|library| {
+        let path = library.path.to_string_lossy();
+        json!({"name": library.name, "path": path, "version": library.version})
+    });
     let devices = report.devices.iter().map(|found| {
+        let trial = found.trial.as_ref();
         json!({
             "bus": found.device.bus.to_string(),
             "path": found.device.path,
             "listed": found.is_listed,
             "usb_speed": found.usb_speed,
             "temperature": found.temperature.map(number),
+            "open_ms": trial.map(|trial| milliseconds(trial.open_time)),
+            "distance": trial.and_then(|trial| trial.distance).map(number),
         })
     });
     let problems = report.problems.iter().map(|problem| {

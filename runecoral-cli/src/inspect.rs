@@ -9,7 +9,7 @@ use std::{
 use anyhow::Result;
 use itertools::Itertools;
 use runecoral::{
-    Backend, Error, InferenceContext, Model, TensorInfo,
+    Backend, Error, InferenceContext, Model, Signature, TensorInfo, TwinCheck,
     ops::Registry,
     tasks::{Labels, Preprocessing, Task},
 };
@@ -31,15 +31,18 @@ pub struct Args {
 /// A model that cannot run is still described: that is when the description is needed most.
 pub fn run(args: Args, common: &Common, out: &mut dyn Write) -> Result<()> {
     let model = read_model(&args.model)?;
+    let builder = common.builder()?;
+    let model = builder.resolve_twin(&model);
     let report = Report {
-        loaded: common.builder()?.load(&model),
+        loaded: builder.load(&model),
         model,
     };
-    Ok(if common.json {
-        print_json(out, &report.to_json())
+    if common.json {
+        print_json(out, &report.to_json())?;
     } else {
-        report.print(out)
-    }?)
+        report.print(out)?;
+    }
+    Ok(())
 }
 
 struct Report {
@@ -50,10 +53,8 @@ struct Report {
 impl Report {
     /// Each kind of operator with its count and where it runs, commonest first.
     fn operators(&self) -> impl Iterator<Item = (&str, usize, &'static str)> {
-        let (registry, backend) = (
-            Registry::builtin(),
-            self.loaded.as_ref().ok().map(InferenceContext::backend),
-        );
+        let registry = Registry::builtin();
+        let backend = self.loaded.as_ref().ok().map(InferenceContext::backend);
         let counts = self
             .model
             .operators()
@@ -79,14 +80,8 @@ impl Report {
     }
 
     fn to_json(&self) -> Value {
-        let (model, context) = (&self.model, self.loaded.as_ref().ok());
-        let signatures = model.signatures().iter().map(|signature| {
-            let (inputs, outputs) = (
-                Value::from_iter(signature.inputs()),
-                Value::from_iter(signature.outputs()),
-            );
-            json!({"name": signature.name(), "inputs": inputs, "outputs": outputs})
-        });
+        let model = &self.model;
+        let context = self.loaded.as_ref().ok();
         let operators = self
             .operators()
             .map(|(name, count, place)| json!({"name": name, "count": count, "runs_on": place}));
@@ -95,13 +90,14 @@ impl Report {
             "description": model.description(),
             "inputs": model.inputs().map(tensor_json).collect_vec(),
             "outputs": model.outputs().map(tensor_json).collect_vec(),
-            "signatures": signatures.collect_vec(),
+            "signatures": model.signatures().iter().map(signature_json).collect_vec(),
             "operators": operators.collect_vec(),
             "metadata": model.metadata().map(|(name, _)| name).collect_vec(),
             "embedded_files": model.embedded_files(),
             "task": Task::of(model).map(|task| task.to_string()),
             "preprocessing": Preprocessing::for_model(model).map(preprocessing_json),
             "label_count": self.label_count(),
+            "twins": model.twin_checks().iter().map(twin_json).collect_vec(),
             "backend": context.map(|context| context.backend().to_string()),
             "fallback_reason": context.and_then(InferenceContext::fallback_reason),
             "error": self.loaded.as_ref().err().map(Error::to_string),
@@ -110,85 +106,95 @@ impl Report {
 
     fn print(&self, out: &mut dyn Write) -> io::Result<()> {
         let model = &self.model;
-        let mut section = |title: &str, lines: &mut dyn Iterator<Item = String>| {
-            let titles = [title].into_iter().chain(std::iter::repeat(""));
-            titles.zip(lines).try_for_each(|(title, line)| {
-                writeln!(out, "{title:<14}{}", printable(&line).trim_end())
-            })
+        let operator = |(name, count, place)| format!("{count:>4} {name:<32} {place}");
+        let buffer = |(name, bytes): (&str, &[u8])| format!("{name}, {} bytes", bytes.len());
+        let signatures = model.signatures().iter().map(signature_text);
+        section(out, "size", [format!("{} bytes", model.bytes().len())])?;
+        section(out, "description", model.description().lines())?;
+        section(out, "inputs", model.inputs().map(tensor_text))?;
+        section(out, "outputs", model.outputs().map(tensor_text))?;
+        section(out, "signatures", signatures)?;
+        section(out, "operators", self.operators().map(operator))?;
+        section(out, "metadata", model.metadata().map(buffer))?;
+        section(out, "files", model.embedded_files())?;
+        section(out, "task", Task::of(model))?;
+        section(out, "preprocessing", Preprocessing::for_model(model))?;
+        section(out, "labels", self.label_count())?;
+        section(out, "twin", self.twin_lines())?;
+        match &self.loaded {
+            Ok(context) => section(out, "runs on", backend_text(context).lines()),
+            Err(error) => section(out, "cannot run", error.to_string().lines()),
+        }
+    }
+
+    fn twin_lines(&self) -> Vec<String> {
+        let checks = self.model.twin_checks();
+        if checks.is_empty() && self.model.is_compiled() {
+            return vec!["none".to_owned()];
+        }
+        let line = |check: &TwinCheck| match check.model {
+            Some(_) => format!("{}, would answer: {check}", check.verdict),
+            None => format!("{}, set aside: {check}", check.verdict),
         };
-        section(
-            "size",
-            &mut [format!("{} bytes", model.bytes().len())].into_iter(),
-        )?;
-        section(
-            "description",
-            &mut model.description().lines().map(str::to_owned),
-        )?;
-        section("inputs", &mut model.inputs().map(tensor_text))?;
-        section("outputs", &mut model.outputs().map(tensor_text))?;
-        let signatures = model.signatures().iter();
-        section(
-            "signatures",
-            &mut signatures.map(|s| {
-                format!(
-                    "{}({}) -> {}",
-                    s.name(),
-                    names(s.inputs()),
-                    names(s.outputs())
-                )
-            }),
-        )?;
-        section(
-            "operators",
-            &mut self
-                .operators()
-                .map(|(name, count, place)| format!("{count:>4} {name:<32} {place}")),
-        )?;
-        section(
-            "metadata",
-            &mut model
-                .metadata()
-                .map(|(name, bytes)| format!("{name}, {} bytes", bytes.len())),
-        )?;
-        section("files", &mut model.embedded_files().into_iter())?;
-        section("task", &mut Task::of(model).iter().map(Task::to_string))?;
-        section(
-            "preprocessing",
-            &mut Preprocessing::for_model(model)
-                .iter()
-                .map(Preprocessing::to_string),
-        )?;
-        section(
-            "labels",
-            &mut self.label_count().iter().map(usize::to_string),
-        )?;
-        let (title, text) = match &self.loaded {
-            Ok(context) => {
-                let reason = context
-                    .fallback_reason()
-                    .map(|reason| format!(", through its uncompiled twin: {reason}"));
-                (
-                    "runs on",
-                    format!(
-                        "{} ({}){}",
-                        context.backend(),
-                        context.isa(),
-                        reason.unwrap_or_default()
-                    ),
-                )
-            }
-            Err(error) => ("cannot run", error.to_string()),
-        };
-        section(title, &mut text.lines().map(str::to_owned))
+        checks.iter().map(line).collect()
     }
 }
 
-fn preprocessing_json(
-    Preprocessing {
-        fit, normalization, ..
-    }: Preprocessing,
-) -> Value {
-    json!({"fit": fit.to_string(), "mean": normalization.mean.map(number), "std": normalization.std.map(number)})
+/// Prints `lines` with `title` before the first, or nothing if there are none.
+fn section(
+    out: &mut dyn Write,
+    mut title: &str,
+    lines: impl IntoIterator<Item = impl ToString>,
+) -> io::Result<()> {
+    for line in lines {
+        writeln!(
+            out,
+            "{title:<14}{}",
+            printable(&line.to_string()).trim_end()
+        )?;
+        title = "";
+    }
+    Ok(())
+}
+
+fn backend_text(context: &InferenceContext) -> String {
+    let backend = format!("{} ({})", context.backend(), context.isa());
+    match context.fallback_reason() {
+        Some(reason) => format!("{backend}, through its uncompiled twin: {reason}"),
+        None => backend,
+    }
+}
+
+fn twin_json(check: &TwinCheck) -> Value {
+    json!({
+        "source": check.source.to_string(),
+        "path": check.path.as_ref().map(|path| path.to_string_lossy()),
+        "verdict": check.verdict.to_string(),
+        "reason": check.reason,
+        "answers": check.model.is_some(),
+    })
+}
+
+fn signature_text(signature: &Signature) -> String {
+    let inputs = names(signature.inputs());
+    let outputs = names(signature.outputs());
+    format!("{}({inputs}) -> {outputs}", signature.name())
+}
+
+fn signature_json(signature: &Signature) -> Value {
+    json!({
+        "name": signature.name(),
+        "inputs": Value::from_iter(signature.inputs()),
+        "outputs": Value::from_iter(signature.outputs()),
+    })
+}
+
+fn preprocessing_json(preprocessing: Preprocessing) -> Value {
+    json!({
+        "fit": preprocessing.fit.to_string(),
+        "mean": preprocessing.normalization.mean.map(number),
+        "std": preprocessing.normalization.std.map(number),
+    })
 }
 
 fn tensor_text(info: &TensorInfo) -> String {

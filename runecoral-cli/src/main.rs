@@ -47,7 +47,7 @@ enum Command {
     /// Show a model's tensors, operators and metadata, and what would run where
     Inspect(inspect::Args),
     /// Check devices, libraries and permissions, and say how to fix each problem
-    Doctor,
+    Doctor(doctor::Args),
     /// Join a compiled model and its uncompiled twin in one file that runs with or without a Coral
     Pack(pack::Args),
     /// List the supported operators and their types
@@ -60,7 +60,7 @@ fn execute(Arguments { command, common }: Arguments, out: &mut dyn Write) -> Res
         Command::Detect(args) => return images::run(Task::Detect, args, &common, out),
         Command::Segment(args) => return images::run(Task::Segment, args, &common, out),
         Command::Pose(args) => return images::run(Task::Pose, args, &common, out),
-        Command::Doctor => return doctor::run(&common, out),
+        Command::Doctor(args) => return doctor::run(args, &common, out),
         Command::Pack(args) => pack::run(args, &common, out)?,
         Command::Run(args) => run::run(args, &common, out)?,
         Command::Bench(args) => bench::run(args, &common, out)?,

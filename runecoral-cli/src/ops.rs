@@ -26,13 +26,13 @@ pub fn run(args: Args, common: &Common, out: &mut dyn Write) -> Result<()> {
         .max()
         .unwrap_or(0);
     for operator in registry.operators() {
-        let (name, types) = (operator.name(), operator.types());
-        match common.json {
-            true => print_json(
-                out,
-                &json!({"name": name, "types": types, "registry": operator.registry()}),
-            )?,
-            false => writeln!(out, "{name:<width$}  {types}")?,
+        let name = operator.name();
+        let types = operator.types();
+        if common.json {
+            let line = json!({"name": name, "types": types, "registry": operator.registry()});
+            print_json(out, &line)?;
+        } else {
+            writeln!(out, "{name:<width$}  {types}")?;
         }
     }
     Ok(())

@@ -33,7 +33,12 @@ pub fn run(args: Args, common: &Common, out: &mut dyn Write) -> Result<()> {
         compiled.is_compiled() || !twin.is_compiled(),
         "the compiled model comes first, and its twin second"
     );
-    let packed = compiled.pack(&twin).with_context(|| {
+    let packed = if common.trust_twin {
+        compiled.pack_trusted(&twin)
+    } else {
+        compiled.pack(&twin)
+    };
+    let packed = packed.with_context(|| {
         let [compiled, twin] = [&args.compiled, &args.twin].map(|path| path.display());
         format!("cannot pack {compiled} with {twin}")
     })?;

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use crate::terminal::{milliseconds, printable};
 
 /// Enough for a steady median.
-const MOST_RUNS: u32 = 200;
+const MAX_RUNS: u32 = 200;
 
 pub struct Profile {
     /// Each with its median time.
@@ -38,17 +38,17 @@ impl Profile {
     pub fn measure(context: &mut InferenceContext, runs: u32) -> Result<Profile> {
         let mut steps = context.profile()?;
         let mut times = steps.iter().map(|step| vec![step.elapsed]).collect_vec();
-        for _ in 1..runs.min(MOST_RUNS) {
-            times
-                .iter_mut()
-                .zip(context.profile()?)
-                .for_each(|(times, step)| times.push(step.elapsed));
+        for _ in 1..runs.min(MAX_RUNS) {
+            for (times, step) in times.iter_mut().zip(context.profile()?) {
+                times.push(step.elapsed);
+            }
         }
         for (step, mut times) in steps.iter_mut().zip(times) {
             times.sort();
             step.elapsed = times[times.len() / 2];
         }
-        let (cpu, threads) = (Cpu::new(context.isa())?, context.threads() as f64);
+        let cpu = Cpu::new(context.isa())?;
+        let threads = context.threads() as f64;
         Ok(Profile {
             steps,
             integer_peak: threads * quantized::peak_rate(cpu),
@@ -103,7 +103,8 @@ impl Profile {
                 .output
                 .iter()
                 .map(|info| format!("{}[{}]", info.element_type(), info.shape().iter().join(",")));
-            let (name, output) = (printable(&step.operator), output.collect::<String>());
+            let output: String = output.collect();
+            let name = printable(&step.operator);
             writeln!(
                 out,
                 "{:>5}  {name:<30} {output:<22}{}",
@@ -147,10 +148,8 @@ impl Cost {
                 .time
                 .div_duration_f64(whole.max(Duration::from_nanos(1)));
         let speed = self.rate().map(|rate| {
-            let (millions, of_peak) = (
-                self.multiply_adds as f64 / 1e6,
-                100.0 * self.at_peak / self.time.as_secs_f64(),
-            );
+            let millions = self.multiply_adds as f64 / 1e6;
+            let of_peak = 100.0 * self.at_peak / self.time.as_secs_f64();
             format!("{millions:>12.2}{:>8.1}{of_peak:>8.0}%", rate / 1e9)
         });
         format!(

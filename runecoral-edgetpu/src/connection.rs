@@ -119,8 +119,8 @@ impl Connection {
         if let Some(open) = slot.upgrade().filter(|connection| connection.is_alive()) {
             return open.share(request);
         }
-        doctor::check_before_open(&device)
-            .map_err(|problem| DeviceError::Unusable(Box::new(problem)))?;
+        let _reservation =
+            doctor::reserve(&device).map_err(|problem| DeviceError::Unusable(Box::new(problem)))?;
         let process =
             match spare.map_or_else(|| request.spawn_worker(), |worker| Ok(Some(worker)))? {
                 Some(worker) => {

@@ -35,6 +35,16 @@ pub struct DeviceInfo {
     pub path: String,
 }
 
+impl DeviceInfo {
+    /// Cards come first, and then each bus goes by the numbers in the path, so that port 2-9 is
+    /// before 2-10. libedgetpu's own order changes whenever a stick gets its firmware.
+    pub(crate) fn sort_key(&self) -> impl Ord + use<> {
+        let words = self.path.split(|letter: char| !letter.is_ascii_digit());
+        let numbers: Vec<u64> = words.flat_map(str::parse).collect();
+        (self.bus != Bus::Pci, numbers, self.path.clone())
+    }
+}
+
 /// The speed of an Edge TPU's clock. A faster one draws more power and runs hotter.
 ///
 /// The `libedgetpu1-std` build of libedgetpu holds a USB Accelerator to [`High`](Self::High).
@@ -92,5 +102,20 @@ impl Display for Selector {
             Self::NthOn(bus, index) => write!(f, "{bus}:{index}"),
             Self::Path(path) => f.write_str(path),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn devices_go_by_bus_and_then_by_the_numbers_of_their_ports() {
+        let cards = ["apex_2", "apex_10"].map(|name| (Bus::Pci, format!("/dev/{name}")));
+        let sticks = ["1-4", "2-1", "2-1.2", "2-1.10", "2-9", "2-10", "10-1"]
+            .map(|port| (Bus::Usb, format!("/sys/bus/usb/devices/{port}")));
+        let devices = cards.into_iter().chain(sticks);
+        let keys = devices.map(|(bus, path)| DeviceInfo { bus, path }.sort_key());
+        assert!(keys.is_sorted());
     }
 }

@@ -7,18 +7,19 @@ use crate::{
     error::DeviceError,
 };
 
-/// The attached devices, in libedgetpu's order. This opens none of them.
+/// The attached devices, cards first and then by the numbers in their paths. This opens none.
 pub fn list() -> Result<Vec<DeviceInfo>, DeviceError> {
     let listed = sys::list().map_err(|error| DeviceError::Library(error.to_string()))?;
     let describe = |(bus, path)| DeviceInfo {
-        bus: if bus == sys::Bus::Pci {
-            Bus::Pci
-        } else {
-            Bus::Usb
+        bus: match bus {
+            sys::Bus::Pci => Bus::Pci,
+            _ => Bus::Usb,
         },
         path,
     };
-    Ok(listed.into_iter().map(describe).collect())
+    let mut devices: Vec<_> = listed.into_iter().map(describe).collect();
+    devices.sort_by_key(DeviceInfo::sort_key);
+    Ok(devices)
 }
 
 /// Opens a device in this process.

@@ -14,6 +14,7 @@ pub struct Problem {
     pub summary: String,
     /// The command that fixes it, or what to do where there is none.
     pub fix: String,
+    pub(crate) severity: Severity,
 }
 
 /// The problems that the doctor knows.
@@ -28,6 +29,8 @@ pub enum ProblemKind {
     MissingDependency,
     /// The file is damaged, or is not libedgetpu.
     BrokenLibrary,
+    /// libedgetpu is older than release 16, and refuses the models of the last compiler.
+    OldLibrary,
     /// The TensorFlow Lite library or its GPU delegate is there, or named, but does not load.
     BrokenOptionalLibrary,
     /// No Edge TPU is attached.
@@ -38,7 +41,7 @@ pub enum ProblemKind {
     NoFirmwareYet,
     /// The device's file under `/dev` is missing, as in a container that was not given it.
     NoDeviceNode,
-    /// This user may not open the device.
+    /// This user or container may not open the device.
     NoPermission,
     /// Another process has the device open.
     DeviceBusy,
@@ -48,6 +51,24 @@ pub enum ProblemKind {
     NoDriver,
     /// A PCIe card is hot enough to slow its clock.
     TooHot,
+    /// The device was tried, and does not open.
+    DoesNotOpen,
+    /// It opens, but does not run the model.
+    DoesNotRun,
+    /// Its answer varies, or is far from the CPU's.
+    WrongAnswer,
+}
+
+impl ProblemKind {
+    fn usual_severity(self) -> Severity {
+        match self {
+            Self::NoFirmwareYet => Severity::Note,
+            Self::SlowUsb | Self::TooHot | Self::OldLibrary | Self::BrokenOptionalLibrary => {
+                Severity::Warning
+            }
+            _ => Severity::Error,
+        }
+    }
 }
 
 /// How much a [`Problem`] matters.
@@ -73,18 +94,13 @@ impl Problem {
             kind,
             summary: Printable(summary.as_ref()).to_string(),
             fix: Printable(fix.as_ref()).to_string(),
+            severity: kind.usual_severity(),
         }
     }
 
     /// How much it matters.
     pub fn severity(&self) -> Severity {
-        match self.kind {
-            ProblemKind::NoFirmwareYet => Severity::Note,
-            ProblemKind::SlowUsb | ProblemKind::TooHot | ProblemKind::BrokenOptionalLibrary => {
-                Severity::Warning
-            }
-            _ => Severity::Error,
-        }
+        self.severity
     }
 }
 

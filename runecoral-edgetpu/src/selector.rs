@@ -45,25 +45,22 @@ impl FromStr for Selector {
     type Err = DeviceError;
 
     fn from_str(text: &str) -> Result<Self, DeviceError> {
-        if text.starts_with('/') {
+        // Windows lists a card as `\\?\ApexDevice0`.
+        if text.starts_with(['/', '\\']) {
             return Ok(Self::Path(text.trim_end_matches('/').to_owned()));
         }
         let invalid = || DeviceError::BadSelector(text.to_owned());
-        let (bus, index) = match text.split_once(':') {
-            Some((bus, index)) => (bus, Some(index.parse().map_err(|_| invalid())?)),
-            None => (text, None),
+        let bus = |name| match name {
+            "usb" => Ok(Bus::Usb),
+            "pci" => Ok(Bus::Pci),
+            _ => Err(invalid()),
         };
-        let bus = match bus {
-            "" => None,
-            "usb" => Some(Bus::Usb),
-            "pci" => Some(Bus::Pci),
-            _ => return Err(invalid()),
-        };
-        Ok(match (bus, index) {
-            (None, None) => Self::Any,
-            (Some(bus), None) => Self::AnyOn(bus),
-            (None, Some(index)) => Self::Nth(index),
-            (Some(bus), Some(index)) => Self::NthOn(bus, index),
+        let index = |digits: &str| digits.parse().map_err(|_| invalid());
+        Ok(match text.split_once(':') {
+            None if text.is_empty() => Self::Any,
+            None => Self::AnyOn(bus(text)?),
+            Some(("", digits)) => Self::Nth(index(digits)?),
+            Some((name, digits)) => Self::NthOn(bus(name)?, index(digits)?),
         })
     }
 }
@@ -100,6 +97,12 @@ mod tests {
         assert_eq!(select("pci:0").unwrap(), ["/dev/apex_0"]);
         assert_eq!(select(":1").unwrap(), ["/usb/2-1"]);
         assert_eq!(select("/usb/2-2").unwrap(), ["/usb/2-2"]);
+    }
+
+    #[test]
+    fn a_windows_path_is_a_path() {
+        let path = r"\\?\ApexDevice0";
+        assert_eq!(path.parse(), Ok(Selector::Path(path.to_owned())));
     }
 
     #[test]

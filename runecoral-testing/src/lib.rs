@@ -7,5 +7,6 @@ pub mod exercise;
 pub mod fixtures;
 pub mod heap;
 pub mod layers;
+pub mod pairs;
 pub mod paths;
 pub mod sums;

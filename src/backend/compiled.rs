@@ -30,8 +30,9 @@ pub(super) struct Attached {
 
 impl Loader {
     pub fn open(self) -> Result<Box<dyn Engine>, Error> {
-        if let Some(twin) = &self.settings.device.twin {
-            self.model.adopt_twin(twin)?;
+        if self.settings.backend.is_none() {
+            // This warns of a twin that disagrees now, and not only once the device has failed.
+            self.model.twin_checks();
         }
         if self.settings.backend == Some(Backend::Cpu) {
             return self.fall_back(DeviceError::NotWanted);
@@ -100,11 +101,7 @@ impl Loader {
 
     /// The twin, which is needed because of `cause`.
     pub fn find_twin(&self, cause: &DeviceError) -> Result<Model, Error> {
-        let twin = match &self.settings.device.twin {
-            Some(twin) => Some(self.model.adopt_twin(twin)?),
-            None => self.model.twin()?,
-        };
-        twin.ok_or_else(|| Error::NoTwin {
+        self.model.twin()?.ok_or_else(|| Error::NoTwin {
             cause: cause.clone(),
             expected: self.model.twin_path(),
         })

@@ -77,7 +77,7 @@ impl Failover {
         }
         let twin = self.loader.load_twin(&DeviceError::NotWanted);
         twin.inspect_err(|error| match error {
-            Error::NoTwin { .. } => {}
+            Error::NoTwin { .. } | Error::WrongTwin(_) => {}
             other => log::warn!("there is nothing to fall back on: {other}"),
         })
         .ok()

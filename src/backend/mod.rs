@@ -18,7 +18,11 @@ use runecoral_model::schema::EDGETPU_OP;
 pub use tflite::Delegate;
 
 use self::interpreted::Interpreted;
-use crate::{backend::event::Observer, error::Error, model::Model};
+use crate::{
+    backend::event::Observer,
+    error::Error,
+    model::{Model, TwinSettings},
+};
 
 bitflags::bitflags! {
     /// The accelerators that [`create_context`](crate::InferenceContext::create_context) may use.
@@ -85,7 +89,7 @@ pub(crate) struct Settings {
 #[derive(Debug, Clone, Default)]
 pub(crate) struct DeviceSettings {
     pub request: OpenRequest,
-    pub twin: Option<Model>,
+    pub twin: TwinSettings,
     pub observer: Observer,
     pub delegates: Vec<Delegate>,
 }

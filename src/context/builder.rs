@@ -140,7 +140,9 @@ impl ContextBuilder {
             },
             device: self.device.clone(),
         };
-        InferenceContext::open(model.clone(), settings)
+        let model = self.resolve_twin(model);
+        model.check_given_twin()?;
+        InferenceContext::open(model, settings)
     }
 
     fn cpu(&self) -> Result<Cpu, Error> {

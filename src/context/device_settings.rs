@@ -1,6 +1,9 @@
 //! The builder's settings for accelerators.
 
-use runecoral_edgetpu::device::{ClockSpeed, DeviceInfo, Selector};
+use runecoral_edgetpu::{
+    device::{ClockSpeed, DeviceInfo, Selector},
+    twin::Trust,
+};
 
 use super::ContextBuilder;
 use crate::{
@@ -39,10 +42,23 @@ impl ContextBuilder {
     }
 
     /// The uncompiled model to run when no Edge TPU can, in place of the one that [`Model::twin`]
-    /// finds.
+    /// finds. Loading fails if its inputs, outputs or weights are not the compiled model's.
     pub fn twin(mut self, twin: Model) -> Self {
-        self.device.twin = Some(twin);
+        self.device.twin.given = Some(twin);
         self
+    }
+
+    /// Uses a twin, given or found, even if its weights are not the compiled model's.
+    pub fn trust_twin(mut self) -> Self {
+        self.device.twin.trust = Trust::Override;
+        self
+    }
+
+    /// `model` as this builder's contexts have it: its [`twin`](Model::twin) and
+    /// [`twin_checks`](Model::twin_checks) follow [`twin`](Self::twin) and
+    /// [`trust_twin`](Self::trust_twin).
+    pub fn resolve_twin(&self, model: &Model) -> Model {
+        model.with_twin_settings(&self.device.twin)
     }
 
     /// Calls `callback` whenever a loaded context loses or regains its device, from the call that

@@ -69,6 +69,8 @@ impl Pool {
         if model.file.has_state() {
             return Err(Error::HasState);
         }
+        // The contexts then share one check of the twin.
+        let model = &builder.resolve_twin(model);
         let devices = builder.devices_for(model);
         let mut members: Vec<_> = devices
             .iter()
@@ -92,7 +94,7 @@ impl Pool {
             .filter(|member| member.context.is_some())
             .count();
         let standby = match (&cause, standby(builder, model, &devices)) {
-            (_, Err(Error::NoTwin { .. })) if working > 0 => None,
+            (_, Err(Error::NoTwin { .. } | Error::WrongTwin(_))) if working > 0 => None,
             (Some(cause), Err(Error::NoTwin { expected, .. })) => {
                 return Err(Error::NoTwin {
                     cause: cause.clone(),

@@ -16,6 +16,10 @@ use runecoral_cpu::operator::Cache;
 use runecoral_model::{
     file::ModelFile, limits::Limits, read, signature::Signature, tensor::TensorInfo,
 };
+#[cfg(feature = "tasks")]
+pub(crate) use twin::Description;
+pub(crate) use twin::TwinSettings;
+pub use twin::{TwinCheck, TwinSource};
 
 use crate::error::Error;
 
@@ -42,6 +46,7 @@ pub struct Model {
     /// The packed weights that its contexts share.
     pub(crate) cache: Arc<Cache>,
     path: Option<PathBuf>,
+    twins: Arc<twin::Twins>,
 }
 
 impl Model {
@@ -62,8 +67,8 @@ impl Model {
         let mut file = File::open(path).map_err(failed)?;
         let metadata = file.metadata().map_err(failed)?;
         let model = if metadata.is_file() {
-            let mut bytes =
-                read::file_buffer(metadata.len().try_into().unwrap_or(usize::MAX), &limits)?;
+            let length = metadata.len().try_into().unwrap_or(usize::MAX);
+            let mut bytes = read::file_buffer(length, &limits)?;
             file.read_exact(&mut bytes).map_err(failed)?;
             Model::new(read::read(bytes.into(), limits)?)
         } else {
@@ -85,11 +90,12 @@ impl Model {
         Ok(Model::new(read::read_copy(bytes, limits)?))
     }
 
-    fn new(file: ModelFile) -> Model {
+    pub(crate) fn new(file: ModelFile) -> Model {
         Model {
             file: Arc::new(file),
             cache: Arc::default(),
             path: None,
+            twins: Arc::default(),
         }
     }
 

@@ -6,7 +6,10 @@ use itertools::Itertools;
 use runecoral_model::limits::Limits;
 
 use super::{TaskError, metadata::Metadata, ultralytics};
-use crate::{error::Error, model::Model};
+use crate::{
+    error::Error,
+    model::{Description, Model},
+};
 
 const NOT_TEXT: &str = "it is not UTF-8 text; save it as UTF-8";
 
@@ -64,16 +67,18 @@ impl Labels {
     }
 
     /// The labels embedded in `model`: those that its metadata names, those of an Ultralytics
-    /// export, or its only text file.
+    /// export, or its only text file. A compiled model without any embedded file has its twin's.
     pub fn from_model(model: &Model) -> Result<Option<Labels>, TaskError> {
         if let Some(export) = ultralytics::Export::of(model)? {
             return Ok(Some(export.names.into_iter().collect()));
         }
-        let texts = model
-            .embedded_files()
-            .into_iter()
-            .filter(|name| name.ends_with(".txt"));
-        let Some(name) = Metadata::of(model).label_file.or(texts.exactly_one().ok()) else {
+        let model = model.describer(Description::Files);
+        let files = model.embedded_files();
+        let named = Metadata::of(model)
+            .label_file
+            .filter(|name| files.contains(name));
+        let texts = files.into_iter().filter(|name| name.ends_with(".txt"));
+        let Some(name) = named.or(texts.exactly_one().ok()) else {
             return Ok(None);
         };
         let Some(bytes) = model.embedded_labels(&name)? else {

@@ -3,7 +3,10 @@
 use runecoral_model::flatbuffer::{FlatBuffer, Table};
 
 use super::Normalization;
-use crate::{error::Error, model::Model};
+use crate::{
+    error::Error,
+    model::{Description, Model},
+};
 
 // Field slots and enum values of TensorFlow Lite's metadata schema.
 const MODEL_SUBGRAPHS: u16 = 3;
@@ -32,6 +35,7 @@ impl Metadata {
     /// Damaged metadata counts as none, since the network itself still runs.
     pub fn of(model: &Model) -> Metadata {
         let Some((_, bytes)) = model
+            .describer(Description::Metadata)
             .metadata()
             .find(|&(name, _)| name == "TFLITE_METADATA")
         else {

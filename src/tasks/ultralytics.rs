@@ -1,9 +1,13 @@
 //! The description that Ultralytics embeds in the models that it exports.
 
-use super::TaskError;
-use crate::{error::Error, model::Model};
 use itertools::Itertools;
 use saphyr_parser::{Event, Parser, ScalarStyle};
+
+use super::TaskError;
+use crate::{
+    error::Error,
+    model::{Description, Model},
+};
 
 /// From the newest releases back to YOLOv5.
 const FILE_NAMES: [&str; 4] = [
@@ -22,6 +26,7 @@ pub(super) struct Export {
 
 impl Export {
     pub fn of(model: &Model) -> Result<Option<Export>, TaskError> {
+        let model = model.describer(Description::Files);
         for name in FILE_NAMES {
             let bytes = match model.embedded_labels(name) {
                 // Other tools use these names too, and for much more than a description.

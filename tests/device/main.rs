@@ -18,6 +18,7 @@ mod several;
 mod support;
 mod tflite;
 mod twins;
+mod weights;
 
 fn main() -> std::process::ExitCode {
     runecoral::device::run_worker_if_requested();
@@ -31,6 +32,7 @@ fn main() -> std::process::ExitCode {
         several::tests,
         tflite::tests,
         twins::tests,
+        weights::tests,
     ];
     harness::main(modules.into_iter().flat_map(|tests| tests()).collect())
 }

@@ -1,15 +1,11 @@
 //! Finding a twin, falling back on it at load, and packing it.
 
-use std::{
-    fs,
-    io::{Cursor, Write},
-};
+use std::fs;
 
 use runecoral::{
     Backend, ElementType, GraphBuilder, Model, Quantization, Tensor, TensorSpec, ops::Options,
 };
-use runecoral_testing::fixtures::*;
-use zip::{ZipWriter, write::SimpleFileOptions};
+use runecoral_testing::{fixtures::*, pairs::with_files};
 
 use crate::{harness::Test, support::*};
 
@@ -183,12 +179,7 @@ fn one_packed_file_runs_on_the_device_and_on_the_cpu() {
 }
 
 fn with_labels(model: Model, name: &str, labels: &str) -> Model {
-    let mut archive = ZipWriter::new(Cursor::new(Vec::new()));
-    archive
-        .start_file(name, SimpleFileOptions::default())
-        .unwrap();
-    archive.write_all(labels.as_bytes()).unwrap();
-    Model::from_bytes(&[model.bytes(), archive.finish().unwrap().get_ref()].concat()).unwrap()
+    with_files(&model, &[(name, labels.as_bytes())])
 }
 
 fn packing_keeps_labels_and_replaces_an_earlier_twin() {

@@ -3,10 +3,16 @@
 use bytemuck::Pod;
 use flatbuffers::FlatBufferBuilder;
 use runecoral::{
-    ElementType, InferenceContext, ModelBuilder, Quantization, TensorElement, TensorSpec,
-    tasks::{Classifier, Fit, Frame, Settings, TaskError, open_photo},
+    Backend, ElementType, GraphBuilder, InferenceContext, Model, ModelBuilder, Quantization,
+    TensorElement, TensorSpec,
+    ops::Options,
+    tasks::{Classifier, Fit, Frame, Labels, Preprocessing, Settings, TaskError, open_photo},
 };
-use runecoral_testing::heap::assert_reuses_buffers;
+use runecoral_testing::{
+    fixtures::{EDGETPU_OP, bytes},
+    heap::assert_reuses_buffers,
+    pairs,
+};
 
 use crate::support::{give, giving, load, model, picture, wide_frame};
 
@@ -123,6 +129,61 @@ fn metadata_comes_before_quantization_and_settings_before_metadata() {
         input::<i8>(int8(), Settings::new().std([510.0; 3]))[..3],
         [55, -5, -45]
     );
+}
+
+/// A classifier of 12 classes that is one node, with a matrix unless it is compiled.
+fn one_node(operator: &str, options: Options, matrix: Option<&[u8]>) -> ModelBuilder {
+    let mut graph = GraphBuilder::new();
+    let mut inputs = vec![graph.input(bytes("picture", &SHAPE))];
+    inputs.extend(matrix.map(|matrix| graph.constant_as(pairs::filter(&[12, 12]), matrix)));
+    let scores = graph.tensor(bytes("scores", &[1, 12]));
+    graph.operator(operator, &inputs, &[scores], options);
+    graph.output(scores);
+    ModelBuilder::new(graph)
+}
+
+#[test]
+fn a_compiled_model_is_described_by_a_twin_that_agrees() {
+    let read = |model: ModelBuilder| Model::from_bytes(&model.to_bytes().unwrap()).unwrap();
+    let stating = |model: ModelBuilder, mean| {
+        read(model.with_metadata("TFLITE_METADATA", &metadata(&[mean], &[255.0])))
+    };
+    let labelled = |model: &Model, labels: &str| {
+        pairs::with_files(model, &[("labels.txt", labels.repeat(12).as_bytes())])
+    };
+    let twin = |seed| {
+        let dense = one_node(
+            "FULLY_CONNECTED",
+            Options::new(),
+            Some(&pairs::noise(seed, 144)),
+        );
+        labelled(&stating(dense, 1.0), "twin\n")
+    };
+    let cells = pairs::cells(&pairs::noise(1, 144), 12, 12, pairs::ZERO_POINT);
+    let compiled = || one_node(EDGETPU_OP, pairs::package(&cells), None);
+    let bare = read(compiled());
+    let packed = Model::from_bytes(&bare.pack(&twin(1)).unwrap()).unwrap();
+    let given = |twin, model: &Model| InferenceContext::builder().twin(twin).resolve_twin(model);
+    let convention = Preprocessing::for_model(&bare).unwrap().normalization.mean[0];
+    assert_ne!(convention, 1.0);
+    for (model, mean, label) in [
+        (given(twin(1), &bare), 1.0, Some("twin")),
+        (packed, 1.0, Some("twin")),
+        (given(twin(1), &labelled(&bare, "own\n")), 1.0, Some("own")),
+        (given(twin(1), &stating(compiled(), 2.0)), 2.0, Some("twin")),
+        (given(twin(2), &bare), convention, None),
+    ] {
+        let preprocessing = Preprocessing::for_model(&model).unwrap();
+        assert_eq!(preprocessing.normalization.mean, [mean; 3]);
+        let labels = Labels::from_model(&model).unwrap();
+        assert_eq!(labels.as_ref().and_then(|labels| labels.get(0)), label);
+    }
+
+    let builder = InferenceContext::builder().backend(Backend::Cpu);
+    let context = builder.twin(twin(1)).load(&bare).unwrap();
+    let mut classifier = Classifier::new(context, Settings::new()).unwrap();
+    let classes = classifier.classify(wide_frame()).unwrap();
+    assert_eq!(classes[0].label.as_deref(), Some("twin"));
 }
 
 #[test]

@@ -21,6 +21,7 @@ use crate::{
 crate::tests!(
     doctor_describes_a_working_device,
     doctor_fails_with_a_fix_for_each_problem,
+    doctor_opens_devices_and_runs_a_model,
     a_packed_file_runs_on_the_device_and_on_the_cpu,
     pack_refuses_a_wrong_twin,
     options_choose_the_device_its_clock_and_the_twin,
@@ -236,6 +237,18 @@ fn doctor_fails_with_a_fix_for_each_problem() {
     ] {
         assert!(finished.stdout.contains(phrase), "{}", finished.stdout);
     }
+}
+
+fn doctor_opens_devices_and_runs_a_model() {
+    let rig = Rig::stand_in();
+    let opened = rig.run(&["doctor", "--open", "--json"], &[]);
+    assert_eq!(opened.status, 0, "{}", opened.stderr);
+    assert!(opened.lines()[0]["devices"][0]["open_ms"].is_number());
+
+    // The stand-in's answers mean nothing.
+    let compared = rig.run(&["doctor", "--model", &rig.model, "--json"], &[]);
+    assert_eq!(compared.status, 1);
+    assert_eq!(compared.lines()[0]["problems"][0]["kind"], "WrongAnswer");
 }
 
 fn a_packed_file_runs_on_the_device_and_on_the_cpu() {

@@ -7,6 +7,7 @@ mod images;
 mod outputs;
 mod support;
 mod tensors;
+mod twins;
 
 use std::{path::Path, process::ExitCode};
 
@@ -35,6 +36,7 @@ fn main() -> ExitCode {
         ("tensors", tensors::TESTS, None),
         #[cfg(target_os = "linux")]
         ("outputs", outputs::TESTS, None),
+        ("twins", twins::TESTS, None),
         ("coral", coral::TESTS, absent),
         ("devices", devices::TESTS, not_linux),
         (

@@ -59,10 +59,12 @@ fn npy<T: bytemuck::Pod>(values: &[T], shape: &[u64], order: Order) -> Vec<u8> {
         [only] => format!("{only},"),
         _ => shape.iter().join(", "),
     };
-    let header = format!(
-        "{{'descr': '<f{}', 'fortran_order': {fortran_order}, 'shape': ({shape}), }}",
-        size_of::<T>()
-    );
+    let descr = match size_of::<T>() {
+        1 => "|i1".to_owned(),
+        size => format!("<f{size}"),
+    };
+    let header =
+        format!("{{'descr': '{descr}', 'fortran_order': {fortran_order}, 'shape': ({shape}), }}");
     let header = format!("{header:117}\n");
     let data = bytemuck::cast_slice(values);
     [b"\x93NUMPY\x01\x00\x76\x00", header.as_bytes(), data].concat()

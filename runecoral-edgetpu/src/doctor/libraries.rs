@@ -8,14 +8,20 @@ use runecoral_sys::{
     tflite,
 };
 
-use super::{LibraryReport, Report};
+use super::{
+    advice::System,
+    report::{LibraryReport, Report},
+};
 use crate::problem::{Problem, ProblemKind};
+
+/// What the models of compiler 16, the last, need. Release 16 is the first to have it.
+const CURRENT_RUNTIME: u32 = 14;
 
 pub(super) fn examine(report: &mut Report) {
     for library in [Library::EdgeTpu, Library::TfLite, Library::GpuDelegate] {
-        let chosen_by = library
-            .variable()
-            .filter(|name| env::var_os(name).is_some_and(|file| !file.is_empty()));
+        let is_set = |name: &&str| env::var_os(name).is_some_and(|file| !file.is_empty());
+        let chosen_by = library.variable().filter(is_set);
+        let is_optional = library != Library::EdgeTpu && chosen_by.is_none();
         match library.load() {
             Ok(path) => {
                 let version = match library {
@@ -23,19 +29,29 @@ pub(super) fn examine(report: &mut Report) {
                     Library::TfLite => tflite::version().ok(),
                     _ => None,
                 };
+                let problem = version.as_deref().and_then(old_runtime);
+                report.problems.extend(problem);
                 report.libraries.push(LibraryReport {
                     name: library.to_string(),
                     path,
                     version,
                 });
             }
-            Err(error)
-                if library != Library::EdgeTpu
-                    && error.cause == Cause::NotFound
-                    && chosen_by.is_none() => {}
+            Err(error) if is_optional && error.cause == Cause::NotFound => {}
             Err(error) => report.problems.push(explain(&error, chosen_by)),
         }
     }
+}
+
+fn old_runtime(version: &str) -> Option<Problem> {
+    let (_, rest) = version.split_once("RuntimeVersion(")?;
+    let runtime: u32 = rest.split_once(')')?.0.parse().ok()?;
+    let summary = format!(
+        "libedgetpu has runtime {runtime}, and refuses the models of compiler 16, which need \
+         runtime {CURRENT_RUNTIME}"
+    );
+    let fix = format!("move to release 16: {}", System::THIS.install_runtime());
+    (runtime < CURRENT_RUNTIME).then(|| Problem::new(ProblemKind::OldLibrary, summary, fix))
 }
 
 /// `chosen_by` is the environment variable that named the file, if one did.
@@ -48,35 +64,15 @@ fn explain(error: &LibraryError, chosen_by: Option<&str>) -> Problem {
         Cause::MissingSymbol(_) | Cause::Refused(_) => ProblemKind::BrokenLibrary,
     };
     let architecture = env::consts::ARCH;
-    let fix = match (&error.cause, chosen_by, kind) {
-        (Cause::MissingDependency(name), ..) if name.starts_with("libusb") => {
-            "sudo apt install libusb-1.0-0".to_owned()
-        }
-        (Cause::MissingDependency(name), ..) => {
-            format!("apt-file search {name}, and install the package that has it")
-        }
-        (_, Some(variable), _) => {
-            format!("unset {variable}, or set it to a build for {architecture}")
-        }
-        (_, _, ProblemKind::BrokenOptionalLibrary) => {
-            format!("remove the file, or replace it with a build for {architecture}")
-        }
-        (Cause::NotFound, ..) => "`sudo apt install libedgetpu1-std` from Coral's package \
-                                  repository, or set RUNECORAL_LIBEDGETPU to the file"
-            .to_owned(),
-        _ => format!(
-            "sudo apt install --reinstall libedgetpu1-std:{}",
-            debian_architecture()
-        ),
+    let fix = if let Cause::MissingDependency(name) = &error.cause {
+        System::THIS.install_dependency(name)
+    } else if let Some(variable) = chosen_by {
+        format!("unset {variable}, or set it to a build for {architecture}")
+    } else if kind == ProblemKind::BrokenOptionalLibrary {
+        format!("remove the file, or replace it with a build for {architecture}")
+    } else {
+        let install = System::THIS.install_runtime();
+        format!("{install}; or set RUNECORAL_LIBEDGETPU to the file")
     };
     Problem::new(kind, error.to_string(), fix)
-}
-
-fn debian_architecture() -> &'static str {
-    match env::consts::ARCH {
-        "x86_64" => "amd64",
-        "aarch64" => "arm64",
-        "arm" => "armhf",
-        other => other,
-    }
 }

@@ -1,6 +1,6 @@
 //! What the doctor found.
 
-use std::{fmt, path::PathBuf};
+use std::{cmp::Reverse, fmt, path::PathBuf, time::Duration};
 
 use runecoral_cpu::isa::default_cpu;
 use runecoral_kernels::{Isa, IsaError};
@@ -55,6 +55,29 @@ pub struct DeviceReport {
     pub usb_speed: Option<u32>,
     /// The temperature of a PCIe device, in °C.
     pub temperature: Option<f32>,
+    /// What happened when it was tried, if it opened.
+    pub trial: Option<Trial>,
+}
+
+/// A device's trial.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct Trial {
+    /// How long it took to open.
+    pub open_time: Duration,
+    /// How far its answer for a model is from the CPU's: 0 if they differ by at most one step, and
+    /// about 1 if they are unrelated.
+    pub distance: Option<f32>,
+}
+
+impl Trial {
+    #[doc(hidden)]
+    pub fn new(open_time: Duration, distance: Option<f32>) -> Trial {
+        Trial {
+            open_time,
+            distance,
+        }
+    }
 }
 
 impl DeviceReport {
@@ -64,6 +87,7 @@ impl DeviceReport {
             is_listed: false,
             usb_speed: None,
             temperature: None,
+            trial: None,
         }
     }
 }
@@ -79,6 +103,11 @@ impl Report {
             devices: Vec::new(),
             problems: Vec::new(),
         }
+    }
+
+    pub(super) fn sort_problems(&mut self) {
+        self.problems
+            .sort_by_key(|problem| Reverse(problem.severity()));
     }
 
     /// Whether there is a Coral and nothing stands in the way of using it.
@@ -102,69 +131,55 @@ impl fmt::Display for Report {
             Ok(isa) => writeln!(f, "CPU kernels: {isa}")?,
             Err(error) => writeln!(f, "CPU kernels: {error} (to fix it: unset RUNECORAL_ISA)")?,
         }
-        writeln!(
-            f,
-            "\nLibraries{}",
-            if self.libraries.is_empty() {
-                ": none"
-            } else {
-                ""
-            }
-        )?;
-        for LibraryReport {
-            name,
-            path,
-            version,
-        } in &self.libraries
-        {
-            write!(f, "  {name}: {}", Printable(&path.to_string_lossy()))?;
-            version
-                .iter()
-                .try_for_each(|version| write!(f, ", {}", Printable(version)))?;
-            writeln!(f)?;
+        write_section(f, "Libraries", &self.libraries)?;
+        writeln!(f)?;
+        write_section(f, "Devices", &self.devices)?;
+        writeln!(f)?;
+        let describe = |problem: &Problem| {
+            let Problem { summary, fix, .. } = problem;
+            format!("{}: {summary}\n    fix: {fix}", problem.severity())
+        };
+        let problems: Vec<_> = self.problems.iter().map(describe).collect();
+        write_section(f, "Problems", &problems)
+    }
+}
+
+fn write_section(f: &mut fmt::Formatter, title: &str, items: &[impl fmt::Display]) -> fmt::Result {
+    write!(f, "\n{title}")?;
+    if items.is_empty() {
+        write!(f, ": none")?;
+    }
+    for item in items {
+        write!(f, "\n  {item}")?;
+    }
+    Ok(())
+}
+
+impl fmt::Display for LibraryReport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let path = self.path.to_string_lossy();
+        write!(f, "{}: {}", self.name, Printable(&path))?;
+        if let Some(version) = &self.version {
+            write!(f, ", {}", Printable(version))?;
         }
-        writeln!(
-            f,
-            "\nDevices{}",
-            if self.devices.is_empty() {
-                ": none"
-            } else {
-                ""
-            }
-        )?;
-        for DeviceReport {
-            device,
-            usb_speed,
-            temperature,
-            ..
-        } in &self.devices
-        {
-            write!(f, "  {} {}", device.bus, Printable(&device.path))?;
-            usb_speed
-                .iter()
-                .try_for_each(|speed| write!(f, ", {speed} Mbit/s"))?;
-            temperature
-                .iter()
-                .try_for_each(|degrees| write!(f, ", {degrees:.1} °C"))?;
-            writeln!(f)?;
+        Ok(())
+    }
+}
+
+impl fmt::Display for DeviceReport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.device.bus, Printable(&self.device.path))?;
+        if let Some(speed) = self.usb_speed {
+            write!(f, ", {speed} Mbit/s")?;
         }
-        write!(
-            f,
-            "\nProblems{}",
-            if self.problems.is_empty() {
-                ": none"
-            } else {
-                ""
+        if let Some(degrees) = self.temperature {
+            write!(f, ", {degrees:.1} °C")?;
+        }
+        if let Some(trial) = &self.trial {
+            write!(f, ", opens in {:.1} s", trial.open_time.as_secs_f32())?;
+            if let Some(distance) = trial.distance {
+                write!(f, ", answers {:.1}% away from the CPU", 100.0 * distance)?;
             }
-        )?;
-        for problem in &self.problems {
-            write!(
-                f,
-                "\n  {}: {}\n    fix: {}",
-                problem.severity(),
-                problem.summary,
-                problem.fix
-            )?;
         }
         Ok(())
     }

@@ -4,7 +4,10 @@ use std::path::Path;
 
 use runecoral_sys::device_node::usb_firmware_loaded;
 
-use super::{DeviceReport, Report, attribute, entries, name_of};
+use super::{
+    files::{attribute, entries, name_of},
+    report::{DeviceReport, Report},
+};
 use crate::{
     device::{Bus, DeviceInfo},
     problem::{Problem, ProblemKind},
