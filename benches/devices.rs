@@ -19,7 +19,6 @@ const ROUNDS: usize = 10;
 const FRAMES: usize = 200;
 
 fn main() -> Result<()> {
-    runecoral::device::run_worker_if_requested();
     let path = env::args()
         .skip(1)
         .find(|argument| !argument.starts_with("--"));

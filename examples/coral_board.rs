@@ -1,7 +1,8 @@
 //! Classifies a photo on a Coral board, or with the model's twin where there is no Edge TPU.
 //!
-//!     cargo run --release --example coral_board --
-//! mobilenet_v2_1.0_224_inat_bird_quant_edgetpu.tflite parrot.jpg
+//!     cargo run --release --example coral_board -- birds_edgetpu.tflite parrot.jpg
+//!
+//! Under QEMU, which cannot start a worker process, add `--no-isolate`.
 
 use std::{env, error::Error};
 
@@ -14,8 +15,12 @@ fn main() -> Result<(), Box<dyn Error>> {
     let (model, photo) = env::args_os()
         .nth(1)
         .zip(env::args_os().nth(2))
-        .ok_or("usage: coral_board MODEL PHOTO")?;
-    let context = InferenceContext::builder().load_file(model)?;
+        .ok_or("usage: coral_board MODEL PHOTO [--no-isolate]")?;
+    let mut builder = InferenceContext::builder();
+    if env::args_os().any(|argument| argument == "--no-isolate") {
+        builder = builder.isolate(false);
+    }
+    let context = builder.load_file(model)?;
     let mut classifier = Classifier::new(context, Settings::new().top_k(3))?;
     for class in classifier.classify(&open_photo(photo)?)? {
         println!(

@@ -10,8 +10,6 @@ use runecoral::{InferenceContext, Model, Tensor, device::Pipeline};
 const FRAMES: u8 = 100;
 
 fn main() -> Result<(), Box<dyn Error>> {
-    runecoral::device::run_worker_if_requested();
-
     let segments: Vec<Model> = env::args_os()
         .skip(1)
         .map(Model::from_file)
@@ -20,7 +18,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .first()
         .and_then(|first| first.inputs().next())
         .ok_or("usage: pipeline SEGMENT...")?;
-    let mut pipeline = Pipeline::new(&InferenceContext::builder().isolate(true), &segments)?;
+    let mut pipeline = Pipeline::new(&InferenceContext::builder(), &segments)?;
 
     let started = Instant::now();
     let mut last = None;

@@ -12,13 +12,9 @@ use runecoral::{
 const FRAMES: u8 = 100;
 
 fn main() -> Result<(), Box<dyn Error>> {
-    runecoral::device::run_worker_if_requested();
-
     let model = Model::from_file(env::args_os().nth(1).ok_or("usage: pool MODEL")?)?;
     let input = model.inputs().next().ok_or("the model has no input")?;
-    let builder = InferenceContext::builder()
-        .isolate(true)
-        .on_device_event(|event| eprintln!("{event}"));
+    let builder = InferenceContext::builder().on_device_event(|event| eprintln!("{event}"));
     let mut pool = Pool::new(&builder, &model)?;
 
     let mut answered = BTreeMap::new();
@@ -48,8 +44,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         "{:.1} frames a second",
         f64::from(FRAMES) / started.elapsed().as_secs_f64()
     );
-    answered
-        .iter()
-        .for_each(|(place, frames)| println!("{frames:>4} on {place}"));
+    for (place, frames) in answered {
+        println!("{frames:>4} on {place}");
+    }
     Ok(())
 }

@@ -9,10 +9,10 @@
 use std::time::Instant;
 
 use runecoral_edgetpu::{
-    connection::Connection,
     device::DeviceInfo,
     doctor::trial::{self, Fault},
     error::DeviceError,
+    search::Search,
     twin,
 };
 pub use runecoral_edgetpu::{
@@ -58,11 +58,12 @@ pub fn try_devices(
     if !report.devices.iter().any(|known| known.is_listed) {
         return Ok(());
     }
-    for device in builder.device.request.list()? {
+    for device in Search::new(builder.device.request.clone()).list()? {
         let builder = builder.clone().device((&device).into());
+        let mut search = Search::new(builder.device.request);
         let started = Instant::now();
         // It closes at once, since a model with state may need a worker of its own.
-        let opened = Connection::open(&builder.device.request).map(|_| started.elapsed());
+        let opened = search.open().map(|_| started.elapsed());
         let open_time = match opened {
             Ok(time) => time,
             Err(DeviceError::Unusable(problem)) if has_like(report, &problem) => continue,

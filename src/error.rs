@@ -57,6 +57,9 @@ pub enum Error {
     /// The instruction set that the variable `RUNECORAL_ISA` names cannot be used.
     #[error("cannot follow RUNECORAL_ISA: {0}")]
     IsaVariable(IsaError),
+    /// The variable `RUNECORAL_BACKEND` holds this, which names no backend.
+    #[error("cannot follow RUNECORAL_BACKEND: {0:?} is none of auto, cpu, edgetpu and tflite")]
+    BackendVariable(String),
     /// The threads could not be started.
     #[error("cannot start threads: {0}")]
     Threads(String),
@@ -208,7 +211,7 @@ pub enum InferError {
     /// An operator refused a value or a shape.
     #[error(transparent)]
     Operator(Box<OperatorFailure>),
-    /// The Edge TPU failed, and there is no twin to answer in its place.
+    /// The Edge TPU failed, and the CPU cannot answer in its place.
     #[error(transparent)]
     Device(#[from] DeviceError),
     /// The model or the backend cannot do what was asked.

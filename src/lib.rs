@@ -64,7 +64,6 @@ pub use runecoral_sys::ffi;
 /// Compiles the manual's examples.
 #[cfg(all(doctest, feature = "tasks"))]
 #[doc = include_str!("../README.md")]
-#[doc = include_str!("../docs/ci.md")]
 #[doc = include_str!("../docs/classify.md")]
 #[doc = include_str!("../docs/detect.md")]
 #[doc = include_str!("../docs/devices.md")]

@@ -17,7 +17,6 @@ use runecoral::{
 const SCORE_TOLERANCE: f32 = 0.1;
 
 fn main() -> ExitCode {
-    device::run_worker_if_requested();
     let mut arguments: Vec<String> = env::args().collect();
     let mut take = |option: &str| {
         let at = arguments.windows(2).position(|pair| pair[0] == option)?;

@@ -2,22 +2,23 @@
 
 use std::{
     io::Write,
+    sync::mpsc::{self, Receiver},
     time::{Duration, Instant},
 };
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use itertools::Itertools;
 use runecoral::{
     Distribution, Element, ElementType, InferError, InferenceContext, StringBuffer, Tensor,
-    TensorInfo, TensorMut, bf16, f16,
+    TensorInfo, TensorMut, bf16, device::DeviceEvent, f16,
 };
 use runecoral_npy::Array;
 use serde_json::json;
 
 use crate::{
     common::Common,
+    model_arguments::ModelArguments,
     profile::Profile,
-    subject::Subject,
     terminal::{milliseconds, print_json},
 };
 
@@ -27,9 +28,10 @@ const WARM_UP: Duration = Duration::from_millis(50);
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    subject: Subject,
+    model: ModelArguments,
     /// How many inferences are timed
-    #[arg(long, value_name = "N", default_value_t = 50, value_parser = clap::value_parser!(u32).range(1..=10_000_000))]
+    #[arg(long, value_name = "N", default_value_t = 50)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=10_000_000))]
     runs: u32,
     /// Also time each operator, and compare its multiply-adds per second with this machine's peak
     #[arg(long)]
@@ -37,15 +39,18 @@ pub struct Args {
 }
 
 pub fn run(args: Args, common: &Common, out: &mut dyn Write) -> Result<()> {
-    let (mut context, load) = timed(|| args.subject.load(common))?;
-    let arrays = if args.subject.has_inputs() {
-        args.subject.read_inputs(&mut context)
+    let (report, events) = mpsc::channel();
+    let on_event = move |event: &DeviceEvent| _ = report.send(event.clone());
+    let builder = common.builder()?.on_device_event(on_event);
+    let (mut context, load) = timed(|| args.model.load(&builder))?;
+    let arrays = if args.model.has_inputs() {
+        args.model.read_inputs(&mut context)
     } else {
         random_inputs(&context)
     }?;
     let inputs = arrays.iter().map(Array::tensor).collect_vec();
     let ((), first) = timed(|| match context.run(&inputs) {
-        Err(error @ InferError::Operator(_)) if !args.subject.has_inputs() => {
+        Err(error @ InferError::Operator(_)) if !args.model.has_inputs() => {
             Err(anyhow::Error::new(error).context(
                 "the model fails on random input of its declared shapes; --input gives it other \
                  values",
@@ -53,47 +58,63 @@ pub fn run(args: Args, common: &Common, out: &mut dyn Write) -> Result<()> {
         }
         outcome => Ok(outcome?),
     })?;
-    let times = time_inferences(&mut context, &inputs, args.runs)?;
-    let [load, first, min, median, p99] = [
-        load,
-        first,
-        times[0],
-        times[times.len() / 2],
-        times[(times.len() * 99).div_ceil(100) - 1],
-    ]
-    .map(milliseconds);
-    let multiply_adds = context
-        .profile()
-        .ok()
-        .map(|steps| steps.iter().map(|step| step.multiply_adds).sum::<u64>());
+    let times = time_inferences(&mut context, &inputs, args.runs, &events)?;
+    let steps = context.profile().ok();
+    let multiply_adds = steps.map(|steps| steps.iter().map(|step| step.multiply_adds).sum::<u64>());
     let profile = args
         .profile
         .then(|| Profile::measure(&mut context, args.runs))
         .transpose()?;
+    ensure_no_switch(&events)?;
 
-    let (backend, isa, threads) = (context.backend(), context.isa(), context.threads());
+    let load = milliseconds(load);
+    let first = milliseconds(first);
+    let min = milliseconds(times[0]);
+    let median = milliseconds(times[times.len() / 2]);
+    let p99 = milliseconds(times[(times.len() * 99).div_ceil(100) - 1]);
+    let runs = args.runs;
+    let backend = context.backend();
+    let isa = context.isa();
+    let threads = context.threads();
     if common.json {
         let mut line = json!({
-            "median_ms": median, "min_ms": min, "p99_ms": p99, "load_ms": load, "first_ms": first, "runs": args.runs,
-            "backend": backend.to_string(), "isa": isa.to_string(), "threads": threads, "multiply_adds": multiply_adds,
+            "median_ms": median,
+            "min_ms": min,
+            "p99_ms": p99,
+            "load_ms": load,
+            "first_ms": first,
+            "runs": runs,
+            "backend": backend.to_string(),
+            "isa": isa.to_string(),
+            "threads": threads,
+            "multiply_adds": multiply_adds,
         });
         if let Some(profile) = profile {
             line["profile"] = profile.to_json();
         }
         return Ok(print_json(out, &line)?);
     }
-    profile.map(|profile| profile.print(out)).transpose()?;
+    if let Some(profile) = profile {
+        profile.print(out)?;
+    }
+    let plural = if threads == 1 { "" } else { "s" };
+    writeln!(out, "{backend}, {isa}, {threads} thread{plural}")?;
+    writeln!(out, "load {load:.3} ms, first inference {first:.3} ms")?;
     writeln!(
         out,
-        "{backend}, {isa}, {threads} thread{}",
-        if threads == 1 { "" } else { "s" }
+        "{runs} runs: median {median:.4} ms, min {min:.4} ms, p99 {p99:.4} ms"
     )?;
-    writeln!(out, "load {load:.3} ms, first inference {first:.3} ms")?;
-    Ok(writeln!(
-        out,
-        "{} runs: median {median:.4} ms, min {min:.4} ms, p99 {p99:.4} ms",
-        args.runs
-    )?)
+    Ok(())
+}
+
+fn ensure_no_switch(events: &Receiver<DeviceEvent>) -> Result<()> {
+    if let Ok(event) = events.try_recv() {
+        bail!(
+            "the backend changed during the measurement, so its times would be those of two \
+             ({event}); --backend keeps to one"
+        );
+    }
+    Ok(())
 }
 
 fn random_inputs(context: &InferenceContext) -> Result<Vec<Array>> {
@@ -118,6 +139,7 @@ fn time_inferences(
     context: &mut InferenceContext,
     inputs: &[Tensor],
     runs: u32,
+    events: &Receiver<DeviceEvent>,
 ) -> Result<Vec<Duration>> {
     let mut copies = Vec::new();
     for index in 0..context.outputs().count() {
@@ -139,13 +161,14 @@ fn time_inferences(
     while started.elapsed() < WARM_UP {
         context.infer(inputs, &mut outputs)?;
     }
-    let times = (0..runs)
-        .map(|_| timed(|| Ok(context.infer(inputs, &mut outputs)?)).map(|((), time)| time));
-    Ok(times
-        .collect::<Result<Vec<_>>>()?
-        .into_iter()
-        .sorted()
-        .collect())
+    let mut times = Vec::new();
+    for _ in 0..runs {
+        let ((), time) = timed(|| Ok(context.infer(inputs, &mut outputs)?))?;
+        times.push(time);
+        ensure_no_switch(events)?;
+    }
+    times.sort();
+    Ok(times)
 }
 
 /// Wide integers are usually indices or sizes, and few of their values are valid, so they are 0.
@@ -155,7 +178,8 @@ fn random(info: &TensorInfo, seed: usize) -> Array {
         T::fill_random(&mut values, Distribution::Uniform { low, high }, seed);
         T::byte_buffer(&values).to_vec()
     }
-    let (count, seed) = (info.element_count(), seed as u64);
+    let count = info.element_count();
+    let seed = seed as u64;
     let bytes = match info.element_type() {
         ElementType::String => {
             return Array::of_strings(info.shape(), StringBuffer::new(vec!["a few words"; count]));

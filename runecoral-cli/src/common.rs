@@ -20,15 +20,21 @@ pub struct BadUsage(pub String);
 #[command(next_help_heading = "Common options", next_display_order = 100)]
 pub struct Common {
     /// What runs the model. `auto` is an Edge TPU for a compiled model if there is one, and
-    /// otherwise the CPU
-    #[arg(long, global = true, default_value = "auto")]
-    backend: BackendName,
-    /// The Edge TPU to use: usb, pci, usb:N, pci:N, :N or a path [default: the first that opens]
+    /// otherwise the CPU [default: RUNECORAL_BACKEND, or auto]
+    #[arg(long, global = true)]
+    backend: Option<BackendName>,
+    /// The Edge TPU to use: usb, pci, usb:N, pci:N, :N or a path [default: the first free one]
     #[arg(long, global = true)]
     device: Option<Selector>,
-    /// Keep libedgetpu in a worker process, and go on with the twin if the device fails
-    #[arg(long, global = true)]
+    /// Wait this long for an Edge TPU that is not there yet
+    #[arg(long, global = true, value_name = "SECONDS", value_parser = seconds)]
+    wait_for_device: Option<Duration>,
+    /// Fail if libedgetpu cannot have a worker process, instead of using the CPU
+    #[arg(long, global = true, conflicts_with = "no_isolate")]
     isolate: bool,
+    /// Run libedgetpu in this process, which a failing device can then end or block
+    #[arg(long, global = true)]
+    no_isolate: bool,
     /// The speed of the Edge TPU's clock [default: libedgetpu's]
     #[arg(long, global = true)]
     clock: Option<ClockName>,
@@ -50,8 +56,8 @@ pub struct Common {
     /// or the fastest]
     #[arg(long, global = true)]
     pub isa: Option<Isa>,
-    /// Give up on an inference that takes longer, though a twin answers for a Coral; implies
-    /// --isolate [default: 5 for an isolated device]
+    /// Give up on an inference that takes longer, though the CPU answers for a Coral [default: 5
+    /// for a Coral]
     #[arg(long, global = true, value_name = "SECONDS", value_parser = seconds)]
     timeout: Option<Duration>,
     /// Print one JSON object on each line
@@ -110,21 +116,21 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
 
 impl Common {
     pub fn builder(&self) -> Result<ContextBuilder> {
-        let backend = match self.backend {
-            BackendName::Auto => None,
-            BackendName::Cpu => Some(Backend::Cpu),
-            BackendName::Edgetpu => Some(Backend::EdgeTpu),
-            BackendName::Tflite => Some(Backend::TfLite),
-        };
         let mut builder = InferenceContext::builder().threads(self.threads.into());
-        builder = with(builder, backend, ContextBuilder::backend);
+        builder = match self.backend {
+            None => builder,
+            Some(BackendName::Auto) => builder.automatic_backend(),
+            Some(BackendName::Cpu) => builder.backend(Backend::Cpu),
+            Some(BackendName::Edgetpu) => builder.backend(Backend::EdgeTpu),
+            Some(BackendName::Tflite) => builder.backend(Backend::TfLite),
+        };
         builder = with(builder, self.isa, ContextBuilder::isa);
         builder = with(builder, self.timeout, ContextBuilder::timeout);
         self.with_device_options(builder)
     }
 
     fn with_device_options(&self, mut builder: ContextBuilder) -> Result<ContextBuilder> {
-        let may_delegate = matches!(self.backend, BackendName::Auto | BackendName::Tflite);
+        let may_delegate = !matches!(self.backend, Some(BackendName::Cpu | BackendName::Edgetpu));
         ensure!(
             self.delegate.is_empty() || may_delegate,
             BadUsage("--delegate needs --backend tflite".into())
@@ -150,9 +156,15 @@ impl Common {
         if self.trust_twin {
             builder = builder.trust_twin();
         }
-        // Only a worker process can be made to give up on a device that hangs.
-        let is_tflite = matches!(self.backend, BackendName::Tflite) || !self.delegate.is_empty();
-        Ok(builder.isolate(self.isolate || (self.timeout.is_some() && !is_tflite && cfg!(unix))))
+        builder = with(
+            builder,
+            self.wait_for_device,
+            ContextBuilder::wait_for_device,
+        );
+        if self.isolate || self.no_isolate {
+            builder = builder.isolate(self.isolate);
+        }
+        Ok(builder)
     }
 
     pub fn load(&self, model: &Model) -> Result<InferenceContext> {

@@ -5,12 +5,12 @@ mod common;
 mod doctor;
 mod images;
 mod inspect;
+mod model_arguments;
 mod ops;
 mod output;
 mod pack;
 mod profile;
 mod run;
-mod subject;
 mod terminal;
 
 use std::{io::Write, process::ExitCode};
@@ -83,7 +83,6 @@ fn parse_and_execute() -> Result<ExitCode> {
 }
 
 fn main() -> ExitCode {
-    runecoral::device::run_worker_if_requested();
     terminal::start_logging();
     parse_and_execute().unwrap_or_else(|error| {
         if terminal::is_closed_pipe(&error) {

@@ -10,23 +10,23 @@ use serde_json::json;
 
 use crate::{
     common::Common,
+    model_arguments::ModelArguments,
     output::{self, Destination, Outputs},
-    subject::Subject,
     terminal::{milliseconds, print_json, printable},
 };
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    subject: Subject,
+    model: ModelArguments,
     /// Where output_0.npy, output_1.npy and so on are written
     #[arg(long, value_name = "DIR")]
     output_dir: PathBuf,
 }
 
 pub fn run(args: Args, common: &Common, out: &mut dyn Write) -> Result<()> {
-    let mut context = args.subject.load(common)?;
-    let inputs = args.subject.read_inputs(&mut context)?;
+    let mut context = args.model.load(&common.builder()?)?;
+    let inputs = args.model.read_inputs(&mut context)?;
     let started = Instant::now();
     context.run(&inputs.iter().map(Array::tensor).collect_vec())?;
     let elapsed = milliseconds(started.elapsed());
@@ -64,7 +64,7 @@ fn save_outputs(
     output::create_folder(&args.output_dir)?;
     let path_of = |index| args.output_dir.join(format!("output_{index}.npy"));
     let mut outputs = Outputs::default()
-        .sparing("input", args.subject.paths())
+        .sparing("input", args.model.paths())
         .sparing("twin", &common.twin);
     let count = context.outputs().count();
     let files = (0..count).map(|index| outputs.claim(&path_of(index)));

@@ -1,67 +1,19 @@
-//! Open devices, which contexts share because an open takes two seconds.
+//! An open device, in this process or in a worker, and the programs that are loaded on it.
 
-use std::{
-    sync::{Arc, Mutex, PoisonError, Weak},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use runecoral_sys::edgetpu as sys;
 
 use crate::{
-    device::{ClockSpeed, DeviceInfo, STATE_OVER_USB, Selector},
-    doctor,
+    device::{ClockSpeed, DeviceInfo},
     error::DeviceError,
     libedgetpu,
     program::Program,
-    worker::{RemoteProgram, Worker, is_own_worker},
+    worker::{RemoteInference, RemoteProgram, Worker},
 };
 
-/// The time that an isolated device has for one inference, unless the context has a timeout.
-const DEFAULT_DEADLINE: Duration = Duration::from_secs(5);
-
-/// A place for each device that was ever opened. Its lock is held during an open, so different
-/// devices open at once.
-type Slot = Arc<Mutex<Weak<Connection>>>;
-
-static SLOTS: Mutex<Vec<(DeviceInfo, Slot)>> = Mutex::new(Vec::new());
-
-/// Which device to open, and how.
-#[derive(Debug, Clone, Default)]
-pub struct OpenRequest {
-    /// The devices that will do.
-    pub selector: Selector,
-    /// `None` leaves the speed to libedgetpu.
-    pub clock: Option<ClockSpeed>,
-    /// Whether libedgetpu is to run in a worker process.
-    pub isolate: bool,
-    /// Whether the model keeps state, which over USB needs a setting that only a worker process
-    /// can be given.
-    pub stateful: bool,
-}
-
-impl OpenRequest {
-    /// The selected devices, listed by a worker process if libedgetpu is to stay out of this one.
-    pub fn list(&self) -> Result<Vec<DeviceInfo>, DeviceError> {
-        self.list_with(self.spawn_worker()?.as_ref())
-    }
-
-    fn list_with(&self, worker: Option<&Worker>) -> Result<Vec<DeviceInfo>, DeviceError> {
-        self.selector
-            .select(&worker.map_or_else(libedgetpu::list, Worker::list)?)
-    }
-
-    fn spawn_worker(&self) -> Result<Option<Worker>, DeviceError> {
-        let needs_setting = self.stateful && std::env::var_os(STATE_OVER_USB).is_none();
-        match self.isolate {
-            true => Worker::spawn(self.stateful).map(Some),
-            false => Ok((needs_setting && is_own_worker())
-                .then(|| Worker::spawn(true).ok())
-                .flatten()),
-        }
-    }
-}
-
-/// An open device, closed when the last context lets go of it.
+/// An open device. Contexts share it, because an open takes two seconds, and it closes when the
+/// last lets go.
 #[derive(Debug)]
 pub struct Connection {
     device: DeviceInfo,
@@ -77,87 +29,35 @@ enum Process {
 }
 
 impl Connection {
-    /// Shares a selected device that is open already, or else opens the first one that can be
-    /// opened.
-    pub fn open(request: &OpenRequest) -> Result<Arc<Self>, DeviceError> {
-        if let Some(open) = Self::find_open(request) {
-            return open.share(request);
-        }
-        let mut worker = request.spawn_worker()?;
-        let mut failure = None;
-        for device in request.list_with(worker.as_ref())? {
-            match Self::open_listed(device, request, worker.take()) {
-                Ok(connection) => return Ok(connection),
-                Err(error) => failure = failure.or(Some(error)),
+    /// Opens `device` in `worker`, or with none in this process.
+    pub(crate) fn open(
+        device: DeviceInfo,
+        clock: Option<ClockSpeed>,
+        worker: Option<Worker>,
+    ) -> Result<Self, DeviceError> {
+        let process = match worker {
+            Some(worker) => {
+                worker.open(&device.path, clock)?;
+                Process::Worker(Arc::new(worker))
             }
-        }
-        Err(failure.unwrap_or_else(|| DeviceError::NoDevice {
-            wanted: request.selector.clone(),
-            attached: Vec::new(),
-        }))
-    }
-
-    /// An index means nothing without a fresh list, so such a request finds nothing here.
-    fn find_open(request: &OpenRequest) -> Option<Arc<Self>> {
-        let slots = SLOTS.lock().unwrap_or_else(PoisonError::into_inner).clone();
-        let suitable = slots.iter().filter(|(device, _)| {
-            request.selector.index().is_none() && request.selector.suits(device)
-        });
-        let mut open = suitable.filter_map(|(_, slot)| slot.try_lock().ok()?.upgrade());
-        open.find(|connection| {
-            connection.is_alive() && (connection.in_process().is_none() || !request.isolate)
+            None => Process::This(Arc::new(libedgetpu::open(&device.path, clock)?)),
+        };
+        Ok(Self {
+            device,
+            clock,
+            process,
         })
     }
 
-    fn open_listed(
-        device: DeviceInfo,
-        request: &OpenRequest,
-        spare: Option<Worker>,
-    ) -> Result<Arc<Self>, DeviceError> {
-        let slot = slot_of(&device);
-        let mut slot = slot.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(open) = slot.upgrade().filter(|connection| connection.is_alive()) {
-            return open.share(request);
-        }
-        let _reservation =
-            doctor::reserve(&device).map_err(|problem| DeviceError::Unusable(Box::new(problem)))?;
-        let process =
-            match spare.map_or_else(|| request.spawn_worker(), |worker| Ok(Some(worker)))? {
-                Some(worker) => {
-                    worker.open(&device.path, request.clock)?;
-                    Process::Worker(Arc::new(worker))
-                }
-                None => Process::This(Arc::new(libedgetpu::open(&device.path, request.clock)?)),
-            };
-        let connection = Arc::new(Self {
-            device,
-            clock: request.clock,
-            process,
-        });
-        *slot = Arc::downgrade(&connection);
-        Ok(connection)
-    }
-
-    /// Only one process can hold a device, so a context that did not ask for isolation joins a
-    /// worker that has it.
-    fn share(self: Arc<Self>, request: &OpenRequest) -> Result<Arc<Self>, DeviceError> {
-        let path = &self.device.path;
-        if request.isolate && self.in_process().is_some() {
-            return Err(DeviceError::Isolation(format!(
-                "a context without isolation already has {path} open"
-            )));
-        }
-        if request.clock.is_some() && request.clock != self.clock {
-            log::warn!("{path} is already open, so it keeps the clock speed that it has");
-        }
-        Ok(self)
-    }
-
-    fn is_alive(&self) -> bool {
+    pub(crate) fn is_alive(&self) -> bool {
         match &self.process {
             Process::This(_) => true,
             Process::Worker(worker) => worker.is_alive(),
         }
+    }
+
+    pub(crate) fn clock(&self) -> Option<ClockSpeed> {
+        self.clock
     }
 
     /// Which device it is.
@@ -183,16 +83,6 @@ impl Connection {
     }
 }
 
-fn slot_of(device: &DeviceInfo) -> Slot {
-    let mut slots = SLOTS.lock().unwrap_or_else(PoisonError::into_inner);
-    if let Some((_, slot)) = slots.iter().find(|(known, _)| known == device) {
-        return Arc::clone(slot);
-    }
-    let slot = Slot::default();
-    slots.push((device.clone(), Arc::clone(&slot)));
-    slot
-}
-
 /// A [`Program`] that is loaded on a device, with a buffer for each operand.
 #[derive(Debug)]
 pub(crate) enum LoadedProgram {
@@ -201,18 +91,60 @@ pub(crate) enum LoadedProgram {
 }
 
 impl LoadedProgram {
-    pub(crate) fn buffer(&mut self, operand: usize) -> &mut [u8] {
+    /// Only a worker process can be held to `timeout`.
+    pub(crate) fn begin(
+        &mut self,
+        timeout: Option<Duration>,
+    ) -> Result<Inference<'_>, DeviceError> {
         match self {
-            Self::Local(kernel) => kernel.buffer(operand),
-            Self::Remote(kernel) => kernel.buffer(operand),
+            Self::Local(kernel) => Ok(Inference::Local(kernel)),
+            Self::Remote(program) => program.begin(timeout).map(Inference::Remote),
+        }
+    }
+}
+
+/// One run of a loaded program: write its inputs, run it, and read its outputs.
+pub(crate) enum Inference<'a> {
+    Local(&'a mut sys::DelegateKernel),
+    Remote(RemoteInference<'a>),
+}
+
+impl Inference<'_> {
+    pub(crate) fn write(&mut self, operand: usize, bytes: &[u8]) -> Result<(), DeviceError> {
+        self.check_size(operand, bytes.len())?;
+        match self {
+            Self::Local(kernel) => kernel.buffer(operand).copy_from_slice(bytes),
+            Self::Remote(inference) => inference.write(operand, bytes),
+        }
+        Ok(())
+    }
+
+    pub(crate) fn run(&mut self) -> Result<(), DeviceError> {
+        match self {
+            Self::Local(kernel) => kernel.invoke().map_err(DeviceError::refused),
+            Self::Remote(inference) => inference.run(),
         }
     }
 
-    /// Only a worker process can be held to `timeout`.
-    pub(crate) fn invoke(&mut self, timeout: Option<Duration>) -> Result<(), DeviceError> {
+    pub(crate) fn read(&mut self, operand: usize, bytes: &mut [u8]) -> Result<(), DeviceError> {
+        self.check_size(operand, bytes.len())?;
         match self {
-            Self::Local(kernel) => kernel.invoke().map_err(DeviceError::refused),
-            Self::Remote(kernel) => kernel.invoke(timeout.unwrap_or(DEFAULT_DEADLINE)),
+            Self::Local(kernel) => bytes.copy_from_slice(kernel.buffer(operand)),
+            Self::Remote(inference) => inference.read(operand, bytes),
         }
+        Ok(())
+    }
+
+    fn check_size(&mut self, operand: usize, given: usize) -> Result<(), DeviceError> {
+        let size = match self {
+            Self::Local(kernel) => kernel.buffer(operand).len(),
+            Self::Remote(inference) => inference.size_of(operand),
+        };
+        if size == given {
+            return Ok(());
+        }
+        Err(DeviceError::Refused(format!(
+            "the device has {size} bytes for operand {operand}, and the model {given}"
+        )))
     }
 }

@@ -6,6 +6,16 @@ use std::fmt::{self, Display, Formatter};
 /// other models can stall.
 pub(crate) const STATE_OVER_USB: &str = "USB_ENABLE_BULK_DESCRIPTORS_FROM_DEVICE";
 
+/// What a device is opened for.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Workload {
+    /// Models that keep nothing between calls.
+    #[default]
+    Stateless,
+    /// A model with state, whose worker process gets a setting that it needs over USB.
+    Stateful,
+}
+
 /// How a device is attached.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -74,10 +84,10 @@ pub enum ClockSpeed {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Selector {
-    /// The first device that opens.
+    /// The first free device that opens, or else the one that fewest contexts use.
     #[default]
     Any,
-    /// The first device on this bus that opens.
+    /// The same, among those on this bus.
     AnyOn(Bus),
     /// The device with this index.
     Nth(usize),

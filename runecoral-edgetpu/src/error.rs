@@ -42,7 +42,16 @@ pub enum DeviceError {
     /// The worker process did not answer within this time, and was ended.
     #[error("the Edge TPU did not answer within {0:?}")]
     TimedOut(Duration),
-    /// Isolation was asked for and cannot be had.
+    /// Other contexts kept the device for so long that the call could not finish in this time.
+    #[error("the Edge TPU was busy with other contexts, and did not answer within {0:?}")]
+    Busy(Duration),
+    /// libedgetpu had not opened the device after this time, and goes on trying.
+    #[error("the Edge TPU had not opened after {0:?}")]
+    StillOpening(Duration),
+    /// This process was forked from the one that has the device.
+    #[error("the Edge TPU stayed with the process that this one was forked from")]
+    Forked,
+    /// libedgetpu cannot be given a worker process.
     #[error("cannot isolate the Edge TPU: {0}")]
     Isolation(String),
     /// `Backend::Cpu` was chosen.
@@ -55,10 +64,18 @@ impl DeviceError {
         Self::Refused(with_advice(&error))
     }
 
-    /// Whether the worker process is gone.
+    #[cfg(unix)]
+    pub(crate) fn no_shared_memory(error: std::io::Error) -> Self {
+        Self::Refused(format!(
+            "cannot share memory with the worker process ({error}); `--no-isolate`, or \
+             `.isolate(false)` on the builder, runs libedgetpu in this process"
+        ))
+    }
+
+    /// Whether the device has to be opened again.
     #[doc(hidden)]
-    pub fn ended_worker(&self) -> bool {
-        matches!(self, Self::Lost(_) | Self::TimedOut(_))
+    pub fn ended_connection(&self) -> bool {
+        matches!(self, Self::Lost(_) | Self::TimedOut(_) | Self::Forked)
     }
 }
 
@@ -71,13 +88,13 @@ impl From<DeviceError> for GraphError {
 /// libedgetpu's message, and the remedy where its words do not point to one.
 pub fn with_advice(error: &runecoral_sys::Error) -> String {
     let message = error.to_string();
-    match message.contains("must have fully deterministic DMA hints") {
-        true => format!(
-            "{message} To run a model with state over USB, set {STATE_OVER_USB}=1, or isolate it \
-             on a device of its own"
-        ),
-        false => message,
+    if !message.contains("must have fully deterministic DMA hints") {
+        return message;
     }
+    format!(
+        "{message} To run a model with state over USB, set {STATE_OVER_USB}=1, or isolate it on a \
+         device of its own"
+    )
 }
 
 fn describe_absence(wanted: &Selector, attached: &[DeviceInfo]) -> String {

@@ -1,7 +1,8 @@
 //! Coral Edge TPUs, and the models that are compiled for them.
 //!
 //! The compiled part of a model is one [`operator`] of the interpreter. It runs on a
-//! [`connection`] to a [`device`], through libedgetpu in this process or in a [`worker`].
+//! [`connection`] to a [`device`] that a [`search`] found, through libedgetpu in a [`worker`] or in
+//! this process.
 //!
 //! Applications should depend on the `runecoral` crate: this one may change in any release.
 #![forbid(unsafe_code)]
@@ -18,6 +19,7 @@ pub mod libedgetpu;
 pub mod operator;
 pub mod problem;
 mod program;
+pub mod search;
 mod selector;
 pub mod twin;
 #[cfg_attr(not(unix), path = "worker/unsupported.rs")]

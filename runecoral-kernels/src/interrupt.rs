@@ -9,7 +9,7 @@ use std::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use crate::guard::OnDrop;
@@ -87,4 +87,11 @@ pub fn cause() -> Option<Cause> {
 #[inline]
 pub fn is_requested() -> bool {
     cause().is_some()
+}
+
+/// Gives the work on this thread `time` more, which it spent under a deadline of another kind.
+pub fn postpone_deadline(time: Duration) {
+    CURRENT.with_borrow_mut(|interrupt| {
+        interrupt.deadline = interrupt.deadline.and_then(|at| at.checked_add(time));
+    });
 }

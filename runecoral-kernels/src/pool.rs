@@ -1,12 +1,13 @@
 //! A thread pool for work that lasts microseconds and may not allocate.
 
 use std::{
-    fmt, io,
+    fmt, io, mem,
     ops::ControlFlow,
     panic::{AssertUnwindSafe, catch_unwind},
+    process, ptr,
     sync::{
         Arc, Mutex, MutexGuard, PoisonError,
-        atomic::{AtomicBool, AtomicUsize, Ordering::*},
+        atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering::*},
     },
     thread::{self, JoinHandle},
     time::{Duration, Instant},
@@ -38,7 +39,7 @@ type NextItem<'a> = &'a (dyn Fn(Role, &mut [u8]) -> ControlFlow<()> + Sync);
 /// Threads that run the large operators of an inference. Clones share the threads.
 ///
 /// The calling thread always takes part, and works alone while another caller has the pool. Workers
-/// sleep between inferences.
+/// sleep between inferences. After a `fork`, the child starts workers of its own.
 #[derive(Clone, Default)]
 pub struct ThreadPool(Option<Arc<Workers>>);
 
@@ -46,6 +47,10 @@ struct Workers {
     shared: Arc<Shared>,
     handles: Vec<JoinHandle<()>>,
     taken: AtomicBool,
+    /// The process that has the threads.
+    process: u32,
+    /// Null, or a box with the workers of a process that was forked from that one.
+    successor: AtomicPtr<Workers>,
 }
 
 #[derive(Default)]
@@ -64,19 +69,8 @@ impl ThreadPool {
         if threads <= 1 {
             return Ok(ThreadPool(None));
         }
-        let mut workers = Workers {
-            shared: Arc::default(),
-            handles: Vec::new(),
-            taken: AtomicBool::default(),
-        };
-        for _ in 1..threads {
-            let shared = Arc::clone(&workers.shared);
-            workers.handles.push(
-                thread::Builder::new()
-                    .name("runecoral".into())
-                    .spawn(move || shared.serve())?,
-            );
-        }
+        let mut workers = Workers::new();
+        workers.spawn(threads - 1)?;
         Ok(ThreadPool(Some(Arc::new(workers))))
     }
 
@@ -95,6 +89,7 @@ impl ThreadPool {
         let Some(workers) = &self.0 else {
             return inference();
         };
+        let workers = workers.of_this_process();
         workers.shared.inferences.fetch_add(1, Relaxed);
         let _done = OnDrop(|| _ = workers.shared.inferences.fetch_sub(1, Relaxed));
         inference()
@@ -135,19 +130,21 @@ impl ThreadPool {
             return;
         };
         let items = Mutex::new(items);
-        workers.drain(scratch, share, &|role, scratch| {
-            // Starting from opposite ends, threads get much the same rows in each layer, and find
-            // them in their caches.
-            let item = match role {
-                Role::Caller => lock(&items).next(),
-                Role::Worker => lock(&items).next_back(),
-            };
-            let Some(item) = item else {
-                return ControlFlow::Break(());
-            };
-            work(item, scratch);
-            ControlFlow::Continue(())
-        });
+        workers
+            .of_this_process()
+            .drain(scratch, share, &|role, scratch| {
+                // Starting from opposite ends, threads get much the same rows in each layer, and
+                // find them in their caches.
+                let item = match role {
+                    Role::Caller => lock(&items).next(),
+                    Role::Worker => lock(&items).next_back(),
+                };
+                let Some(item) = item else {
+                    return ControlFlow::Break(());
+                };
+                work(item, scratch);
+                ControlFlow::Continue(())
+            });
     }
 }
 
@@ -160,6 +157,54 @@ impl fmt::Debug for ThreadPool {
 }
 
 impl Workers {
+    fn new() -> Workers {
+        Workers {
+            shared: Arc::default(),
+            handles: Vec::new(),
+            taken: AtomicBool::default(),
+            process: process::id(),
+            successor: AtomicPtr::default(),
+        }
+    }
+
+    fn spawn(&mut self, count: usize) -> io::Result<()> {
+        for _ in 0..count {
+            let shared = Arc::clone(&self.shared);
+            let thread = thread::Builder::new().name("runecoral".into());
+            self.handles.push(thread.spawn(move || shared.serve())?);
+        }
+        Ok(())
+    }
+
+    /// A forked child has none of its parent's threads, and their locks may be held for ever.
+    fn of_this_process(&self) -> &Workers {
+        let process = process::id();
+        let mut workers = self;
+        while workers.process != process {
+            if workers.successor.load(Acquire).is_null() {
+                workers.start_successor(self.handles.len());
+            }
+            // SAFETY: it is no longer null, and is freed only when `workers` is dropped.
+            workers = unsafe { &*workers.successor.load(Acquire) };
+        }
+        workers
+    }
+
+    #[cold]
+    fn start_successor(&self, count: usize) {
+        let mut successor = Box::new(Workers::new());
+        // With fewer threads the work is only slower.
+        let _ = successor.spawn(count);
+        let successor = Box::into_raw(successor);
+        let stored = self
+            .successor
+            .compare_exchange(ptr::null_mut(), successor, AcqRel, Acquire);
+        if stored.is_err() {
+            // SAFETY: another thread was first, so nothing else points to this box.
+            drop(unsafe { Box::from_raw(successor) });
+        }
+    }
+
     /// Has each thread take items, with its own `share` of `scratch`, under the caller's interrupt.
     fn drain(&self, scratch: &mut [u8], share: usize, next_item: NextItem) {
         let scratch = Mutex::new(scratch);
@@ -194,7 +239,7 @@ impl Workers {
             // SAFETY: only the lifetime changes. Workers take the job and count themselves in under
             // its lock, and `_withdraw` removes it and waits for them before `job` can
             // go out of scope, also when unwinding.
-            let lasting = unsafe { std::mem::transmute::<Broadcast<'_>, Broadcast<'static>>(job) };
+            let lasting = unsafe { mem::transmute::<Broadcast<'_>, Broadcast<'static>>(job) };
             let mut posted = lock(&shared.job);
             *posted = Some(lasting);
             shared.jobs_posted.fetch_add(1, Release);
@@ -217,6 +262,14 @@ impl Workers {
 
 impl Drop for Workers {
     fn drop(&mut self) {
+        let successor = *self.successor.get_mut();
+        if !successor.is_null() {
+            // SAFETY: it came from a box, and every reference to it was borrowed from `self`.
+            drop(unsafe { Box::from_raw(successor) });
+        }
+        if self.process != process::id() {
+            return mem::forget(mem::take(&mut self.handles));
+        }
         self.shared.closing.store(true, Release);
         self.wake();
         for handle in self.handles.drain(..) {

@@ -5,11 +5,23 @@
 
 use std::ffi::{CStr, CString, c_int};
 use std::ptr::{self, NonNull};
-use std::slice;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::SeqCst};
+use std::{process, slice};
 
 use crate::error::{Error, checked, succeeded};
+use crate::fork::ProcessId;
 use crate::{ffi, raw};
+
+/// The devices that are open in this process, or were in its parent when it forked.
+static OPEN_DEVICES: AtomicUsize = AtomicUsize::new(0);
+/// The process that opened them.
+static OPENER: AtomicU32 = AtomicU32::new(0);
+
+/// libedgetpu's threads and locks do not survive a fork.
+fn inherited() -> Error {
+    Error::new("libedgetpu cannot run in a process that was forked while it had a device open")
+}
 
 /// How a device is attached.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -80,7 +92,10 @@ pub fn check_program(program: &[u8]) -> Result<(), Error> {
 
 /// An open device, closed on drop.
 #[derive(Debug)]
-pub struct Device(NonNull<raw::RuneCoralDevice>);
+pub struct Device {
+    handle: NonNull<raw::RuneCoralDevice>,
+    opener: ProcessId,
+}
 
 // SAFETY: libedgetpu ties a device to no thread, so any may use and close it.
 unsafe impl Send for Device {}
@@ -91,6 +106,9 @@ impl Device {
     /// Opens the device that [`list`] has at `path`. If it is open already it is shared, and keeps
     /// its clock speed.
     pub fn open(path: &str, clock: Clock) -> Result<Self, Error> {
+        if OPEN_DEVICES.load(SeqCst) > 0 && OPENER.load(SeqCst) != process::id() {
+            return Err(inherited());
+        }
         let path = CString::new(path)
             .map_err(|_| Error::new("a device's path cannot hold a zero byte"))?;
         // SAFETY: the path is a C string that outlives the call, and C keeps no pointer to it.
@@ -101,16 +119,34 @@ impl Device {
                 error,
             ))
         })?;
-        Ok(Self(handle))
+        OPENER.store(process::id(), SeqCst);
+        OPEN_DEVICES.fetch_add(1, SeqCst);
+        Ok(Self {
+            handle,
+            opener: ProcessId::current(),
+        })
+    }
+
+    /// Fails in a forked child, which may neither use nor close its parent's device.
+    pub(crate) fn check_process(&self) -> Result<(), Error> {
+        if self.opener.is_current() {
+            Ok(())
+        } else {
+            Err(inherited())
+        }
     }
 
     pub(crate) fn as_ptr(&self) -> *mut raw::RuneCoralDevice {
-        self.0.as_ptr()
+        self.handle.as_ptr()
     }
 }
 
 impl Drop for Device {
     fn drop(&mut self) {
+        if self.check_process().is_err() {
+            return;
+        }
+        OPEN_DEVICES.fetch_sub(1, SeqCst);
         // SAFETY: the handle is open and ours. Every kernel and interpreter holds its device, so
         // none is left.
         unsafe { raw::runecoral_edgetpu_close(self.as_ptr()) }
@@ -135,7 +171,7 @@ pub struct Operand {
 #[derive(Debug)]
 pub struct DelegateKernel {
     handle: NonNull<raw::RuneCoralKernel>,
-    _device: Arc<Device>,
+    device: Arc<Device>,
 }
 
 // SAFETY: a kernel is tied to no thread, and `&mut self` keeps its uses apart.
@@ -150,6 +186,7 @@ impl DelegateKernel {
         operands: &[Operand],
         input_count: usize,
     ) -> Result<Self, Error> {
+        device.check_process()?;
         let describe = |operand: &Operand| raw::RuneCoralOperand {
             type_: operand.element_type,
             shape: operand.shape.as_ptr(),
@@ -161,7 +198,7 @@ impl DelegateKernel {
         // SAFETY: the program, the operands and their shapes each come with the length of their
         // slice, and C copies them. It refuses an `input_count` that leaves no output, and types
         // and shapes that it cannot allocate; libedgetpu refuses those that differ from the
-        // program's. `_device` keeps the device open for as long as the kernel.
+        // program's. `device` keeps the device open for as long as the kernel.
         let handle = checked(|error| unsafe {
             NonNull::new(raw::runecoral_edgetpu_prepare(
                 device.as_ptr(),
@@ -173,10 +210,7 @@ impl DelegateKernel {
                 error,
             ))
         })?;
-        Ok(Self {
-            handle,
-            _device: device,
-        })
+        Ok(Self { handle, device })
     }
 
     /// The memory of an operand. It is empty if there is no such operand.
@@ -198,6 +232,7 @@ impl DelegateKernel {
     /// Runs the node. Afterwards a state input holds the next state, and the other inputs must be
     /// filled again.
     pub fn invoke(&mut self) -> Result<(), Error> {
+        self.device.check_process()?;
         // SAFETY: the kernel is alive and nothing borrows its buffers.
         succeeded(|error| unsafe { raw::runecoral_edgetpu_invoke(self.handle.as_ptr(), error) })
     }
@@ -205,6 +240,9 @@ impl DelegateKernel {
 
 impl Drop for DelegateKernel {
     fn drop(&mut self) {
+        if self.device.check_process().is_err() {
+            return;
+        }
         // SAFETY: we own the kernel, and its device is dropped after it.
         unsafe { raw::runecoral_edgetpu_free_kernel(self.handle.as_ptr()) }
     }

@@ -61,7 +61,7 @@ pub struct Description<'a> {
 #[derive(Debug)]
 pub struct Interpreter {
     context: NonNull<ffi::RuneCoralContext>,
-    _device: Option<Arc<Device>>,
+    device: Option<Arc<Device>>,
 }
 
 // SAFETY: an interpreter is tied to no thread, and `&mut self` keeps its uses apart.
@@ -73,6 +73,7 @@ type TensorList =
 impl Interpreter {
     /// Loads a copy of `model`.
     pub fn new(model: &[u8], options: &Options) -> Result<Self, Error> {
+        check_process(options.device.as_deref())?;
         let columns = |plugin: &Plugin| {
             plugin
                 .options
@@ -105,7 +106,7 @@ impl Interpreter {
         };
         // SAFETY: the model and the plug-ins come with the lengths of their slices, and each
         // plug-in has `option_count` keys and values, all C strings that outlive the call. C copies
-        // the model. `_device` keeps the device open for as long as the context.
+        // the model. `device` keeps the device open for as long as the context.
         let context = checked(|error| unsafe {
             NonNull::new(raw::runecoral_tflite_create(
                 model.as_ptr().cast(),
@@ -116,7 +117,7 @@ impl Interpreter {
         })?;
         Ok(Self {
             context,
-            _device: options.device.clone(),
+            device: options.device.clone(),
         })
     }
 
@@ -153,6 +154,7 @@ impl Interpreter {
         &mut self,
         mut inputs: impl Iterator<Item = &'a [u8]>,
     ) -> Result<impl Iterator<Item = (Description<'_>, &[u8])>, Error> {
+        check_process(self.device.as_deref())?;
         let input_count = self.inputs().len();
         for index in 0..input_count {
             let (buffer, size) = self.buffer(index);
@@ -210,8 +212,15 @@ impl Interpreter {
     }
 }
 
+fn check_process(device: Option<&Device>) -> Result<(), Error> {
+    device.map_or(Ok(()), Device::check_process)
+}
+
 impl Drop for Interpreter {
     fn drop(&mut self) {
+        if check_process(self.device.as_deref()).is_err() {
+            return;
+        }
         // SAFETY: we own the context, and its device is dropped after it.
         unsafe { ffi::destroy_inference_context(self.context.as_ptr()) }
     }

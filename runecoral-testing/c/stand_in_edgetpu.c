@@ -8,7 +8,8 @@
  * with the host that it tests.
  *
  * The devices, the VIRTUAL_CORAL_ switches and the output function are those of virtual_usb.c, but waits are ten times
- * shorter. STAND_IN_TENSOR_SIZE is the size that it takes a tensor structure to have.
+ * shorter. STAND_IN_TENSOR_SIZE is the size that it takes a tensor structure to have. With STAND_IN_OPEN_FILE, an
+ * open lasts until that file exists.
  *
  * It runs any program. A short one may hold a word that changes what it does:
  *
@@ -356,6 +357,9 @@ struct delegate *edgetpu_create_delegate(int bus, const char *path, const struct
         sleep_ms(DENIED_OPEN_MS);
         return NULL;
     }
+
+    const char *open_file = getenv("STAND_IN_OPEN_FILE");
+    while (open_file && access(open_file, F_OK) != 0) sleep_ms(POLL_MS);
 
     struct delegate *delegate = clock_mhz(options, count) ? calloc(1, sizeof *delegate) : NULL;
     if (!delegate) return NULL;

@@ -17,9 +17,13 @@ pub const EDGETPU_OP: &str = "edgetpu-custom-op";
 /// The shape of the input and the output of [`compiled`] and [`twin`].
 pub const SHAPE: [usize; 2] = [1, 12];
 
-/// Compiles `source` to a shared library called `name`, alone in its folder, unless an earlier run
-/// has.
 pub fn shared_library(name: &str, source: &str, flags: &[&str]) -> PathBuf {
+    compile(name, source, &[&["-shared", "-fPIC"], flags].concat())
+}
+
+/// Compiles the C in `source` to a file called `name`, alone in its folder, unless an earlier run
+/// has.
+pub fn compile(name: &str, source: &str, flags: &[&str]) -> PathBuf {
     let mut hasher = DefaultHasher::new();
     (name, source, flags, env::consts::ARCH).hash(&mut hasher);
     let folder = paths::cache()
@@ -34,7 +38,7 @@ pub fn shared_library(name: &str, source: &str, flags: &[&str]) -> PathBuf {
         fs::write(&file, source).unwrap();
         let mut compiler = Command::new(env::var_os("CC").unwrap_or("cc".into()));
         compiler
-            .args(["-O2", "-g", "-shared", "-fPIC", "-pthread", "-o"])
+            .args(["-O2", "-g", "-pthread", "-o"])
             .args([&output, &file])
             .args(flags);
         assert!(

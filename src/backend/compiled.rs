@@ -1,118 +1,61 @@
-//! Loads a compiled model: on an Edge TPU if one can be had, and else its twin on the CPU.
+//! Loads a compiled model: on an Edge TPU if one can be had, and else on the CPU.
 
-use std::sync::Arc;
+use std::time::Duration;
 
-use runecoral_cpu::{interpreter, operator::Canceller};
-use runecoral_edgetpu::{
-    connection::{Connection, OpenRequest},
-    device::DeviceInfo,
-    error::DeviceError,
-    operator,
-};
-use runecoral_model::schema::EDGETPU_OP;
+use runecoral_edgetpu::{error::DeviceError, search::Isolation};
 
-use super::{Backend, Engine, Settings, failover::Failover, interpreted::Interpreted};
-use crate::{error::Error, model::Model};
+use super::{Backend, failover::Failover, fallback::Standby, loader::Loader, retry::Schedule};
+use crate::error::Error;
 
-/// All that it takes to load a compiled model or its twin, now or after a failure.
-#[derive(Clone)]
-pub(super) struct Loader {
-    pub model: Model,
-    pub settings: Settings,
-    pub canceller: Canceller,
-}
+/// How long loading waits for libedgetpu before the CPU answers in the meantime. An open takes two
+/// seconds and a few more with firmware, but one that is going to fail takes 25.
+const OPEN_PATIENCE: Duration = Duration::from_secs(6);
 
-/// A compiled model that is loaded on a device.
-pub(super) struct Attached {
-    pub interpreter: Interpreted,
-    pub device: DeviceInfo,
-}
-
-impl Loader {
-    pub fn open(self) -> Result<Box<dyn Engine>, Error> {
-        if self.settings.backend.is_none() {
-            // This warns of a twin that disagrees now, and not only once the device has failed.
-            self.model.twin_checks();
-        }
-        if self.settings.backend == Some(Backend::Cpu) {
-            return self.fall_back(DeviceError::NotWanted);
-        }
-        match self.attach() {
-            Ok(attached) => Ok(Box::new(Failover::on_device(self, attached))),
-            // The application is set up wrongly, and would never use its device.
-            Err(error @ Error::Device(DeviceError::Isolation(_))) => Err(error),
-            Err(Error::Device(cause)) if self.settings.backend.is_none() => self.fall_back(cause),
-            Err(error) => Err(error),
-        }
+pub(super) fn open(loader: Loader) -> Result<Failover, Error> {
+    if loader.settings.backend == Some(Backend::Cpu) {
+        let cause = DeviceError::NotWanted;
+        let engine = Standby::Unprepared.take(&loader, &cause)?;
+        return Ok(Failover::on_cpu(loader, engine, cause, None));
     }
-
-    fn fall_back(self, cause: DeviceError) -> Result<Box<dyn Engine>, Error> {
-        let twin = self.load_twin(&cause)?;
-        if cause != DeviceError::NotWanted {
-            log::warn!("falling back to the CPU: {cause}");
-        }
-        Ok(Box::new(Failover::on_twin(self, twin, cause)))
+    loader.check_programs()?;
+    let device = &loader.settings.device;
+    let isolation = device.request.isolation;
+    let retry = loader.start_attaching(Schedule::NowAndFor(device.wait))?;
+    if loader.settings.backend.is_none() {
+        // This warns of a twin that disagrees now, and not only once the device has failed.
+        loader.model.twin_checks();
     }
+    let mut standby = if isolation.uses_worker() {
+        Standby::prepare(&loader)
+    } else {
+        Standby::Unprepared
+    };
 
-    /// With `may_isolate`, a model with state may get a worker process that it did not ask for.
-    pub fn connect(&self, may_isolate: bool) -> Result<Arc<Connection>, Error> {
-        // libedgetpu trusts these bytes, and damage is no reason to blame the device.
-        let nodes = self
-            .model
-            .file
-            .def
-            .graphs
-            .iter()
-            .flat_map(|graph| &graph.nodes);
-        for node in nodes.filter(|node| &*node.operator == EDGETPU_OP) {
-            runecoral_sys::edgetpu::check_program(&node.custom_options)
-                .map_err(|error| Error::InvalidModel(error.to_string()))?;
-        }
-        let request = OpenRequest {
-            stateful: may_isolate && self.model.file.has_state(),
-            ..self.settings.device.request.clone()
+    // Whoever names a device would rather wait for it.
+    let is_in_a_hurry = isolation.uses_worker() && !device.is_named();
+    let mut patience = if is_in_a_hurry {
+        device.wait.saturating_add(OPEN_PATIENCE)
+    } else {
+        Duration::MAX
+    };
+    loop {
+        let cause = match retry.wait(patience) {
+            Some(Ok(attached)) => return Ok(Failover::on_device(loader, attached, standby)),
+            Some(Err(Error::Device(cause))) => cause,
+            Some(Err(error)) => return Err(error),
+            None => DeviceError::StillOpening(patience),
         };
-        Ok(Connection::open(&request)?)
-    }
-
-    pub fn attach(&self) -> Result<Attached, Error> {
-        let connection = self.connect(true)?;
-        let device = connection.device().clone();
-        let registry = operator::on_device(
-            &self.settings.interpreter.registry,
-            connection,
-            self.settings.interpreter.timeout,
-        );
-        let settings = interpreter::Settings {
-            registry,
-            ..self.settings.interpreter.clone()
-        };
-        let interpreter = Interpreted::new(
-            &self.model,
-            settings,
-            Backend::EdgeTpu,
-            self.canceller.clone(),
-        )?;
-        Ok(Attached {
-            interpreter,
-            device,
-        })
-    }
-
-    /// The twin, which is needed because of `cause`.
-    pub fn find_twin(&self, cause: &DeviceError) -> Result<Model, Error> {
-        self.model.twin()?.ok_or_else(|| Error::NoTwin {
-            cause: cause.clone(),
-            expected: self.model.twin_path(),
-        })
-    }
-
-    pub fn load_twin(&self, cause: &DeviceError) -> Result<Interpreted, Error> {
-        Interpreted::new(
-            &self.find_twin(cause)?,
-            self.settings.interpreter.clone(),
-            Backend::Cpu,
-            self.canceller.clone(),
-        )
+        if isolation == Isolation::Required && matches!(cause, DeviceError::Isolation(_)) {
+            return Err(cause.into());
+        }
+        match standby.take(&loader, &cause) {
+            Ok(engine) => {
+                log::warn!("falling back to the CPU: {cause}");
+                let retry = isolation.uses_worker().then_some(retry);
+                return Ok(Failover::on_cpu(loader, engine, cause, retry));
+            }
+            Err(_) if matches!(cause, DeviceError::StillOpening(_)) => patience = Duration::MAX,
+            Err(error) => return Err(error),
+        }
     }
 }

@@ -3,6 +3,7 @@
 use std::{fmt, sync::Arc};
 
 use runecoral_edgetpu::{device::DeviceInfo, error::DeviceError};
+use runecoral_sys::fork;
 
 /// A change in what runs a compiled model. See
 /// [`ContextBuilder::on_device_event`](crate::ContextBuilder::on_device_event).
@@ -16,10 +17,10 @@ pub enum DeviceEvent {
         device: DeviceInfo,
         /// What happened to it.
         cause: DeviceError,
-        /// Whether the context's twin has taken over. If not, its calls fail until the device
+        /// Whether the CPU has taken over. If not, its calls fail until the device
         /// returns.
         fell_back: bool,
-        /// Whether the model keeps state between calls, which starts afresh.
+        /// Whether the state that the model keeps between calls starts afresh.
         state_was_reset: bool,
     },
     /// A device is in use again, or for the first time.
@@ -27,7 +28,7 @@ pub enum DeviceEvent {
     Returned {
         /// The device.
         device: DeviceInfo,
-        /// Whether the model keeps state between calls, which starts afresh.
+        /// Whether the state that the model keeps between calls starts afresh.
         state_was_reset: bool,
     },
 }
@@ -51,11 +52,10 @@ impl fmt::Display for DeviceEvent {
                 write!(f, "switching to the Edge TPU at {}", device.path)?
             }
         }
-        f.write_str(if *state_was_reset {
-            "; the model's state was reset"
-        } else {
-            ""
-        })
+        if *state_was_reset {
+            f.write_str("; the model's state was reset")?;
+        }
+        Ok(())
     }
 }
 
@@ -71,7 +71,7 @@ impl Observer {
     }
 
     pub fn report(&self, event: &DeviceEvent) {
-        log::warn!("{event}");
+        fork::without_fork(|| log::warn!("{event}"));
         if let Some(callback) = &self.0 {
             callback(event);
         }

@@ -8,6 +8,7 @@ use runecoral_cpu::{
     operator::Canceller,
 };
 use runecoral_model::tensor::TensorInfo;
+use runecoral_sys::fork;
 
 use super::{Backend, Engine};
 use crate::{
@@ -38,8 +39,10 @@ impl Interpreted {
         if !missing.is_empty() {
             return Err(Error::UnsupportedOperators(missing));
         }
+        // Planning locks the cache and fills shared tables, which a forked child needs too.
+        let cache = Arc::clone(&model.cache);
         let interpreter =
-            Interpreter::new(&model.file, Arc::clone(&model.cache), settings, canceller)?;
+            fork::without_fork(|| Interpreter::new(&model.file, cache, settings, canceller))?;
         Ok(Interpreted {
             interpreter,
             backend,
@@ -81,7 +84,7 @@ impl Engine for Interpreted {
     }
 
     fn resize(&mut self, shapes: &[&[usize]]) -> Result<(), InferError> {
-        Ok(self.interpreter.resize(shapes)?)
+        Ok(fork::without_fork(|| self.interpreter.resize(shapes))?)
     }
 
     fn invoke(&mut self) -> Result<(), InferError> {
@@ -93,10 +96,10 @@ impl Engine for Interpreted {
     }
 
     fn reset(&mut self) -> Result<(), InferError> {
-        Ok(self.interpreter.reset()?)
+        Ok(fork::without_fork(|| self.interpreter.reset())?)
     }
 
     fn select_graph(&mut self, graph: usize) -> Result<(), InferError> {
-        Ok(self.interpreter.select_graph(graph)?)
+        Ok(fork::without_fork(|| self.interpreter.select_graph(graph))?)
     }
 }

@@ -1,23 +1,30 @@
 //! Chooses what runs a model.
 
+pub(crate) mod background;
+mod batching;
 mod compiled;
 mod engine;
 pub(crate) mod event;
 mod failover;
+mod fallback;
 mod interpreted;
+mod loader;
 pub(crate) mod retry;
 mod tflite;
 
-use std::fmt;
+use std::{env, fmt, time::Duration};
 
-use compiled::Loader;
 pub(crate) use engine::Engine;
 use runecoral_cpu::{interpreter, operator::Canceller};
-use runecoral_edgetpu::{connection::OpenRequest, doctor, libedgetpu};
+use runecoral_edgetpu::{
+    device::Selector,
+    doctor,
+    search::{OpenRequest, Search},
+};
 use runecoral_model::schema::EDGETPU_OP;
 pub use tflite::Delegate;
 
-use self::interpreted::Interpreted;
+use self::{interpreted::Interpreted, loader::Loader};
 use crate::{
     backend::event::Observer,
     error::Error,
@@ -42,7 +49,9 @@ impl AccelerationBackend {
     /// may open, and a GPU delegate that loads together with TensorFlow Lite.
     pub fn currently_available() -> Self {
         let mut available = Self::NONE;
-        let devices = libedgetpu::list().unwrap_or_default();
+        let devices = Search::new(OpenRequest::default())
+            .list()
+            .unwrap_or_default();
         available.set(
             Self::EDGETPU,
             devices
@@ -64,6 +73,20 @@ pub enum Backend {
     EdgeTpu,
     /// The TensorFlow Lite C library.
     TfLite,
+}
+
+impl Backend {
+    /// The one that `RUNECORAL_BACKEND` names. `None` chooses for itself.
+    pub(crate) fn from_environment() -> Result<Option<Backend>, Error> {
+        let name = env::var_os("RUNECORAL_BACKEND").unwrap_or_default();
+        match &*name.to_string_lossy() {
+            "" | "auto" => Ok(None),
+            "cpu" => Ok(Some(Backend::Cpu)),
+            "edgetpu" => Ok(Some(Backend::EdgeTpu)),
+            "tflite" => Ok(Some(Backend::TfLite)),
+            other => Err(Error::BackendVariable(other.to_owned())),
+        }
+    }
 }
 
 impl fmt::Display for Backend {
@@ -92,6 +115,15 @@ pub(crate) struct DeviceSettings {
     pub twin: TwinSettings,
     pub observer: Observer,
     pub delegates: Vec<Delegate>,
+    /// How long loading goes on looking for a device.
+    pub wait: Duration,
+}
+
+impl DeviceSettings {
+    /// Whether the application said which device it wants.
+    fn is_named(&self) -> bool {
+        self.request.selector != Selector::Any
+    }
 }
 
 pub(crate) fn open(
@@ -107,17 +139,23 @@ pub(crate) fn open(
         settings: settings.clone(),
         canceller: canceller.clone(),
     };
-    match settings.backend {
-        Some(Backend::TfLite) => tflite::open(&loader()),
-        Some(Backend::EdgeTpu) if !model.is_compiled() => Err(Error::NotCompiled),
-        backend if model.is_compiled() && (!is_replaced || backend == Some(Backend::EdgeTpu)) => {
-            loader().open()
+    let requires_device = settings.backend == Some(Backend::EdgeTpu);
+    if !model.is_compiled() {
+        if requires_device {
+            return Err(Error::NotCompiled);
         }
-        _ => Ok(Box::new(Interpreted::new(
-            model,
-            settings.interpreter.clone(),
-            Backend::Cpu,
-            canceller,
-        )?)),
+        if settings.device.is_named() && settings.backend != Some(Backend::Cpu) {
+            let selector = &settings.device.request.selector;
+            log::warn!("not using the Edge TPU {selector}: {}", Error::NotCompiled);
+        }
     }
+    if settings.backend == Some(Backend::TfLite) {
+        return tflite::open(&loader());
+    }
+    if model.is_compiled() && (requires_device || !is_replaced) {
+        return Ok(Box::new(compiled::open(loader())?));
+    }
+    let settings = settings.interpreter.clone();
+    let engine = Interpreted::new(model, settings, Backend::Cpu, canceller)?;
+    Ok(Box::new(engine))
 }

@@ -13,6 +13,7 @@ use runecoral_edgetpu::{
     connection::Connection,
     device::DeviceInfo,
     error::{DeviceError, with_advice},
+    search::{Isolation, OpenRequest, Search},
 };
 use runecoral_model::{
     limits,
@@ -21,7 +22,11 @@ use runecoral_model::{
 };
 use runecoral_sys::tflite::{self as sys, Description};
 
-use super::{Backend, Engine, compiled::Loader};
+use super::{
+    Backend, Engine,
+    loader::Loader,
+    retry::{Retry, Schedule},
+};
 use crate::{
     error::{Error, InferError},
     model::Model,
@@ -71,16 +76,17 @@ pub(super) fn open(loader: &Loader) -> Result<Box<dyn Engine>, Error> {
             }
         }
     }
-    let (mut model, mut connection, mut fallback_reason) = (model.clone(), None, None);
+    let mut model = model.clone();
+    let mut connection = None;
+    let mut fallback_reason = None;
     if model.is_compiled() {
-        let in_this_process =
-            || DeviceError::Isolation("TensorFlow Lite needs the device in its own process".into());
-        if settings.device.request.isolate {
-            return Err(in_this_process().into());
+        if settings.device.request.isolation == Isolation::Required {
+            let reason = "TensorFlow Lite needs the device in its own process";
+            return Err(DeviceError::Isolation(reason.to_owned()).into());
         }
-        match loader.connect(false) {
+        match connect_in_process(loader) {
             Ok(open) => {
-                options.device = Some(open.in_process().ok_or_else(in_this_process)?.clone());
+                options.device = open.in_process().cloned();
                 connection = Some(open);
             }
             Err(Error::Device(cause)) => {
@@ -103,7 +109,7 @@ pub(super) fn open(loader: &Loader) -> Result<Box<dyn Engine>, Error> {
         .unwrap_or(0);
     limits::check("bytes of tensors", largest, "tensor_bytes", limit)?;
 
-    let (budget, timeout) = (Budget::new(limit), settings.interpreter.timeout);
+    let budget = Budget::new(limit);
     let interpreter = sys::Interpreter::new(model.bytes(), &options).map_err(failed)?;
     let (inputs, outputs) =
         ports(&model, &interpreter, &budget).map_err(|error| Error::TfLite(error.to_string()))?;
@@ -116,9 +122,30 @@ pub(super) fn open(loader: &Loader) -> Result<Box<dyn Engine>, Error> {
         connection,
         fallback_reason,
         budget,
-        timeout,
+        timeout: settings.interpreter.timeout,
     };
     Ok(Box::new(engine))
+}
+
+fn connect_in_process(loader: &Loader) -> Result<Arc<Connection>, Error> {
+    loader.check_programs()?;
+    let device = &loader.settings.device;
+    let mut search = Search::new(OpenRequest {
+        isolation: Isolation::Off,
+        ..device.request.clone()
+    });
+    let retry = Retry::start(Schedule::NowAndFor(device.wait), move || Ok(search.open()?))?;
+    let outcome = retry.wait(Duration::MAX);
+    let connection = outcome.unwrap_or(Err(DeviceError::Forked.into()))?;
+    if connection.in_process().is_none() {
+        let path = &connection.device().path;
+        let reason = format!(
+            "TensorFlow Lite needs {path} in this process, but a worker process has it; give the \
+             other contexts `.isolate(false)`"
+        );
+        return Err(DeviceError::Refused(reason).into());
+    }
+    Ok(connection)
 }
 
 fn failed(error: runecoral_sys::Error) -> Error {
@@ -232,7 +259,9 @@ impl TfLite {
         {
             std::mem::swap(new, old);
         }
-        (self.interpreter, self.inputs, self.outputs) = (interpreter, inputs, outputs);
+        self.interpreter = interpreter;
+        self.inputs = inputs;
+        self.outputs = outputs;
         Ok(())
     }
 }

@@ -24,12 +24,19 @@ use crate::{
 #[must_use]
 pub struct ContextBuilder {
     registry: Registry,
-    pub(crate) backend: Option<Backend>,
+    backend: BackendChoice,
     isa: Option<Isa>,
     threads: Threads,
     limits: Limits,
     timeout: Option<Duration>,
     pub(crate) device: DeviceSettings,
+}
+
+#[derive(Debug, Clone, Copy)]
+enum BackendChoice {
+    FromEnvironment,
+    Automatic,
+    Required(Backend),
 }
 
 #[derive(Debug, Clone)]
@@ -44,7 +51,7 @@ impl ContextBuilder {
     pub fn with_registry(registry: Registry) -> ContextBuilder {
         ContextBuilder {
             registry,
-            backend: None,
+            backend: BackendChoice::FromEnvironment,
             isa: None,
             threads: Threads::Own(1),
             limits: Limits::default(),
@@ -53,12 +60,30 @@ impl ContextBuilder {
         }
     }
 
-    /// Requires `backend`. By default a compiled model runs on an Edge TPU if it can, and all else
-    /// on the CPU.
+    /// Requires `backend`. The default is the one that `RUNECORAL_BACKEND` names, or else
+    /// [automatic](Self::automatic_backend).
     pub fn backend(self, backend: Backend) -> Self {
         Self {
-            backend: Some(backend),
+            backend: BackendChoice::Required(backend),
             ..self
+        }
+    }
+
+    /// Runs a compiled model on an Edge TPU if it can, and all else on the CPU, whatever
+    /// `RUNECORAL_BACKEND` says.
+    pub fn automatic_backend(self) -> Self {
+        Self {
+            backend: BackendChoice::Automatic,
+            ..self
+        }
+    }
+
+    /// `None` chooses for itself.
+    pub(crate) fn chosen_backend(&self) -> Result<Option<Backend>, Error> {
+        match self.backend {
+            BackendChoice::FromEnvironment => Backend::from_environment(),
+            BackendChoice::Automatic => Ok(None),
+            BackendChoice::Required(backend) => Ok(Some(backend)),
         }
     }
 
@@ -93,9 +118,9 @@ impl ContextBuilder {
         Self { limits, ..self }
     }
 
-    /// Fails an inference that takes longer than `timeout`. An Edge TPU can be interrupted only
-    /// when it is [isolated](Self::isolate), and then the twin answers if there is one.
-    /// TensorFlow Lite is never interrupted.
+    /// Fails an inference that takes longer than `timeout` on the CPU. An [isolated](Self::isolate)
+    /// Edge TPU has as long for each item of a batch, the wait for other contexts included, and
+    /// then the CPU answers if it can. Other devices and TensorFlow Lite are never interrupted.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self {
             timeout: Some(timeout),
@@ -121,7 +146,8 @@ impl ContextBuilder {
     ///   [`Error::TooLarge`] if the model cannot run.
     /// - [`Error::NoTwin`] or [`Error::WrongTwin`] if a compiled model has nothing to fall back on.
     /// - [`Error::Device`], [`Error::NotCompiled`], [`Error::TfLite`], [`Error::Isa`],
-    ///   [`Error::IsaVariable`] or [`Error::Threads`] if a setting cannot be followed.
+    ///   [`Error::IsaVariable`], [`Error::BackendVariable`] or [`Error::Threads`] if a setting
+    ///   cannot be followed.
     pub fn load(&self, model: &Model) -> Result<InferenceContext, Error> {
         let threads = match &self.threads {
             Threads::Own(count) => {
@@ -130,7 +156,7 @@ impl ContextBuilder {
             Threads::Shared(pool) => pool.clone(),
         };
         let settings = Settings {
-            backend: self.backend,
+            backend: self.chosen_backend()?,
             interpreter: interpreter::Settings {
                 registry: self.registry.clone(),
                 cpu: self.cpu()?,

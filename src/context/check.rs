@@ -32,12 +32,11 @@ impl Role {
         given: &Tensor,
         cause: TensorError,
     ) -> InferError {
-        let (expected, given) = (Box::new(expected.clone()), given.descriptor().layout());
         InferError::WrongTensor {
             role: self.name(),
             index,
-            expected,
-            given,
+            expected: Box::new(expected.clone()),
+            given: given.descriptor().layout(),
             cause,
         }
     }
@@ -49,7 +48,8 @@ impl Role {
         expected: &TensorInfo,
         given: &Tensor,
     ) -> Result<(), InferError> {
-        let (wanted, found) = (expected.element_type(), given.element_type);
+        let wanted = expected.element_type();
+        let found = given.element_type;
         let checked = match self {
             _ if found != wanted && found != wanted.storage() => Err(TensorError::WrongType {
                 expected: wanted,
@@ -68,10 +68,10 @@ impl Role {
         expected: &TensorInfo,
         given: &Tensor,
     ) -> Result<(), InferError> {
-        match same_but_for_ones(expected, given) {
-            true => self.check_contents(index, expected, given),
-            false => Err(self.mismatch(index, expected, given, TensorError::WrongShape)),
+        if !same_but_for_ones(expected, given) {
+            return Err(self.mismatch(index, expected, given, TensorError::WrongShape));
         }
+        self.check_contents(index, expected, given)
     }
 }
 
@@ -91,8 +91,16 @@ pub(crate) fn check_inputs(expected: &[TensorInfo], given: &[Tensor]) -> Result<
         .try_for_each(|(index, (info, input))| Role::Input.check(index, info, input))
 }
 
+/// With another rank, dimensions of 1 are taken for a shorthand and not for a new shape.
+pub(super) fn has_shape_of(expected: &TensorInfo, given: &Tensor) -> bool {
+    if expected.rank() == given.shape.len() {
+        return expected.descriptor().shape == given.shape;
+    }
+    same_but_for_ones(expected, given)
+}
+
 /// Dimensions of 1 do not change where any element lies, so `[1]` fits `[1, 1]`.
-pub(super) fn same_but_for_ones(expected: &TensorInfo, given: &Tensor) -> bool {
+fn same_but_for_ones(expected: &TensorInfo, given: &Tensor) -> bool {
     let significant = |size: &&i32| **size != 1;
     expected
         .descriptor()

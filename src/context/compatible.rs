@@ -33,7 +33,9 @@ impl InferenceContext {
             builder = builder.backend(Backend::Cpu);
         }
         let load = |model: Model| {
-            if acceleration_backend.contains(AccelerationBackend::GPU) && !model.is_compiled() {
+            let prefers_gpu = acceleration_backend.contains(AccelerationBackend::GPU)
+                && matches!(Backend::from_environment()?, None | Some(Backend::TfLite));
+            if prefers_gpu && !model.is_compiled() {
                 match builder.clone().delegate(Delegate::Gpu).load(&model) {
                     Ok(context) => return Ok(context),
                     Err(error) => log::warn!("falling back to the CPU: {error}"),

@@ -1,7 +1,10 @@
 //! The builder's settings for accelerators.
 
+use std::time::Duration;
+
 use runecoral_edgetpu::{
     device::{ClockSpeed, DeviceInfo, Selector},
+    search::{Isolation, Search},
     twin::Trust,
 };
 
@@ -10,14 +13,17 @@ use crate::{
     backend::{
         Backend, Delegate,
         event::{DeviceEvent, Observer},
+        retry::{Retry, Schedule},
     },
+    error::Error,
     model::Model,
 };
 
 impl ContextBuilder {
-    /// Runs compiled models on this device. The default is the first that opens.
+    /// Runs compiled models on this device, and warns of any other model. The default is the first
+    /// free one that opens.
     ///
-    /// Contexts share a device that is open already, and take turns with it.
+    /// Contexts share a device when none is free, and take turns with it.
     pub fn device(mut self, selector: Selector) -> Self {
         self.device.request.selector = selector;
         self
@@ -29,15 +35,28 @@ impl ContextBuilder {
         self
     }
 
-    /// Keeps libedgetpu in a worker process, since it aborts or blocks its own when a USB device
-    /// misbehaves.
+    /// Says where libedgetpu runs. It aborts or blocks its process when a USB device misbehaves, so
+    /// by default it is in a worker process, on every system but Windows.
     ///
     /// A call that the device fails, or does not answer within the [`timeout`](Self::timeout) (5 s
-    /// by default), is then answered by the twin. The device is tried again in the background,
-    /// and used when it returns.
-    /// See [`run_worker_if_requested`](crate::device::run_worker_if_requested).
+    /// by default), is then answered by the CPU. The device is tried again in the background, and
+    /// used when it returns.
+    ///
+    /// `false` runs libedgetpu in this process. `true` makes loading fail where there can be no
+    /// worker; by default that is a warning, and the CPU runs the model.
     pub fn isolate(mut self, isolate: bool) -> Self {
-        self.device.request.isolate = isolate;
+        self.device.request.isolation = if isolate {
+            Isolation::Required
+        } else {
+            Isolation::Off
+        };
+        self
+    }
+
+    /// Makes loading a compiled model wait up to `time` for a device that is not there yet, before
+    /// it falls back or fails. [`Duration::MAX`] waits for ever.
+    pub fn wait_for_device(mut self, time: Duration) -> Self {
+        self.device.wait = time;
         self
     }
 
@@ -78,13 +97,21 @@ impl ContextBuilder {
         self.backend(Backend::TfLite)
     }
 
+    /// For a caller that has done the waiting in [`devices_for`](Self::devices_for).
+    pub(crate) fn without_waiting(self) -> Self {
+        self.wait_for_device(Duration::ZERO)
+    }
+
     /// The attached devices that could run `model`. If there are none, loading it says why.
-    pub(crate) fn devices_for(&self, model: &Model) -> Vec<DeviceInfo> {
-        let is_for_device =
-            model.is_compiled() && matches!(self.backend, None | Some(Backend::EdgeTpu));
-        is_for_device
-            .then(|| self.device.request.list().ok())
-            .flatten()
-            .unwrap_or_default()
+    pub(crate) fn devices_for(&self, model: &Model) -> Result<Vec<DeviceInfo>, Error> {
+        let may_use_device = matches!(self.chosen_backend()?, None | Some(Backend::EdgeTpu));
+        if !model.is_compiled() || !may_use_device {
+            return Ok(Vec::new());
+        }
+        let mut search = Search::new(self.device.request.clone());
+        let schedule = Schedule::NowAndFor(self.device.wait);
+        let retry = Retry::start(schedule, move || Ok(search.list()?))?;
+        let listed = retry.wait(Duration::MAX).and_then(Result::ok);
+        Ok(listed.unwrap_or_default())
     }
 }

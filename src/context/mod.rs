@@ -8,7 +8,7 @@ mod device_settings;
 use std::fmt;
 
 pub use builder::ContextBuilder;
-use check::{Role, same_but_for_ones};
+use check::{Role, has_shape_of};
 pub(crate) use check::{check_inputs, not_found};
 pub use compatible::mimetype;
 use runecoral_cpu::{
@@ -155,33 +155,27 @@ impl InferenceContext {
     /// others.
     pub fn run(&mut self, inputs: &[Tensor<'_>]) -> Result<(), InferError> {
         self.check_count(Role::Input, inputs.len())?;
-        // With another rank, dimensions of 1 are taken for a shorthand and not for a new shape.
-        let fits = |info: &TensorInfo, input: &Tensor| match info.rank() == input.shape.len() {
-            true => info.descriptor().shape == input.shape,
-            false => same_but_for_ones(info, input),
-        };
         for (index, (info, input)) in self.infos(Role::Input).zip(inputs).enumerate() {
             Role::Input.check_contents(index, info, input)?;
         }
-        if !self
-            .infos(Role::Input)
-            .zip(inputs)
-            .all(|(info, input)| fits(info, input))
-        {
-            let shapes =
-                self.infos(Role::Input)
-                    .zip(inputs)
-                    .enumerate()
-                    .map(|(index, (info, input))| match fits(info, input) {
-                        true => Ok(info.shape().to_vec()),
-                        false => input
-                            .sizes()
-                            .map_err(|cause| Role::Input.mismatch(index, info, input, cause)),
-                    });
-            let shapes: Vec<_> = shapes.collect::<Result<_, _>>()?;
-            self.resize_inputs(&shapes.iter().map(Vec::as_slice).collect::<Vec<_>>())?;
+        let fits = |(info, input)| has_shape_of(info, input);
+        if !self.infos(Role::Input).zip(inputs).all(fits) {
+            self.resize_to(inputs)?;
         }
         self.invoke_on(inputs)
+    }
+
+    fn resize_to(&mut self, inputs: &[Tensor<'_>]) -> Result<(), InferError> {
+        let mut shapes = Vec::new();
+        for (index, (info, input)) in self.infos(Role::Input).zip(inputs).enumerate() {
+            if has_shape_of(info, input) {
+                shapes.push(info.shape().to_vec());
+            } else {
+                let mismatch = |cause| Role::Input.mismatch(index, info, input, cause);
+                shapes.push(input.sizes().map_err(mismatch)?);
+            }
+        }
+        self.resize_inputs(&shapes.iter().map(Vec::as_slice).collect::<Vec<_>>())
     }
 
     fn invoke_on(&mut self, inputs: &[Tensor<'_>]) -> Result<(), InferError> {
@@ -355,14 +349,14 @@ impl InferenceContext {
     }
 
     fn check_count(&self, role: Role, given: usize) -> Result<(), InferError> {
-        match given == self.count(role) {
-            true => Ok(()),
-            false => Err(InferError::WrongCount {
-                role: role.name(),
-                expected: self.infos(role).cloned().collect(),
-                given,
-            }),
+        if given == self.count(role) {
+            return Ok(());
         }
+        Err(InferError::WrongCount {
+            role: role.name(),
+            expected: self.infos(role).cloned().collect(),
+            given,
+        })
     }
 
     fn index_of<'a>(

@@ -4,15 +4,15 @@ use std::{
     collections::HashMap,
     fmt,
     sync::mpsc::{self, Receiver, Sender},
-    thread::{self, JoinHandle},
 };
 
 use itertools::Itertools;
+use runecoral_edgetpu::device::{DeviceInfo, Selector};
 use runecoral_model::tensor::{Tensor, TensorInfo};
 
 use super::{
-    Answer, queue,
-    queue::{InFlight, Reply, Value},
+    parallel::{ThreadGroup, in_parallel},
+    queue::{self, Answer, Queue, Request, Threads},
 };
 use crate::{
     context::{ContextBuilder, InferenceContext},
@@ -44,16 +44,8 @@ const REQUESTS_PER_SEGMENT: usize = 2;
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub struct Pipeline {
-    inputs: Vec<TensorInfo>,
-    in_flight: InFlight,
-    entrance: Option<Sender<Job>>,
-    threads: Vec<JoinHandle<()>>,
-}
-
-struct Job {
-    /// The pipeline's inputs, and the outputs of each segment so far.
-    values: Vec<Value>,
-    reply: Reply,
+    queue: Queue<Stages>,
+    segment_count: usize,
 }
 
 impl Pipeline {
@@ -63,47 +55,16 @@ impl Pipeline {
     /// With fewer devices than segments, they are shared. Each segment falls back and recovers as a
     /// context does.
     pub fn new(builder: &ContextBuilder, segments: &[Model]) -> Result<Pipeline, Error> {
-        let Wiring { sources, results } = Wiring::of(segments).map_err(Error::WrongSegments)?;
-        let devices = segments
-            .iter()
-            .find(|model| model.is_compiled())
-            .map(|model| builder.devices_for(model));
-        let mut devices = devices.iter().flatten().cycle();
-        let place = |model: &Model| match model.is_compiled().then(|| devices.next()).flatten() {
-            Some(device) => builder.clone().device(device.into()),
-            None => builder.clone(),
+        let plan = PipelinePlan {
+            wiring: Wiring::of(segments).map_err(Error::WrongSegments)?,
+            builder: builder.clone(),
+            segments: segments.to_vec(),
         };
-        let placed = segments.iter().map(place).zip(segments).collect_vec();
-        let contexts =
-            super::parallel::in_parallel(&placed, |(builder, model)| builder.load(model))?;
-        let contexts: Vec<_> = contexts.into_iter().try_collect()?;
-
-        let mut pipeline = Pipeline {
-            inputs: segments[0].inputs().cloned().collect(),
-            in_flight: InFlight::new(REQUESTS_PER_SEGMENT * segments.len()),
-            entrance: None,
-            threads: Vec::new(),
-        };
-        let mut exit = Exit::Caller(results);
-        for (context, sources) in contexts.into_iter().zip(sources).rev() {
-            // `in_flight` bounds what these channels can hold.
-            let (entrance, jobs) = mpsc::channel();
-            let stage = Stage {
-                context,
-                sources,
-                exit: std::mem::replace(&mut exit, Exit::Stage(entrance)),
-            };
-            let thread = thread::Builder::new()
-                .name("runecoral-stage".into())
-                .spawn(move || stage.serve(jobs));
-            pipeline
-                .threads
-                .push(thread.map_err(|error| Error::Threads(error.to_string()))?);
-        }
-        if let Exit::Stage(entrance) = exit {
-            pipeline.entrance = Some(entrance);
-        }
-        Ok(pipeline)
+        let stages = Stages::start(&plan)?;
+        Ok(Pipeline {
+            queue: Queue::new(plan, stages, segments[0].inputs().cloned().collect()),
+            segment_count: segments.len(),
+        })
     }
 
     /// Queues a request. If [`capacity`](Self::capacity) requests are waiting to be taken, it first
@@ -111,48 +72,104 @@ impl Pipeline {
     /// error in the request's own turn.
     #[must_use = "this is the answer to an earlier request"]
     pub fn push(&mut self, inputs: &[Tensor<'_>]) -> Option<Result<Answer, InferError>> {
-        self.in_flight
-            .push(Value::of_inputs(&self.inputs, inputs), |values, reply| {
-                // A job that is dropped reports itself.
-                let _ = self
-                    .entrance
-                    .as_ref()
-                    .map(|entrance| entrance.send(Job { values, reply }));
-            })
+        self.queue.push(inputs)
     }
 
     /// Waits for the answer to the oldest request. `None` means that every answer has been taken.
     pub fn pop(&mut self) -> Option<Result<Answer, InferError>> {
-        self.in_flight.pop()
+        self.queue.pop()
     }
 
     /// The answer to the oldest request, if it is ready.
     pub fn try_pop(&mut self) -> Option<Result<Answer, InferError>> {
-        self.in_flight.try_pop()
+        self.queue.try_pop()
     }
 
     /// The most requests that it holds at once.
     pub fn capacity(&self) -> usize {
-        self.in_flight.capacity
-    }
-}
-
-impl Drop for Pipeline {
-    fn drop(&mut self) {
-        self.entrance = None;
-        self.threads.drain(..).for_each(|thread| _ = thread.join());
+        self.queue.capacity()
     }
 }
 
 impl fmt::Debug for Pipeline {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Pipeline")
-            .field("segments", &self.threads.len())
+            .field("segments", &self.segment_count)
             .finish_non_exhaustive()
     }
 }
 
-/// Which of a job's values go where.
+struct PipelinePlan {
+    builder: ContextBuilder,
+    segments: Vec<Model>,
+    wiring: Wiring,
+}
+
+impl PipelinePlan {
+    fn load_segments(&self) -> Result<Vec<InferenceContext>, Error> {
+        let compiled = self.segments.iter().find(|model| model.is_compiled());
+        let devices = compiled.map_or(Ok(Vec::new()), |model| self.builder.devices_for(model))?;
+        let mut devices = devices.iter().cycle();
+        let builder = self.builder.clone().without_waiting();
+        let place = |model: &Model| {
+            if !model.is_compiled() {
+                return builder.clone().device(Selector::Any);
+            }
+            match devices.next() {
+                Some(device) => builder.clone().device(device.into()),
+                None => builder.clone(),
+            }
+        };
+        let placed = self.segments.iter().map(place).zip(&self.segments);
+        let contexts = in_parallel(&placed.collect_vec(), |(builder, model)| {
+            builder.load(model)
+        })?;
+        contexts.into_iter().collect()
+    }
+}
+
+/// A thread for each segment. Each ends when the one before it has.
+struct Stages {
+    entrance: Exit,
+    count: usize,
+    _threads: ThreadGroup,
+}
+
+impl Threads for Stages {
+    type Plan = PipelinePlan;
+
+    fn start(plan: &PipelinePlan) -> Result<Stages, Error> {
+        let contexts = plan.load_segments()?;
+        let mut threads = ThreadGroup::default();
+        let mut exit = Exit::Caller(plan.wiring.results.clone());
+        for (context, sources) in contexts.into_iter().zip(&plan.wiring.sources).rev() {
+            // The queue bounds what these channels can hold.
+            let (entrance, requests) = mpsc::channel();
+            let stage = Stage {
+                context,
+                sources: sources.clone(),
+                exit: std::mem::replace(&mut exit, Exit::Stage(entrance)),
+            };
+            threads.spawn("runecoral-stage", move || stage.serve(requests))?;
+        }
+        Ok(Stages {
+            entrance: exit,
+            count: plan.segments.len(),
+            _threads: threads,
+        })
+    }
+
+    fn capacity(&self) -> usize {
+        REQUESTS_PER_SEGMENT * self.count
+    }
+
+    fn submit(&self, request: Request) {
+        self.entrance.pass(request, None);
+    }
+}
+
+/// Which of a request's values go where. They are the pipeline's inputs, and then the outputs of
+/// each segment so far.
 struct Wiring {
     /// For each segment, its inputs.
     sources: Vec<Vec<usize>>,
@@ -192,8 +209,9 @@ impl Wiring {
 }
 
 fn is_same(given: &TensorInfo, taken: &TensorInfo) -> bool {
-    (given.element_type(), given.shape(), given.quantization())
-        == (taken.element_type(), taken.shape(), taken.quantization())
+    given.element_type() == taken.element_type()
+        && given.shape() == taken.shape()
+        && given.quantization() == taken.quantization()
 }
 
 struct Stage {
@@ -203,37 +221,38 @@ struct Stage {
 }
 
 enum Exit {
-    Stage(Sender<Job>),
+    Stage(Sender<Request>),
     /// With the values that make the answer.
     Caller(Vec<usize>),
 }
 
-impl Stage {
-    fn serve(mut self, jobs: Receiver<Job>) {
-        for mut job in jobs {
-            match queue::run(
-                &mut self.context,
-                self.sources.iter().map(|&source| &job.values[source]),
-            ) {
-                Ok(outputs) => job.values.extend(outputs),
-                Err(error) => {
-                    job.reply.send(Err(error));
-                    continue;
-                }
+impl Exit {
+    fn pass(&self, request: Request, device: Option<&DeviceInfo>) {
+        match self {
+            // A request that is dropped reports itself.
+            Exit::Stage(next) => _ = next.send(request),
+            Exit::Caller(results) => {
+                let outputs = results.iter().map(|&at| request.values[at].clone());
+                let answer = Answer {
+                    outputs: outputs.collect(),
+                    device: device.cloned(),
+                };
+                request.finish(Ok(answer));
             }
-            match &self.exit {
-                Exit::Stage(next) => _ = next.send(job),
-                Exit::Caller(results) => {
-                    let mut values = job.values.into_iter().map(Some).collect_vec();
-                    let outputs = results
-                        .iter()
-                        .filter_map(|&result| values[result].take())
-                        .collect();
-                    job.reply.send(Ok(Answer {
-                        outputs,
-                        device: self.context.device().cloned(),
-                    }));
+        }
+    }
+}
+
+impl Stage {
+    fn serve(mut self, requests: Receiver<Request>) {
+        for mut request in requests {
+            let inputs = self.sources.iter().map(|&source| &request.values[source]);
+            match queue::run(&mut self.context, inputs) {
+                Ok(outputs) => {
+                    request.values.extend(outputs);
+                    self.exit.pass(request, self.context.device());
                 }
+                Err(error) => request.finish(Err(error)),
             }
         }
     }

@@ -4,22 +4,21 @@ use std::{
     collections::VecDeque,
     fmt,
     sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError},
-    thread::{self, JoinHandle},
     time::Duration,
 };
 
-use runecoral_edgetpu::{device::DeviceInfo, error::DeviceError};
-use runecoral_model::tensor::{Tensor, TensorInfo};
+use runecoral_edgetpu::{device::DeviceInfo, error::DeviceError, search::Search};
+use runecoral_model::tensor::Tensor;
 
 use super::{
-    Answer, queue,
-    queue::{InFlight, Reply, Value},
+    parallel::{ThreadGroup, in_parallel},
+    queue::{self, Answer, Outcome, Queue, Request, Threads},
 };
 use crate::{
     backend::{
         Backend,
         event::DeviceEvent,
-        retry::{Backoff, Retry},
+        retry::{Backoff, Retry, Schedule},
     },
     context::{ContextBuilder, InferenceContext},
     error::{Error, InferError},
@@ -33,15 +32,15 @@ const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 /// Spreads requests for one compiled model over all Corals, and returns their answers in order.
 ///
-/// With [isolation](ContextBuilder::isolate), the request of a device that is lost goes to another,
-/// and the device joins again when it returns. While no device works, the twin answers.
+/// The request of a device that is lost goes to another, and the device joins again when it
+/// returns. While no device works, the CPU answers.
 ///
 /// ```no_run
 /// use runecoral::{InferenceContext, Model, Tensor, device::Pool};
 ///
 /// # let frames: Vec<Vec<u8>> = Vec::new();
 /// let model = Model::from_file("model_edgetpu.tflite")?;
-/// let mut pool = Pool::new(&InferenceContext::builder().isolate(true), &model)?;
+/// let mut pool = Pool::new(&InferenceContext::builder(), &model)?;
 /// for frame in frames {
 ///     if let Some(answer) = pool.push(&[Tensor::from_slice(&frame, &[1, 224, 224, 3])]) {
 ///         println!("{:?}", answer?.output(0)?);
@@ -53,11 +52,8 @@ const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub struct Pool {
-    inputs: Vec<TensorInfo>,
+    queue: Queue<Members>,
     devices: Vec<DeviceInfo>,
-    in_flight: InFlight,
-    board: Arc<Board>,
-    threads: Vec<JoinHandle<()>>,
 }
 
 impl Pool {
@@ -69,74 +65,16 @@ impl Pool {
         if model.file.has_state() {
             return Err(Error::HasState);
         }
-        // The contexts then share one check of the twin.
-        let model = &builder.resolve_twin(model);
-        let devices = builder.devices_for(model);
-        let mut members: Vec<_> = devices
-            .iter()
-            .map(|device| Member::new(builder, model, device))
-            .collect();
-        let builders: Vec<_> = members.iter().map(|member| &member.builder).collect();
-        let loaded = super::parallel::in_parallel(&builders, |builder| builder.load(model))?;
-        let mut cause = None;
-        for (member, loaded) in members.iter_mut().zip(loaded) {
-            match loaded {
-                Ok(context) => member.context = Some(context),
-                Err(Error::Device(error)) => {
-                    log::warn!("the pool starts without {}: {error}", member.device.path);
-                    cause = Some(error);
-                }
-                Err(error) => return Err(error),
-            }
-        }
-        let working = members
-            .iter()
-            .filter(|member| member.context.is_some())
-            .count();
-        let standby = match (&cause, standby(builder, model, &devices)) {
-            (_, Err(Error::NoTwin { .. } | Error::WrongTwin(_))) if working > 0 => None,
-            (Some(cause), Err(Error::NoTwin { expected, .. })) => {
-                return Err(Error::NoTwin {
-                    cause: cause.clone(),
-                    expected,
-                });
-            }
-            (Some(cause), Ok(None)) if working == 0 => return Err(cause.clone().into()),
-            (_, standby) => standby?,
+        let plan = PoolPlan {
+            builder: builder.clone(),
+            // The contexts then share one check of the twin.
+            model: builder.resolve_twin(model),
         };
-
-        let state = State {
-            jobs: VecDeque::new(),
-            working,
-            cause,
-            is_closed: false,
-        };
-        let mut pool = Pool {
-            inputs: model.inputs().cloned().collect(),
-            in_flight: InFlight::new(REQUESTS_PER_DEVICE * devices.len().max(1)),
-            board: Arc::new(Board {
-                state: Mutex::new(state),
-                changed: Condvar::new(),
-                devices: devices.len(),
-            }),
-            devices,
-            threads: Vec::new(),
-        };
-        members
-            .into_iter()
-            .try_for_each(|member| pool.spawn(move |board| member.serve(board)))?;
-        pool.spawn(move |board| serve_leftovers(standby, board))?;
-        Ok(pool)
-    }
-
-    fn spawn(&mut self, serve: impl FnOnce(&Board) + Send + 'static) -> Result<(), Error> {
-        let board = Arc::clone(&self.board);
-        let thread = thread::Builder::new()
-            .name("runecoral-pool".into())
-            .spawn(move || serve(&board));
-        self.threads
-            .push(thread.map_err(|error| Error::Threads(error.to_string()))?);
-        Ok(())
+        let members = Members::start(&plan)?;
+        Ok(Pool {
+            devices: members.devices.clone(),
+            queue: Queue::new(plan, members, model.inputs().cloned().collect()),
+        })
     }
 
     /// Queues a request. If [`capacity`](Self::capacity) requests are waiting to be taken, it first
@@ -144,56 +82,27 @@ impl Pool {
     /// error in the request's own turn.
     #[must_use = "this is the answer to an earlier request"]
     pub fn push(&mut self, inputs: &[Tensor<'_>]) -> Option<Result<Answer, InferError>> {
-        self.in_flight
-            .push(Value::of_inputs(&self.inputs, inputs), |inputs, reply| {
-                self.board.change(|state| {
-                    state.jobs.push_back(Job {
-                        inputs,
-                        reply,
-                        failures: 0,
-                    })
-                });
-            })
+        self.queue.push(inputs)
     }
 
     /// Waits for the answer to the oldest request. `None` means that every answer has been taken.
     pub fn pop(&mut self) -> Option<Result<Answer, InferError>> {
-        self.in_flight.pop()
+        self.queue.pop()
     }
 
     /// The answer to the oldest request, if it is ready.
     pub fn try_pop(&mut self) -> Option<Result<Answer, InferError>> {
-        self.in_flight.try_pop()
+        self.queue.try_pop()
     }
 
     /// The most requests that it holds at once.
     pub fn capacity(&self) -> usize {
-        self.in_flight.capacity
+        self.queue.capacity()
     }
 
     /// The devices that were attached when it was made.
     pub fn devices(&self) -> &[DeviceInfo] {
         &self.devices
-    }
-}
-
-/// The context for the requests that no device of the pool can take.
-fn standby(
-    builder: &ContextBuilder,
-    model: &Model,
-    devices: &[DeviceInfo],
-) -> Result<Option<InferenceContext>, Error> {
-    match builder.backend {
-        _ if devices.is_empty() => builder.load(model).map(Some),
-        Some(Backend::EdgeTpu) => Ok(None),
-        _ => builder.clone().backend(Backend::Cpu).load(model).map(Some),
-    }
-}
-
-impl Drop for Pool {
-    fn drop(&mut self) {
-        self.board.change(|state| state.is_closed = true);
-        self.threads.drain(..).for_each(|thread| _ = thread.join());
     }
 }
 
@@ -205,30 +114,137 @@ impl fmt::Debug for Pool {
     }
 }
 
-struct Job {
-    inputs: Vec<Value>,
-    reply: Reply,
+struct PoolPlan {
+    builder: ContextBuilder,
+    model: Model,
+}
+
+/// A thread for each device, and one for the requests that none can take.
+struct Members {
+    devices: Vec<DeviceInfo>,
+    backlog: Arc<Backlog>,
+    threads: ThreadGroup,
+}
+
+impl Threads for Members {
+    type Plan = PoolPlan;
+
+    fn start(PoolPlan { builder, model }: &PoolPlan) -> Result<Members, Error> {
+        let devices = builder.devices_for(model)?;
+        let builder = builder.clone().without_waiting();
+        let members: Vec<_> = devices
+            .iter()
+            .map(|device| Member::new(&builder, model, device))
+            .collect();
+        let mut state = State::default();
+        let mut contexts = Vec::new();
+        for (device, loaded) in devices.iter().zip(in_parallel(&members, Member::load)?) {
+            match &loaded {
+                Ok(_) => state.working += 1,
+                Err(Error::Device(error)) => {
+                    log::warn!("the pool starts without {}: {error}", device.path);
+                    state.cause = Some(error.clone());
+                }
+                Err(error) => return Err(error.clone()),
+            }
+            contexts.push(loaded.ok());
+        }
+        let standby = if devices.is_empty() {
+            Some(builder.load(model)?)
+        } else {
+            load_on_cpu(builder, model, &state)?
+        };
+
+        let backlog = Arc::new(Backlog {
+            state: Mutex::new(state),
+            changed: Condvar::new(),
+            device_count: devices.len(),
+        });
+        let mut started = Members {
+            devices,
+            backlog: Arc::clone(&backlog),
+            threads: ThreadGroup::default(),
+        };
+        for (member, context) in members.into_iter().zip(contexts) {
+            let backlog = Arc::clone(&backlog);
+            let serve = move || member.serve(context, &backlog);
+            started.threads.spawn("runecoral-pool", serve)?;
+        }
+        let serve = move || serve_leftovers(standby, &backlog);
+        started.threads.spawn("runecoral-pool", serve)?;
+        Ok(started)
+    }
+
+    fn capacity(&self) -> usize {
+        REQUESTS_PER_DEVICE * self.devices.len().max(1)
+    }
+
+    fn submit(&self, request: Request) {
+        let waiting = Waiting {
+            request,
+            failures: 0,
+        };
+        self.backlog
+            .change(|state| state.waiting.push_back(waiting));
+    }
+}
+
+impl Drop for Members {
+    fn drop(&mut self) {
+        self.backlog.change(|state| state.is_closed = true);
+    }
+}
+
+/// The context for the requests that no device can take. The pool can do without it as long as it
+/// starts with a device that works.
+fn load_on_cpu(
+    builder: ContextBuilder,
+    model: &Model,
+    state: &State,
+) -> Result<Option<InferenceContext>, Error> {
+    let failure = state.cause.clone().filter(|_| state.working == 0);
+    if builder.chosen_backend()? == Some(Backend::EdgeTpu) {
+        return failure.map_or(Ok(None), |cause| Err(cause.into()));
+    }
+    let mut error = match builder.backend(Backend::Cpu).load(model) {
+        Ok(context) => return Ok(Some(context)),
+        Err(error) => error,
+    };
+    if let Error::NoTwin { cause, .. } = &mut error
+        && let Some(failure) = failure
+    {
+        *cause = failure;
+    }
+    match error {
+        Error::NoTwin { .. } | Error::WrongTwin(_) if state.working > 0 => Ok(None),
+        error => Err(error),
+    }
+}
+
+struct Waiting {
+    request: Request,
     /// The number of times that a device has failed it.
     failures: usize,
 }
 
-/// What the pool's threads share.
-struct Board {
+/// The requests that no thread has yet.
+struct Backlog {
     state: Mutex<State>,
     changed: Condvar,
-    devices: usize,
+    device_count: usize,
 }
 
+#[derive(Default)]
 struct State {
-    jobs: VecDeque<Job>,
-    /// The number of devices that take jobs.
+    waiting: VecDeque<Waiting>,
+    /// The number of devices that take requests.
     working: usize,
     /// The last failure of a device.
     cause: Option<DeviceError>,
     is_closed: bool,
 }
 
-impl Board {
+impl Backlog {
     fn lock(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -238,20 +254,25 @@ impl Board {
         self.changed.notify_all();
     }
 
-    /// Waits for a job, until the pool closes. One that as many devices have failed as there are is
-    /// left to the CPU.
-    fn take(&self, for_device: bool) -> Option<Job> {
+    /// A request that as many devices have failed as there are is left to the CPU.
+    fn backend_for(&self, state: &State, waiting: &Waiting) -> Backend {
+        if state.working > 0 && waiting.failures < self.device_count {
+            Backend::EdgeTpu
+        } else {
+            Backend::Cpu
+        }
+    }
+
+    /// Waits for a request for `backend`, until the pool closes.
+    fn take(&self, backend: Backend) -> Option<Waiting> {
         let mut state = self.lock();
         while !state.is_closed {
-            let suits =
-                |job: &Job| for_device == (state.working > 0 && job.failures < self.devices);
-            if let Some(position) = state.jobs.iter().position(suits) {
-                return state.jobs.remove(position);
+            let suits = |waiting| self.backend_for(&state, waiting) == backend;
+            if let Some(position) = state.waiting.iter().position(suits) {
+                return state.waiting.remove(position);
             }
-            state = self
-                .changed
-                .wait(state)
-                .unwrap_or_else(PoisonError::into_inner);
+            let woken = self.changed.wait(state);
+            state = woken.unwrap_or_else(PoisonError::into_inner);
         }
         None
     }
@@ -266,54 +287,61 @@ impl Board {
 }
 
 /// One device of a pool.
+#[derive(Clone)]
 struct Member {
     builder: ContextBuilder,
     model: Model,
     device: DeviceInfo,
-    context: Option<InferenceContext>,
 }
 
 impl Member {
     fn new(builder: &ContextBuilder, model: &Model, device: &DeviceInfo) -> Member {
-        let builder = builder
-            .clone()
-            .device(device.into())
-            .backend(Backend::EdgeTpu);
+        let builder = builder.clone().device(device.into());
         Member {
-            builder,
+            builder: builder.backend(Backend::EdgeTpu),
             model: model.clone(),
             device: device.clone(),
-            context: None,
         }
     }
 
-    fn serve(mut self, board: &Board) {
+    fn load(&self) -> Result<InferenceContext, Error> {
+        self.builder.load(&self.model)
+    }
+
+    fn serve(self, mut first: Option<InferenceContext>, backlog: &Backlog) {
         let mut backoff = Backoff::default();
-        while let Some(context) = self
-            .context
+        while let Some(context) = first
             .take()
-            .or_else(|| self.await_return(board, &mut backoff))
+            .or_else(|| self.await_return(backlog, &mut backoff))
         {
-            let _shift = Shift(board);
-            serve_until_lost(context, board);
+            let _working = Working(backlog);
+            serve_until_lost(context, backlog);
         }
     }
 
     /// `None` once the pool closes, or at once if the device cannot safely be tried again.
-    fn await_return(&self, board: &Board, backoff: &mut Backoff) -> Option<InferenceContext> {
-        if !self.builder.device.request.isolate || board.lock().is_closed {
+    fn await_return(&self, backlog: &Backlog, backoff: &mut Backoff) -> Option<InferenceContext> {
+        let request = &self.builder.device.request;
+        if !request.isolation.uses_worker() || backlog.lock().is_closed {
             return None;
         }
-        let (builder, model) = (self.builder.clone(), self.model.clone());
-        let retry = Retry::start(backoff, move || builder.load(&model));
-        while board.pause() {
-            if let Some(context) = retry.poll(backoff) {
+        let member = self.clone();
+        // One search outlasts the attempts, so that they do not each start a process.
+        let mut search = Search::new(request.clone());
+        let attempt = move || {
+            search.list()?;
+            member.load()
+        };
+        let retry = Retry::start(Schedule::After(backoff.first_delay()), attempt).ok()?;
+        while backlog.pause() {
+            if let Some(Ok(context)) = retry.poll() {
+                backoff.note_return();
                 let event = DeviceEvent::Returned {
                     device: self.device.clone(),
                     state_was_reset: false,
                 };
                 self.builder.device.observer.report(&event);
-                board.change(|state| state.working += 1);
+                backlog.change(|state| state.working += 1);
                 return Some(context);
             }
         }
@@ -321,49 +349,51 @@ impl Member {
     }
 }
 
-/// Counts a device out when it stops taking jobs, even if the application's callback has panicked.
-struct Shift<'a>(&'a Board);
+/// Counts a device out when it stops taking requests, even if the application's callback has
+/// panicked.
+struct Working<'a>(&'a Backlog);
 
-impl Drop for Shift<'_> {
+impl Drop for Working<'_> {
     fn drop(&mut self) {
         self.0.change(|state| state.working -= 1);
     }
 }
 
-fn serve_until_lost(mut context: InferenceContext, board: &Board) {
-    while let Some(mut job) = board.take(true) {
-        match queue::run(&mut context, job.inputs.iter()) {
+fn answer(context: &mut InferenceContext, request: &Request) -> Outcome {
+    Ok(Answer {
+        outputs: queue::run(context, request.values.iter())?,
+        device: context.device().cloned(),
+    })
+}
+
+fn serve_until_lost(mut context: InferenceContext, backlog: &Backlog) {
+    while let Some(mut waiting) = backlog.take(Backend::EdgeTpu) {
+        match answer(&mut context, &waiting.request) {
             Err(InferError::Device(cause)) => {
-                job.failures += 1;
-                board.change(|state| {
-                    state.jobs.push_front(job);
+                waiting.failures += 1;
+                backlog.change(|state| {
+                    state.waiting.push_front(waiting);
                     state.cause = Some(cause);
                 });
                 if context.device().is_none() {
                     return;
                 }
             }
-            outputs => job.reply.send(outputs.map(|outputs| Answer {
-                outputs,
-                device: context.device().cloned(),
-            })),
+            outcome => waiting.request.finish(outcome),
         }
     }
 }
 
-fn serve_leftovers(mut standby: Option<InferenceContext>, board: &Board) {
-    while let Some(job) = board.take(false) {
-        job.reply.send(match &mut standby {
-            Some(context) => queue::run(context, job.inputs.iter()).map(|outputs| Answer {
-                outputs,
-                device: context.device().cloned(),
-            }),
-            None => Err(board
-                .lock()
-                .cause
-                .clone()
-                .unwrap_or(DeviceError::Lost("its thread ended".into()))
-                .into()),
-        });
+fn serve_leftovers(mut standby: Option<InferenceContext>, backlog: &Backlog) {
+    while let Some(Waiting { request, .. }) = backlog.take(Backend::Cpu) {
+        let outcome = match &mut standby {
+            Some(context) => answer(context, &request),
+            None => {
+                let cause = backlog.lock().cause.clone();
+                let unknown = || DeviceError::Lost("its thread ended".into());
+                Err(cause.unwrap_or_else(unknown).into())
+            }
+        };
+        request.finish(outcome);
     }
 }

@@ -2,7 +2,10 @@
 
 use std::{
     collections::VecDeque,
-    sync::mpsc::{self, Receiver, SyncSender, TryRecvError},
+    sync::{
+        Arc,
+        mpsc::{self, Receiver, SyncSender, TryRecvError},
+    },
 };
 
 use runecoral_edgetpu::device::DeviceInfo;
@@ -10,16 +13,18 @@ use runecoral_model::{
     memory::{AlignedBytes, Budget},
     tensor::{Tensor, TensorInfo},
 };
+use runecoral_sys::fork::ProcessLocal;
 
 use crate::{
     context::{InferenceContext, check_inputs, not_found},
-    error::InferError,
+    error::{Error, InferError},
 };
 
 /// A copy of a tensor, to pass between threads.
+#[derive(Clone)]
 pub(super) struct Value {
     info: TensorInfo,
-    bytes: AlignedBytes,
+    bytes: Arc<AlignedBytes>,
 }
 
 impl Value {
@@ -27,15 +32,12 @@ impl Value {
         let bytes = AlignedBytes::copy_of(bytes, &Budget::new(bytes.len()))?;
         Ok(Value {
             info: info.clone(),
-            bytes,
+            bytes: Arc::new(bytes),
         })
     }
 
     /// Copies of a caller's tensors, if they are what `expected` describes.
-    pub fn of_inputs(
-        expected: &[TensorInfo],
-        inputs: &[Tensor<'_>],
-    ) -> Result<Vec<Value>, InferError> {
+    fn of_inputs(expected: &[TensorInfo], inputs: &[Tensor<'_>]) -> Result<Vec<Value>, InferError> {
         check_inputs(expected, inputs)?;
         expected
             .iter()
@@ -104,67 +106,137 @@ impl std::fmt::Debug for Answer {
 
 pub(super) type Outcome = Result<Answer, InferError>;
 
-/// Where a thread puts the outcome of one request.
-pub(super) struct Reply(SyncSender<Outcome>);
+/// The inputs of one inference, and where a thread puts its outcome.
+pub(super) struct Request {
+    pub values: Vec<Value>,
+    reply: SyncSender<Outcome>,
+}
 
-impl Reply {
-    pub fn send(self, outcome: Outcome) {
+impl Request {
+    pub fn finish(self, outcome: Outcome) {
         // Nobody waits once the pool or pipeline has been dropped.
-        let _ = self.0.send(outcome);
+        let _ = self.reply.send(outcome);
     }
+}
+
+/// The threads that answer requests.
+pub(super) trait Threads: Sized {
+    /// What they are started from.
+    type Plan;
+
+    fn start(plan: &Self::Plan) -> Result<Self, Error>;
+
+    /// The number of requests that keeps them all busy.
+    fn capacity(&self) -> usize;
+
+    fn submit(&self, request: Request);
 }
 
 /// The requests whose outcomes the caller has not taken yet, oldest first.
-pub(super) struct InFlight {
-    outcomes: VecDeque<Receiver<Outcome>>,
-    pub capacity: usize,
+///
+/// A forked child has none of the threads. It starts its own, and gives them these requests again.
+pub(super) struct Queue<T: Threads> {
+    plan: T::Plan,
+    expected: Vec<TensorInfo>,
+    capacity: usize,
+    requests: VecDeque<Result<Vec<Value>, InferError>>,
+    running: ProcessLocal<Running<T>>,
 }
 
-impl InFlight {
-    pub fn new(capacity: usize) -> InFlight {
-        InFlight {
+struct Running<T> {
+    threads: Result<T, InferError>,
+    /// One for each request.
+    outcomes: VecDeque<Receiver<Outcome>>,
+}
+
+impl<T: Threads> Running<T> {
+    fn new(threads: Result<T, InferError>) -> Self {
+        Self {
+            threads,
             outcomes: VecDeque::new(),
-            capacity,
         }
     }
 
-    /// Gives a request its place in the order, and hands it to `start` unless it is refused
-    /// already.
-    pub fn push(
-        &mut self,
-        inputs: Result<Vec<Value>, InferError>,
-        start: impl FnOnce(Vec<Value>, Reply),
-    ) -> Option<Outcome> {
-        let oldest = if self.outcomes.len() >= self.capacity {
-            self.pop()
-        } else {
-            None
-        };
+    fn submit(&mut self, inputs: Result<Vec<Value>, InferError>) {
         let (reply, outcome) = mpsc::sync_channel(1);
         self.outcomes.push_back(outcome);
-        match inputs {
-            Ok(inputs) => start(inputs, Reply(reply)),
-            Err(error) => Reply(reply).send(Err(error)),
+        let threads = self.threads.as_ref().map_err(InferError::clone);
+        match inputs.and_then(|values| Ok((values, threads?))) {
+            Ok((values, threads)) => threads.submit(Request { values, reply }),
+            Err(error) => _ = reply.send(Err(error)),
         }
+    }
+}
+
+impl<T: Threads> Queue<T> {
+    /// `threads` were started from `plan`, and take the `expected` inputs.
+    pub fn new(plan: T::Plan, threads: T, expected: Vec<TensorInfo>) -> Self {
+        Self {
+            plan,
+            expected,
+            capacity: threads.capacity(),
+            requests: VecDeque::new(),
+            running: ProcessLocal::new(Running::new(Ok(threads))),
+        }
+    }
+
+    pub fn capacity(&self) -> usize {
+        self.capacity
+    }
+
+    /// Gives a request its place in the order, and returns the oldest outcome if that takes room.
+    pub fn push(&mut self, inputs: &[Tensor<'_>]) -> Option<Outcome> {
+        let inputs = Value::of_inputs(&self.expected, inputs);
+        let is_full = self.requests.len() >= self.capacity;
+        let oldest = is_full.then(|| self.pop()).flatten();
+        self.running()?.submit(inputs.clone());
+        self.requests.push_back(inputs);
         oldest
     }
 
     pub fn pop(&mut self) -> Option<Outcome> {
-        Some(
-            self.outcomes
-                .pop_front()?
-                .recv()
-                .unwrap_or_else(|_| abandoned()),
-        )
+        let outcome = self.oldest()?.recv();
+        self.forget_oldest();
+        Some(outcome.unwrap_or_else(|_| abandoned()))
     }
 
     pub fn try_pop(&mut self) -> Option<Outcome> {
-        let outcome = match self.outcomes.front()?.try_recv() {
+        let outcome = match self.oldest()?.try_recv() {
             Err(TryRecvError::Empty) => return None,
             received => received.unwrap_or_else(|_| abandoned()),
         };
-        self.outcomes.pop_front();
+        self.forget_oldest();
         Some(outcome)
+    }
+
+    fn oldest(&mut self) -> Option<&Receiver<Outcome>> {
+        if self.requests.is_empty() {
+            return None;
+        }
+        self.running()?.outcomes.front()
+    }
+
+    fn forget_oldest(&mut self) {
+        if let Some(running) = self.running() {
+            running.outcomes.pop_front();
+        }
+        self.requests.pop_front();
+    }
+
+    /// This process's threads, which are started first in a forked child.
+    fn running(&mut self) -> Option<&mut Running<T>> {
+        if self.running.get().is_none() {
+            let threads = T::start(&self.plan).map_err(|error| match error {
+                Error::Device(cause) | Error::NoTwin { cause, .. } => InferError::Device(cause),
+                other => InferError::Refused(format!("cannot restart after a fork: {other}")),
+            });
+            let mut running = Running::new(threads);
+            for inputs in &self.requests {
+                running.submit(inputs.clone());
+            }
+            self.running = ProcessLocal::new(running);
+        }
+        self.running.get_mut()
     }
 }
 

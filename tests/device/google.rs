@@ -28,6 +28,13 @@ pub fn tests() -> Vec<Test> {
             .env(STATE_OVER_USB, "1")
             .env("GLIBC_TUNABLES", ZEROING_MALLOC),
         test!(the_lstm_says_what_it_needs_on_a_device_that_is_open_already).on_release("16"),
+        test!(
+            a_stick_that_is_away_for_eight_seconds_opens,
+            COLD = 1,
+            REENUMERATE_MS = 8000
+        )
+        .on_release("16"),
+        test!(a_batch_falls_back_on_a_real_twin, UNPLUG_AFTER = 1).on_release("16"),
         test!(a_packed_file_runs_on_every_backend)
             .on_release("16")
             .with_tflite(),
@@ -135,6 +142,28 @@ fn a_batch_gives_what_single_calls_give() {
     assert!(!logged("clock_mhz=125").is_empty());
 }
 
+fn a_stick_that_is_away_for_eight_seconds_opens() {
+    let builder = builder().device("usb:0".parse().unwrap());
+    let context = builder.load(&coral("split_concat_edgetpu")).unwrap();
+    assert_eq!(context.backend(), Backend::EdgeTpu);
+    assert_eq!(logged("reenumerating").len(), 1);
+}
+
+fn a_batch_falls_back_on_a_real_twin() {
+    let load = |name| builder().load(&coral(name)).unwrap();
+    let mut context = load("mobilenet_v1_0.25_128_quant_edgetpu");
+    let mut twin = load("mobilenet_v1_0.25_128_quant");
+    let images = pattern(3 * 128 * 128 * 3);
+    let mut expected = Vec::new();
+    for image in images.chunks(128 * 128 * 3) {
+        let image = Tensor::from_slice(image, &[1, 128, 128, 3]);
+        expected.extend(outputs(&mut twin, &[image]).concat());
+    }
+    let batch = Tensor::from_slice(&images, &[3, 128, 128, 3]);
+    assert_eq!(context.backend(), Backend::EdgeTpu);
+    assert_eq!(outputs(&mut context, &[batch]), [expected]);
+}
+
 /// The answers to one digit three times over, before and after a reset.
 fn lstm_answers(builder: ContextBuilder) -> [[Vec<Vec<u8>>; 3]; 2] {
     let mut context = builder
@@ -159,7 +188,7 @@ fn the_lstm_keeps_its_state_until_it_is_reset() {
 }
 
 fn the_lstm_agrees_with_tensorflow_lite() {
-    let ours = lstm_answers(builder().backend(Backend::EdgeTpu));
+    let ours = lstm_answers(in_process().backend(Backend::EdgeTpu));
     assert_eq!(
         lstm_answers(builder().backend(Backend::EdgeTpu).isolate(true)),
         ours

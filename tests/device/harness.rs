@@ -59,7 +59,7 @@ impl Test {
         }
     }
 
-    fn library(self, variable: &'static str, file: Result<PathBuf, String>) -> Test {
+    pub fn library(self, variable: &'static str, file: Result<PathBuf, String>) -> Test {
         match file {
             Ok(file) => self.env(variable, file),
             Err(reason) => Test {
@@ -109,6 +109,7 @@ impl Test {
             .stdout(log.try_clone()?)
             .stderr(log);
         command
+            .env_remove("RUNECORAL_BACKEND")
             .env(CHILD_VARIABLE, &self.name)
             .env("VIRTUAL_CORAL_LOG", "log")
             .env("RUNECORAL_SYSROOT", "root");
@@ -119,7 +120,8 @@ impl Test {
         if self.on_virtual_usb {
             command.env("LD_LIBRARY_PATH", fixtures::virtual_usb());
         }
-        let (mut child, started) = (command.envs(self.environment).spawn()?, Instant::now());
+        let mut child = command.envs(self.environment).spawn()?;
+        let started = Instant::now();
         while child.try_wait()?.is_none() && started.elapsed() < PATIENCE {
             thread::sleep(Duration::from_millis(5));
         }

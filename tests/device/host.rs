@@ -63,7 +63,7 @@ fn any_size_of_tensor_structure_works() {
         &[bytes("a", &[1, 3]), bytes("b", &[1, 9])],
         &[bytes("c", &[1, 5]), bytes("d", &[1, 2])],
     );
-    let mut context = builder().load(&model).unwrap();
+    let mut context = in_process().load(&model).unwrap();
     let (a, b, mut c, mut d) = ([1u8, 2, 3], [9u8; 9], [0u8; 5], [0u8; 2]);
     let inputs = [
         Tensor::from_slice(&a, &[1, 3]),
@@ -204,7 +204,7 @@ fn devices_are_listed_and_chosen() {
         [Bus::Usb; 3]
     );
     let load = |selector: &str| {
-        builder()
+        in_process()
             .backend(Backend::EdgeTpu)
             .device(selector.parse().unwrap())
             .load(&compiled(""))
@@ -240,18 +240,19 @@ fn the_next_device_is_tried_when_one_does_not_open() {
 }
 
 fn a_device_cannot_be_both_in_this_process_and_isolated() {
-    let in_process = builder().load(&compiled("")).unwrap();
+    let first = in_process().load(&compiled("")).unwrap();
     assert_error(
         builder().isolate(true).load(&packed("")),
         &["cannot isolate", "without isolation"],
     );
-    drop(in_process);
+    let second = builder().load(&packed("")).unwrap();
+    assert_eq!(second.device(), first.device());
+    assert!(printed().contains("without isolation"));
+    drop([first, second]);
 
-    let _isolated = builder().isolate(true).load(&compiled("")).unwrap();
-    assert_eq!(
-        answered_by(&mut builder().load(&compiled("")).unwrap(), 0),
-        Backend::EdgeTpu
-    );
+    let _isolated = builder().load(&compiled("")).unwrap();
+    let mut joining = in_process().load(&compiled("")).unwrap();
+    assert_eq!(answered_by(&mut joining, 0), Backend::EdgeTpu);
     assert_ne!(pid_of(&logged("inference")[0]), process::id());
 }
 
@@ -260,7 +261,7 @@ fn availability_follows_the_device() {
         AccelerationBackend::currently_available(),
         AccelerationBackend::NONE
     );
-    plug(true);
+    plug_in();
     assert_eq!(
         AccelerationBackend::currently_available(),
         AccelerationBackend::EDGETPU

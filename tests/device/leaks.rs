@@ -4,7 +4,11 @@
 use std::{
     alloc::{GlobalAlloc, Layout, System},
     fs,
-    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    sync::{
+        atomic::{AtomicUsize, Ordering::Relaxed},
+        mpsc,
+    },
+    time::Duration,
 };
 
 use runecoral::{Backend, ContextBuilder, Tensor};
@@ -22,14 +26,9 @@ pub fn tests() -> Vec<Test> {
         .env("VIRTUAL_CORAL_LOG", "")
     };
     vec![
-        cycles("in_process", builder, Backend::EdgeTpu),
-        cycles("isolated", || builder().isolate(true), Backend::EdgeTpu),
-        cycles(
-            "isolated_while_retrying",
-            || builder().isolate(true),
-            Backend::Cpu,
-        )
-        .env("VIRTUAL_CORAL_DEVICES", "0"),
+        cycles("in_process", in_process, Backend::EdgeTpu),
+        cycles("isolated", builder, Backend::EdgeTpu),
+        cycles("isolated_while_retrying", builder, Backend::Cpu).env("VIRTUAL_CORAL_DEVICES", "0"),
         cycles(
             "on_cpu_threads",
             || builder().backend(Backend::Cpu).threads(2),
@@ -94,7 +93,11 @@ fn nothing_leaks(builder: &ContextBuilder, expected: Backend) {
             (expected, &*answer)
         );
     };
-    let (threads, descriptors) = (count("/proc/self/task"), count("/proc/self/fd"));
+    let threads = count("/proc/self/task");
+    let descriptors = count("/proc/self/fd");
+    // A thread allocates once when it first waits on a channel, which the first cycle need not do.
+    let (_sender, silent) = mpsc::channel::<()>();
+    let _ = silent.recv_timeout(Duration::from_millis(100));
     // The first cycle loads the libraries and fills the lasting tables.
     cycle();
     eventually(|| count("/proc/self/task") == threads);

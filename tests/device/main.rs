@@ -9,8 +9,11 @@
 mod harness;
 
 mod abi;
+mod choice;
 mod doctor;
 mod failover;
+#[cfg(target_os = "linux")]
+mod fork;
 mod google;
 mod host;
 mod leaks;
@@ -19,13 +22,17 @@ mod support;
 mod tflite;
 mod twins;
 mod weights;
+#[cfg(target_os = "linux")]
+mod worker;
 
 fn main() -> std::process::ExitCode {
-    runecoral::device::run_worker_if_requested();
     let modules = [
         abi::tests,
+        choice::tests,
         doctor::tests,
         failover::tests,
+        #[cfg(target_os = "linux")]
+        fork::tests,
         google::tests,
         host::tests,
         leaks::tests,
@@ -33,6 +40,8 @@ fn main() -> std::process::ExitCode {
         tflite::tests,
         twins::tests,
         weights::tests,
+        #[cfg(target_os = "linux")]
+        worker::tests,
     ];
     harness::main(modules.into_iter().flat_map(|tests| tests()).collect())
 }

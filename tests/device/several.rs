@@ -128,11 +128,11 @@ fn a_pool_outlives_one_device() {
 }
 
 fn a_pool_uses_the_twin_while_no_device_works() {
-    plug(true);
-    let mut pool = Pool::new(&builder().isolate(true), &packed("")).unwrap();
-    plug(false);
+    plug_in();
+    let mut pool = Pool::new(&builder(), &packed("")).unwrap();
+    unplug();
     assert_eq!(places(&mut pool, 20), ["cpu".to_owned()].into());
-    plug(true);
+    plug_in();
     eventually(|| {
         places(&mut pool, 20)
             == pool
@@ -144,9 +144,9 @@ fn a_pool_uses_the_twin_while_no_device_works() {
 }
 
 fn a_pool_without_a_twin_fails_each_request_in_its_turn() {
-    plug(true);
-    let mut pool = Pool::new(&builder().isolate(true), &compiled("")).unwrap();
-    plug(false);
+    plug_in();
+    let mut pool = Pool::new(&builder(), &compiled("")).unwrap();
+    unplug();
     assert!((0..3).all(|number| push(&mut pool, number).is_none()));
     (0..3).for_each(|_| assert_error(pool.pop().unwrap(), &["unplugged"]));
     assert!(pool.pop().is_none());
@@ -252,9 +252,9 @@ fn segments_that_do_not_fit_are_refused() {
 }
 
 fn a_pipeline_goes_on_after_a_segments_device_returns() {
-    plug(true);
+    plug_in();
     let mut pipeline = Pipeline::new(
-        &builder().isolate(true),
+        &builder(),
         &[segment(&["x"], &["a"]), segment(&["a"], &["y"])],
     )
     .unwrap();
@@ -264,9 +264,9 @@ fn a_pipeline_goes_on_after_a_segments_device_returns() {
             .or_else(|| pipeline.pop())
             .unwrap()
     };
-    plug(false);
+    unplug();
     assert_error(run(), &["unplugged"]);
-    plug(true);
+    plug_in();
     eventually(|| {
         run().is_ok_and(|answer| {
             answer.output(0).unwrap().buffer == device_answer(&device_answer(&frame(0)))

@@ -27,6 +27,11 @@ crate::tests!(
     options_choose_the_device_its_clock_and_the_twin,
     classify_outlives_each_fault,
     classify_outlives_a_replug,
+    no_isolate_keeps_libedgetpu_in_the_process,
+    the_backend_can_come_from_the_environment,
+    a_device_for_an_uncompiled_model_gets_a_warning,
+    bench_never_mixes_two_backends,
+    a_command_can_wait_for_its_device,
 );
 
 /// The same faults on Google's library, where each open takes two seconds and a stall six.
@@ -144,8 +149,7 @@ impl Rig {
                 ("DENY_OPEN", "1", 0),
             ] {
                 scope.spawn(move || {
-                    let backends =
-                        self.classify(&self.model, 40, &["--isolate"], &[(switch, value)]);
+                    let backends = self.classify(&self.model, 40, &[], &[(switch, value)]);
                     assert_eq!(
                         backends.iter().position(|backend| backend == "cpu"),
                         Some(on_device),
@@ -161,7 +165,7 @@ impl Rig {
     fn outlives_a_replug(&self) {
         let (plugged, count) = (self.scratch.write("plugged", ""), 1500);
         let args = [
-            &["classify", "--json", "--isolate", "--model", &self.model][..],
+            &["classify", "--json", "--model", &self.model][..],
             &vec![PHOTO; count],
         ]
         .concat();
@@ -339,4 +343,69 @@ fn options_choose_the_device_its_clock_and_the_twin() {
         2,
         &["--backend tflite"],
     );
+}
+
+fn no_isolate_keeps_libedgetpu_in_the_process() {
+    let rig = Rig::stand_in();
+    let log = rig.scratch.path("log");
+    let args = ["bench", &rig.model, "--runs", "1", "--no-isolate"];
+    let mut command = rig.command(&args, &[("LOG", &log)]);
+    let mut child = command.stdout(Stdio::null()).spawn().unwrap();
+    assert!(child.wait().unwrap().success());
+    let log = fs::read_to_string(log).unwrap();
+    assert!(log.ends_with(&format!("closed pid={}\n", child.id())));
+    assert_fails(&[&args[..], &["--isolate"]].concat(), 2, &["--isolate"]);
+}
+
+fn the_backend_can_come_from_the_environment() {
+    let mut rig = Rig::stand_in();
+    rig.environment.push(("RUNECORAL_BACKEND", "cpu".into()));
+    assert_eq!(rig.classify(&rig.model, 1, &[], &[]), ["cpu"]);
+    let automatic = ["--backend", "auto"];
+    assert_eq!(rig.classify(&rig.model, 1, &automatic, &[]), ["edgetpu"]);
+}
+
+fn a_device_for_an_uncompiled_model_gets_a_warning() {
+    let rig = Rig::stand_in();
+    let twin = rig.scratch.path("net.tflite");
+    let args = ["classify", "--model", &twin, PHOTO, "--device", "usb:0"];
+    let finished = rig.run(&args, &[]);
+    assert_eq!(finished.status, 0);
+    assert!(finished.stderr.contains("not using the Edge TPU usb:0"));
+}
+
+fn bench_never_mixes_two_backends() {
+    let rig = Rig::stand_in();
+    let args = ["bench", &rig.model, "--runs", "100"];
+    let finished = rig.run(&args, &[("UNPLUG_AFTER", "60"), ("LATENCY_MS", "2")]);
+    assert_eq!(finished.status, 1);
+    assert_eq!(finished.stdout, "");
+    assert!(finished.stderr.contains("the backend changed"));
+}
+
+fn a_command_can_wait_for_its_device() {
+    let rig = Rig::stand_in();
+    let plugged = rig.scratch.path("plugged");
+    let alone = rig
+        .scratch
+        .write("alone.tflite", fs::read(&rig.model).unwrap());
+    let args = [
+        "classify",
+        "--model",
+        &alone,
+        PHOTO,
+        "--wait-for-device",
+        "100",
+    ];
+    let mut command = rig.command(&args, &[("PRESENT_FILE", &plugged)]);
+    command.env("RUST_LOG", "debug");
+    command.stdout(Stdio::null()).stderr(Stdio::piped());
+    let mut child = command.spawn().unwrap();
+    for line in BufReader::new(child.stderr.take().unwrap()).lines() {
+        if line.unwrap().contains("still unusable") {
+            fs::write(&plugged, "").unwrap();
+        }
+    }
+    assert!(child.wait().unwrap().success());
+    assert!(fs::exists(plugged).unwrap());
 }

@@ -16,6 +16,7 @@ pub fn command(args: &[&str]) -> Command {
     command
         .args(args)
         .env_remove("RUST_LOG")
+        .env_remove("RUNECORAL_BACKEND")
         .env("RUNECORAL_LIBEDGETPU", "/nonexistent/libedgetpu.so.1");
     command
 }

@@ -1,304 +1,258 @@
 //! The application's side of a worker process. No call here waits without a deadline.
 
 use std::{
-    env,
     io::{self, ErrorKind},
-    os::{
-        fd::OwnedFd,
-        unix::{net::UnixStream, process::CommandExt},
-    },
-    path::PathBuf,
-    process::{Child, Command, ExitStatus, Stdio},
-    sync::{Arc, Mutex, PoisonError, TryLockError},
-    thread,
-    time::{Duration, Instant},
+    mem,
+    os::fd::OwnedFd,
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::Duration,
 };
+
+use runecoral_sys::fork::ProcessLocal;
 
 use super::{
-    RELEASE, WORKER_ARGUMENT,
-    channel::Channel,
+    countdown::Countdown,
     message::{Reply, Request},
-    server::is_own_worker,
+    process::{Process, describe_ending},
+    turns::{Limit, Ticket, Turns},
 };
 use crate::{
-    device::{ClockSpeed, DeviceInfo, STATE_OVER_USB},
+    device::{ClockSpeed, DeviceInfo, Workload},
     error::DeviceError,
-    program::{Program, Role},
 };
 
-/// For all but inference. An open takes two seconds, and a few more when the firmware has to be
-/// sent first.
-const SETUP_DEADLINE: Duration = Duration::from_secs(10);
-/// For closing the device in order, and again for a killed process to go.
-const EXIT_DEADLINE: Duration = Duration::from_secs(2);
-/// The most that a reply holds besides tensors.
-const REPLY_LIMIT: usize = 1 << 16;
+/// For one inference, and for one turn of another context, unless the context has a timeout.
+pub(super) const DEFAULT_DEADLINE: Duration = Duration::from_secs(5);
+/// For listing devices and loading a program.
+pub(super) const SETUP_DEADLINE: Duration = Duration::from_secs(10);
+/// After sending a stick its firmware, libedgetpu looks for it for up to 30 s before it gives up.
+const OPEN_DEADLINE: Duration = Duration::from_secs(40);
 
-/// A worker process. Threads take turns with it, as they would with its device.
+/// A worker process. Threads take turns with it, as they would with its device, and a forked child
+/// cannot reach it.
 #[derive(Debug)]
-pub(crate) struct Worker(Mutex<Result<Process, DeviceError>>);
+pub(crate) struct Worker(ProcessLocal<Shared>);
 
 #[derive(Debug)]
-struct Process {
-    child: Child,
-    channel: Channel,
+struct Shared {
+    turns: Turns,
+    /// Locked only by the thread whose turn it is.
+    session: Mutex<Session>,
+    /// Programs to unload at the next chance.
+    retired: Mutex<Vec<u32>>,
+}
+
+#[derive(Debug)]
+struct Session {
+    /// Or why it was ended.
+    process: Result<Process, DeviceError>,
+    owed: Option<OwedReply>,
+}
+
+/// The reply to an inference whose caller spent part of its timeout in the queue, and gave up
+/// before the device had had its whole time.
+#[derive(Debug, Clone, Copy)]
+struct OwedReply {
+    time_left: Duration,
+    deadline: Duration,
 }
 
 impl Worker {
-    pub fn spawn(stateful: bool) -> Result<Self, DeviceError> {
-        let executable = worker_executable();
-        let cannot_start = |reason: &dyn std::fmt::Display| {
-            DeviceError::Isolation(format!(
-                "{} does not start as a worker process ({reason}); call \
-                 runecoral::device::run_worker_if_requested() at the top of main, or install the \
-                 runecoral command of {RELEASE}",
-                executable.display()
-            ))
+    pub fn spawn(workload: Workload) -> Result<Self, DeviceError> {
+        let session = Session {
+            process: Ok(Process::start(workload)?),
+            owed: None,
         };
-        let process = Process::start(Command::new(&executable), stateful)
-            .map_err(|error| cannot_start(&error))?;
-        let worker = Self(Mutex::new(Ok(process)));
-        let other_build = worker.set_up(&Request::Hello, |reply| match reply {
-            Reply::Hello { release, target } => {
-                Some((release != RELEASE).then(|| format!("it is {release} for {target}")))
-            }
-            _ => None,
-        });
-        match other_build {
-            Ok(None) => Ok(worker),
-            Ok(Some(description)) => Err(cannot_start(&description)),
-            Err(_) => Err(cannot_start(&"it gave no greeting")),
-        }
+        Ok(Self(ProcessLocal::new(Shared {
+            turns: Turns::default(),
+            session: Mutex::new(session),
+            retired: Mutex::default(),
+        })))
     }
 
     pub fn list(&self) -> Result<Vec<DeviceInfo>, DeviceError> {
-        let listed = self.set_up(&Request::List, |reply| match reply {
-            Reply::Devices(devices) => Some(devices),
-            _ => None,
-        });
-        // Listing is refused only when the library does not load.
-        listed.map_err(|error| {
-            if let DeviceError::Refused(reason) = error {
-                DeviceError::Library(reason)
-            } else {
-                error
-            }
-        })
+        let mut turn = self.take_turn(None)?;
+        match turn.call(&Request::List, SETUP_DEADLINE) {
+            Ok(Reply::Devices(devices)) => Ok(devices),
+            Ok(_) => Err(turn.end_as_garbled()),
+            // Listing is refused only when the library does not load.
+            Err(DeviceError::Refused(reason)) => Err(DeviceError::Library(reason)),
+            Err(error) => Err(error),
+        }
     }
 
     pub fn open(&self, path: &str, clock: Option<ClockSpeed>) -> Result<(), DeviceError> {
-        let opened = self.set_up(&Request::Open { path, clock }, |reply| {
-            (reply == Reply::Done).then_some(())
-        });
-        opened.map_err(|error| match error {
-            DeviceError::TimedOut(time) => DeviceError::Refused(format!(
+        let request = Request::Open {
+            path: path.to_owned(),
+            clock,
+        };
+        match self.take_turn(None)?.command(&request, OPEN_DEADLINE) {
+            Err(DeviceError::TimedOut(time)) => Err(DeviceError::Refused(format!(
                 "libedgetpu lists {path} but had not opened it after {time:?}"
-            )),
-            other => other,
-        })
+            ))),
+            outcome => outcome,
+        }
     }
 
     /// False once the process has ended, even if that happened between calls.
     pub fn is_alive(&self) -> bool {
-        match self.0.try_lock() {
-            Ok(mut process) => process
-                .as_mut()
-                .is_ok_and(|process| matches!(process.child.try_wait(), Ok(None))),
-            Err(error) => matches!(error, TryLockError::WouldBlock),
+        let Some(shared) = self.0.get() else {
+            return false;
+        };
+        let Ok(session) = shared.session.try_lock() else {
+            return true;
+        };
+        let process = session.process.as_ref();
+        process.is_ok_and(|process| !process.channel.is_hung_up())
+    }
+
+    /// Waits until the worker is idle and this thread's alone. The wait counts against `timeout`.
+    pub(super) fn take_turn(&self, timeout: Option<Duration>) -> Result<Turn<'_>, DeviceError> {
+        let shared = self.0.get().ok_or(DeviceError::Forked)?;
+        let patience = timeout.unwrap_or(DEFAULT_DEADLINE);
+        let limit = timeout.map_or(Limit::EachTurn, |_| Limit::WholeWait);
+        let mut countdown = Countdown::new(patience);
+        let busy = DeviceError::Busy(patience);
+        let ticket = shared.turns.take(&mut countdown, limit);
+        let ticket = ticket.ok_or(busy.clone())?;
+        let mut session = lock(&shared.session);
+        let time_left = session.discard_owed_reply(countdown.left())?.ok_or(busy)?;
+        session.unload(&mut lock(&shared.retired));
+        Ok(Turn {
+            session,
+            waited: timeout.map_or(Duration::ZERO, |timeout| timeout - time_left),
+            _ticket: ticket,
+        })
+    }
+
+    /// Frees a program now if the worker is idle, and else at the next turn.
+    pub(super) fn unload(&self, program: u32) {
+        if let Some(shared) = self.0.get() {
+            lock(&shared.retired).push(program);
+            let _ = self.take_turn(Some(Duration::ZERO));
+        }
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        if let Ok(process) = mem::replace(&mut self.process, Err(DeviceError::NotWanted)) {
+            process.close();
+        }
+    }
+}
+
+impl Session {
+    fn process(&mut self) -> Result<&mut Process, DeviceError> {
+        self.process.as_mut().map_err(|error| error.clone())
+    }
+
+    /// Returns what is left of `time`, or `None` if the reply is still owed after it.
+    fn discard_owed_reply(&mut self, time: Duration) -> Result<Option<Duration>, DeviceError> {
+        let Some(owed) = self.owed.take() else {
+            return Ok(Some(time));
+        };
+        let allowed = time.min(owed.time_left);
+        let mut countdown = Countdown::new(allowed);
+        match self.process()?.receive(&mut countdown) {
+            Ok(_) => Ok(Some(time - allowed + countdown.left())),
+            Err(error) => self.after_failure(&error, allowed, owed).map(|()| None),
         }
     }
 
-    fn set_up<T>(
-        &self,
-        request: &Request<'_>,
-        read: impl FnOnce(Reply<'_>) -> Option<T>,
-    ) -> Result<T, DeviceError> {
-        self.call(|out| request.write(out), SETUP_DEADLINE, 0, read)
+    /// Ends the process, unless only the caller's patience has run out, after `waited`.
+    fn after_failure(
+        &mut self,
+        error: &io::Error,
+        waited: Duration,
+        owed: OwedReply,
+    ) -> Result<(), DeviceError> {
+        if error.kind() != ErrorKind::TimedOut || waited >= owed.time_left {
+            return Err(self.end(error.kind(), owed.deadline));
+        }
+        self.owed = Some(OwedReply {
+            time_left: owed.time_left - waited,
+            ..owed
+        });
+        Ok(())
     }
 
-    /// Sends a request and reads its reply. Anything but a timely reply that `read` accepts ends
-    /// the process.
-    fn call<T>(
-        &self,
-        write: impl FnOnce(&mut Vec<u8>),
-        deadline: Duration,
-        tensor_bytes: usize,
-        read: impl FnOnce(Reply<'_>) -> Option<T>,
-    ) -> Result<T, DeviceError> {
-        let mut state = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let channel = &mut state.as_mut().map_err(|error| error.clone())?.channel;
-        channel.allow(deadline);
-        let reply = channel
-            .send(write)
-            .and_then(|()| channel.receive(tensor_bytes.saturating_add(REPLY_LIMIT)));
-        let failure = match reply.map(Reply::parse) {
-            Ok(Some(Reply::Failed(reason))) => return Err(DeviceError::Refused(reason.to_owned())),
-            Ok(reply) => match reply.and_then(read) {
-                Some(answer) => return Ok(answer),
-                None => ErrorKind::InvalidData,
-            },
-            Err(error) => error.kind(),
-        };
+    fn unload(&mut self, programs: &mut Vec<u32>) {
+        for program in programs.drain(..) {
+            let request = Request::Unload { program };
+            if let Ok(process) = &mut self.process
+                && let Err(error) = process.send(&request, &mut Countdown::new(SETUP_DEADLINE))
+            {
+                self.end(error.kind(), SETUP_DEADLINE);
+            }
+        }
+    }
 
-        let ending = std::mem::replace(&mut *state, Err(DeviceError::TimedOut(deadline)))
-            .ok()
-            .and_then(Process::kill);
-        let error = match (failure, ending) {
-            (ErrorKind::TimedOut | ErrorKind::WouldBlock, _) => DeviceError::TimedOut(deadline),
-            (ErrorKind::InvalidData, _) => {
+    /// Kills the process, and returns the error that all calls give from now on.
+    fn end(&mut self, failure: ErrorKind, deadline: Duration) -> DeviceError {
+        let process = mem::replace(&mut self.process, Err(DeviceError::NotWanted));
+        let ending = describe_ending(process.ok().and_then(Process::kill));
+        let error = match failure {
+            ErrorKind::TimedOut => DeviceError::TimedOut(deadline),
+            ErrorKind::InvalidData => {
                 DeviceError::Lost("its worker process gave a garbled answer".to_owned())
             }
-            (_, Some(status)) => {
-                DeviceError::Lost(format!("its worker process ended with {status}"))
-            }
-            (_, None) => DeviceError::Lost("its worker process ended".to_owned()),
+            _ => DeviceError::Lost(format!("its worker process {ending}")),
         };
-        *state = Err(error.clone());
-        Err(error)
+        self.process = Err(error.clone());
+        error
     }
 }
 
-impl Drop for Worker {
-    fn drop(&mut self) {
-        let state = self.0.get_mut().unwrap_or_else(PoisonError::into_inner);
-        if let Ok(mut process) = std::mem::replace(state, Err(DeviceError::TimedOut(EXIT_DEADLINE)))
-        {
-            // The worker closes its device, which puts it to sleep, and exits, which closes the
-            // socket.
-            process.channel.allow(EXIT_DEADLINE);
-            let _ = process
-                .channel
-                .finish()
-                .and_then(|()| process.channel.receive(0));
-            process.kill();
-        }
-    }
-}
-
-impl Process {
-    fn start(mut command: Command, stateful: bool) -> io::Result<Self> {
-        let (ours, theirs) = UnixStream::pair()?;
-        // In a group of its own, the worker outlives a Ctrl-C that the application handles.
-        command
-            .arg(WORKER_ARGUMENT)
-            .stdin(OwnedFd::from(theirs))
-            .stdout(Stdio::null())
-            .process_group(0);
-        if stateful && env::var_os(STATE_OVER_USB).is_none() {
-            command.env(STATE_OVER_USB, "1");
-        }
-        Ok(Self {
-            child: command.spawn()?,
-            channel: Channel::new(ours),
-        })
-    }
-
-    /// Ends the process and says how it ended. One that is stuck in the kernel is left for a thread
-    /// to collect.
-    fn kill(mut self) -> Option<ExitStatus> {
-        let _ = self.child.kill();
-        let started = Instant::now();
-        while started.elapsed() < EXIT_DEADLINE {
-            match self.child.try_wait() {
-                Ok(None) => thread::sleep(Duration::from_micros(200)),
-                ended => return ended.ok().flatten(),
-            }
-        }
-        let _ = thread::Builder::new().spawn(move || self.child.wait());
-        None
-    }
-}
-
-fn worker_executable() -> PathBuf {
-    if !is_own_worker() {
-        return "runecoral".into();
-    }
-    // After an upgrade has replaced the file, Linux still has the one that is running.
-    env::current_exe()
-        .ok()
-        .filter(|path| path.exists())
-        .unwrap_or_else(|| "/proc/self/exe".into())
-}
-
-/// A program that is loaded in a worker process, with this process's copy of each operand.
+/// The sole use of an idle worker.
 #[derive(Debug)]
-pub(crate) struct RemoteProgram {
-    worker: Arc<Worker>,
-    number: u32,
-    operands: Vec<(Role, Vec<u8>)>,
+pub(super) struct Turn<'a> {
+    session: MutexGuard<'a, Session>,
+    /// The part of the caller's timeout that went on waiting for this.
+    waited: Duration,
+    _ticket: Ticket<'a>,
 }
 
-impl RemoteProgram {
-    pub fn load(worker: &Arc<Worker>, program: &Program) -> Result<Self, DeviceError> {
-        let (number, sizes) =
-            worker.set_up(&Request::Load(program.clone()), |reply| match reply {
-                Reply::Loaded { kernel, sizes } if sizes.len() == program.operands.len() => {
-                    Some((kernel, sizes))
-                }
-                _ => None,
-            })?;
-        let operands = program
-            .roles()
-            .zip(sizes)
-            .map(|(role, size)| (role, vec![0; size as usize]))
-            .collect();
-        Ok(Self {
-            worker: Arc::clone(worker),
-            number,
-            operands,
-        })
+impl Turn<'_> {
+    /// Sends a request and reads its reply. A worker that gives none within `deadline` is ended.
+    pub fn call(&mut self, request: &Request, deadline: Duration) -> Result<Reply, DeviceError> {
+        let allowed = deadline.saturating_sub(self.waited);
+        let mut countdown = Countdown::new(allowed);
+        if let Err(error) = self.session.process()?.send(request, &mut countdown) {
+            return Err(self.session.end(error.kind(), deadline));
+        }
+        match self.session.process()?.receive(&mut countdown) {
+            Ok(Reply::Failed(reason)) => Err(DeviceError::Refused(reason)),
+            Ok(reply) => Ok(reply),
+            Err(error) => {
+                let owed = OwedReply {
+                    time_left: deadline,
+                    deadline,
+                };
+                self.session.after_failure(&error, allowed, owed)?;
+                Err(DeviceError::Busy(deadline))
+            }
+        }
     }
 
-    pub fn buffer(&mut self, operand: usize) -> &mut [u8] {
-        self.operands
-            .get_mut(operand)
-            .map_or(&mut [], |(_, buffer)| buffer)
+    /// Makes a call whose only answer is that it is done.
+    pub fn command(&mut self, request: &Request, deadline: Duration) -> Result<(), DeviceError> {
+        match self.call(request, deadline)? {
+            Reply::Done => Ok(()),
+            _ => Err(self.end_as_garbled()),
+        }
     }
 
-    pub fn invoke(&mut self, deadline: Duration) -> Result<(), DeviceError> {
-        // The request is written before the reply is read, but both closures have to exist at once.
-        let operands = std::cell::RefCell::new(&mut self.operands);
-        let expected = operands
-            .borrow()
-            .iter()
-            .filter(|(role, _)| role.is_received())
-            .map(|(_, bytes)| bytes.len())
-            .sum();
-        let write = |out: &mut Vec<u8>| {
-            Request::Invoke {
-                kernel: self.number,
-                tensors: &[],
-            }
-            .write(out);
-            for (_, bytes) in operands.borrow().iter().filter(|(role, _)| role.is_sent()) {
-                out.extend_from_slice(bytes);
-            }
-        };
-        self.worker.call(write, deadline, expected, |reply| {
-            let Reply::Tensors(mut tensors) = reply else {
-                return None;
-            };
-            for (_, bytes) in operands
-                .borrow_mut()
-                .iter_mut()
-                .filter(|(role, _)| role.is_received())
-            {
-                let received = tensors.split_off(..bytes.len())?;
-                bytes.copy_from_slice(received);
-            }
-            tensors.is_empty().then_some(())
-        })
+    /// The descriptor that came with the last reply.
+    pub fn take_descriptor(&mut self) -> Option<OwnedFd> {
+        self.session.process().ok()?.channel.take_descriptor()
+    }
+
+    pub fn end_as_garbled(&mut self) -> DeviceError {
+        self.session.end(ErrorKind::InvalidData, Duration::ZERO)
     }
 }
 
-impl Drop for RemoteProgram {
-    fn drop(&mut self) {
-        // A worker that fails at this has ended, and the kernel with it.
-        let _ = self.worker.set_up(
-            &Request::Unload {
-                kernel: self.number,
-            },
-            |_| Some(()),
-        );
-    }
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

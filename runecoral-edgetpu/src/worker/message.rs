@@ -1,7 +1,9 @@
 //! The messages between a context and its worker. Parsing is a pure function of the bytes.
 //!
 //! A message is a tag byte and its fields. Numbers are 32 bits and little-endian; lists and bytes
-//! have their length in front, except for tensors, which take up the rest of the message.
+//! have their length in front. Both ends are the same build, so there are no versions.
+
+use std::ops::Range;
 
 use runecoral_sys::edgetpu::Operand;
 
@@ -21,47 +23,53 @@ const BUSES: [Bus; 2] = [Bus::Pci, Bus::Usb];
 const ROLES: [Role; 3] = [Role::Input, Role::State, Role::Output];
 
 #[derive(Debug, Clone, PartialEq)]
-pub(super) enum Request<'a> {
-    /// Answered by [`Reply::Hello`].
+pub(super) enum Request {
+    /// Comes with the application's standard error.
     Hello,
     /// Answered by [`Reply::Devices`].
     List,
     Open {
-        path: &'a str,
+        path: String,
         clock: Option<ClockSpeed>,
     },
     /// Answered by [`Reply::Loaded`].
     Load(Program),
-    /// Carries the inputs end to end. Answered by [`Reply::Tensors`].
     Invoke {
-        kernel: u32,
-        tensors: &'a [u8],
+        program: u32,
     },
+    /// Not answered.
     Unload {
-        kernel: u32,
+        program: u32,
     },
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub(super) enum Reply<'a> {
-    Hello {
-        release: &'a str,
-        target: &'a str,
-    },
+pub(super) enum Reply {
+    Done,
     Devices(Vec<DeviceInfo>),
-    /// The size in bytes of each operand comes with the number of the kernel.
+    /// The program's number and the bytes of each operand. It comes with the shared memory in which
+    /// they lie [`end_to_end`].
     Loaded {
-        kernel: u32,
+        program: u32,
         sizes: Vec<u32>,
     },
-    /// The state inputs and the outputs, end to end.
-    Tensors(&'a [u8]),
-    Done,
-    Failed(&'a str),
+    Failed(String),
 }
 
-impl<'a> Request<'a> {
-    pub fn parse(bytes: &'a [u8]) -> Option<Self> {
+/// The place of each operand, and the length of all. One that overflows is too long to be mapped.
+pub(super) fn end_to_end(sizes: &[u32]) -> (Vec<Range<usize>>, usize) {
+    let mut places = Vec::new();
+    let mut end = 0usize;
+    for &size in sizes {
+        let start = end;
+        end = start.saturating_add(size as usize);
+        places.push(start..end);
+    }
+    (places, end)
+}
+
+impl Request {
+    pub fn parse(bytes: &[u8]) -> Option<Self> {
         let mut fields = Fields(bytes);
         let request = match fields.byte()? {
             0 => Self::Hello,
@@ -75,11 +83,10 @@ impl<'a> Request<'a> {
                 operands: fields.list(Fields::operand)?,
             }),
             4 => Self::Invoke {
-                kernel: fields.number()?,
-                tensors: fields.rest(),
+                program: fields.number()?,
             },
             5 => Self::Unload {
-                kernel: fields.number()?,
+                program: fields.number()?,
             },
             _ => return None,
         };
@@ -96,28 +103,23 @@ impl<'a> Request<'a> {
                 .byte(3)
                 .bytes(&program.code)
                 .list(&program.operands, Writer::operand),
-            Self::Invoke { kernel, tensors } => out.byte(4).number(*kernel).rest(tensors),
-            Self::Unload { kernel } => out.byte(5).number(*kernel),
+            Self::Invoke { program } => out.byte(4).number(*program),
+            Self::Unload { program } => out.byte(5).number(*program),
         };
     }
 }
 
-impl<'a> Reply<'a> {
-    pub fn parse(bytes: &'a [u8]) -> Option<Self> {
+impl Reply {
+    pub fn parse(bytes: &[u8]) -> Option<Self> {
         let mut fields = Fields(bytes);
         let reply = match fields.byte()? {
-            0 => Self::Hello {
-                release: fields.text()?,
-                target: fields.text()?,
-            },
+            0 => Self::Done,
             1 => Self::Devices(fields.list(Fields::device)?),
             2 => Self::Loaded {
-                kernel: fields.number()?,
+                program: fields.number()?,
                 sizes: fields.list(Fields::number)?,
             },
-            3 => Self::Tensors(fields.rest()),
-            4 => Self::Done,
-            5 => Self::Failed(fields.text()?),
+            3 => Self::Failed(fields.text()?),
             _ => return None,
         };
         fields.0.is_empty().then_some(reply)
@@ -126,18 +128,13 @@ impl<'a> Reply<'a> {
     pub fn write(&self, out: &mut Vec<u8>) {
         let mut out = Writer(out);
         match self {
-            Self::Hello { release, target } => out
-                .byte(0)
-                .bytes(release.as_bytes())
-                .bytes(target.as_bytes()),
+            Self::Done => out.byte(0),
             Self::Devices(devices) => out.byte(1).list(devices, Writer::device),
-            Self::Loaded { kernel, sizes } => out
+            Self::Loaded { program, sizes } => out
                 .byte(2)
-                .number(*kernel)
+                .number(*program)
                 .list(sizes, |out, size| out.number(*size)),
-            Self::Tensors(tensors) => out.byte(3).rest(tensors),
-            Self::Done => out.byte(4),
-            Self::Failed(reason) => out.byte(5).bytes(reason.as_bytes()),
+            Self::Failed(reason) => out.byte(3).bytes(reason.as_bytes()),
         };
     }
 }
@@ -163,12 +160,8 @@ impl<'a> Fields<'a> {
         self.0.split_off(..length)
     }
 
-    fn text(&mut self) -> Option<&'a str> {
-        str::from_utf8(self.bytes()?).ok()
-    }
-
-    fn rest(&mut self) -> &'a [u8] {
-        std::mem::take(&mut self.0)
+    fn text(&mut self) -> Option<String> {
+        str::from_utf8(self.bytes()?).ok().map(str::to_owned)
     }
 
     /// Grows only as items are read, so a false count allocates nothing.
@@ -179,7 +172,7 @@ impl<'a> Fields<'a> {
     fn device(&mut self) -> Option<DeviceInfo> {
         Some(DeviceInfo {
             bus: self.choice(&BUSES)?,
-            path: self.text()?.to_owned(),
+            path: self.text()?,
         })
     }
 
@@ -200,7 +193,7 @@ struct Writer<'a>(&'a mut Vec<u8>);
 
 impl Writer<'_> {
     fn byte(&mut self, byte: u8) -> &mut Self {
-        self.rest(&[byte])
+        self.raw(&[byte])
     }
 
     fn choice<T: PartialEq>(&mut self, choices: &[T], chosen: &T) -> &mut Self {
@@ -213,14 +206,14 @@ impl Writer<'_> {
     }
 
     fn number(&mut self, number: u32) -> &mut Self {
-        self.rest(&number.to_le_bytes())
+        self.raw(&number.to_le_bytes())
     }
 
     fn bytes(&mut self, bytes: &[u8]) -> &mut Self {
-        self.number(bytes.len() as u32).rest(bytes)
+        self.number(bytes.len() as u32).raw(bytes)
     }
 
-    fn rest(&mut self, bytes: &[u8]) -> &mut Self {
+    fn raw(&mut self, bytes: &[u8]) -> &mut Self {
         self.0.extend_from_slice(bytes);
         self
     }
@@ -273,7 +266,7 @@ mod tests {
 
     use super::*;
 
-    fn load_request() -> Request<'static> {
+    fn load_request() -> Request {
         let operand = Operand {
             element_type: 9,
             shape: vec![1, 28],
@@ -293,15 +286,12 @@ mod tests {
             Request::Hello,
             Request::List,
             Request::Open {
-                path: "/dev/apex_0",
+                path: "/dev/apex_0".to_owned(),
                 clock: Some(ClockSpeed::High),
             },
             load_request(),
-            Request::Invoke {
-                kernel: 7,
-                tensors: &[1, 2],
-            },
-            Request::Unload { kernel: 7 },
+            Request::Invoke { program: 7 },
+            Request::Unload { program: 7 },
         ];
         for request in requests {
             assert_eq!(
@@ -310,21 +300,16 @@ mod tests {
             );
         }
         let replies = [
-            Reply::Hello {
-                release: "a",
-                target: "b",
-            },
             Reply::Devices(vec![DeviceInfo {
                 bus: Bus::Usb,
                 path: "/sys/bus/usb/devices/2-1".to_owned(),
             }]),
             Reply::Loaded {
-                kernel: 7,
+                program: 7,
                 sizes: vec![28, 10],
             },
-            Reply::Tensors(&[3]),
             Reply::Done,
-            Reply::Failed("why"),
+            Reply::Failed("why".to_owned()),
         ];
         for reply in replies {
             assert_eq!(Reply::parse(&written(|out| reply.write(out))), Some(reply));

@@ -2,21 +2,22 @@
 //! misbehaves.
 //!
 //! A worker holds one device. Its standard input is a socket, on which it answers one request at a
-//! time.
+//! time. The tensors of each program are in memory that both processes map.
 
 mod channel;
 mod client;
+mod countdown;
 mod message;
+mod process;
+mod program;
 mod server;
+mod turns;
 
-pub(crate) use client::{RemoteProgram, Worker};
+pub(crate) use client::Worker;
 #[cfg(fuzzing)]
 pub use message::check_worker_message;
-pub(crate) use server::is_own_worker;
-pub use server::run_worker_if_requested;
+pub(crate) use program::{RemoteInference, RemoteProgram};
+pub use runecoral_sys::launch::keep_loaded;
 
-/// The only argument of a process that is to be a worker.
-const WORKER_ARGUMENT: &str = "--runecoral-worker";
-
-/// The messages are private to a release, so a worker must have the same one.
-const RELEASE: &str = concat!("runecoral ", env!("CARGO_PKG_VERSION"));
+/// Whether this system has worker processes.
+pub const IS_SUPPORTED: bool = true;

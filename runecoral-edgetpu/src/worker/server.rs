@@ -2,24 +2,29 @@
 
 use std::{
     collections::HashMap,
-    env, io,
-    os::{fd::AsFd, unix::process::parent_id},
-    process,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
+    io,
+    ops::Range,
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::{net::UnixStream, process::parent_id},
     },
+    sync::Arc,
     thread,
     time::Duration,
 };
 
-use runecoral_sys::edgetpu::{DelegateKernel, Device};
-use rustix::process::{Resource, Rlimit, Signal, getpid, kill_process, setrlimit};
+use runecoral_sys::{
+    edgetpu::{DelegateKernel, Device},
+    launch,
+    shared_memory::SharedMemory,
+    socket,
+};
+use rustix::process::{Resource, Rlimit, Signal, getpid, getrlimit, kill_process, setrlimit};
 
 use super::{
-    RELEASE, WORKER_ARGUMENT,
     channel::Channel,
-    message::{Reply, Request},
+    countdown::Countdown,
+    message::{Reply, Request, end_to_end},
 };
 use crate::{
     error::DeviceError,
@@ -27,143 +32,143 @@ use crate::{
     program::{Program, Role},
 };
 
+/// For closing the device in order.
+pub(super) const CLOSE_DEADLINE: Duration = Duration::from_secs(2);
 const PARENT_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
-static IS_ABLE: AtomicBool = AtomicBool::new(false);
+runecoral_sys::worker_constructor!(CONSTRUCTOR, run);
 
-/// Whether this executable has shown that it can be its own worker.
-pub(crate) fn is_own_worker() -> bool {
-    IS_ABLE.load(Ordering::Relaxed)
-}
-
-/// Lets this executable be its own worker process for isolation.
-///
-/// Call it first thing in `main`. In a process that was started as a worker it serves its parent
-/// and then exits; in any other it returns at once. Without this call, isolation needs the
-/// `runecoral` command on the `PATH`.
-pub fn run_worker_if_requested() {
-    if env::args_os()
-        .nth(1)
-        .is_none_or(|argument| argument != WORKER_ARGUMENT)
-    {
-        IS_ABLE.store(true, Ordering::Relaxed);
-        return;
-    }
-    // An unplugged device aborts the worker by design, which is no reason to fill the disk with
-    // core dumps.
-    let _ = setrlimit(
-        Resource::Core,
-        Rlimit {
-            current: Some(0),
-            maximum: Some(0),
-        },
-    );
+fn run(socket: UnixStream) {
+    adjust_limits();
     let parent = parent_id();
-    thread::spawn(move || die_with(parent));
-
-    let closed_in_order = serve().is_err_and(|error| error.kind() == io::ErrorKind::UnexpectedEof);
-    process::exit(if closed_in_order { 0 } else { 1 })
+    let watchdog = socket
+        .try_clone()
+        .and_then(|socket| thread::Builder::new().spawn(move || die_with(parent, &socket)));
+    match watchdog {
+        Ok(_) => _ = serve(&mut Channel::new(socket)),
+        Err(error) => eprintln!("it cannot start a thread: {error}"),
+    }
 }
 
-/// A worker that is stuck in libedgetpu never sees its socket close. Exit handlers could block too,
-/// hence the signal.
+fn adjust_limits() {
+    // An unplugged device aborts the worker by design, which is no reason to fill the disk.
+    let no_core_dumps = Rlimit {
+        current: Some(0),
+        maximum: Some(0),
+    };
+    let _ = setrlimit(Resource::Core, no_core_dumps);
+    // Shared memory counts as a file.
+    let mut file_size = getrlimit(Resource::Fsize);
+    file_size.current = file_size.maximum;
+    let _ = setrlimit(Resource::Fsize, file_size);
+}
+
+/// Ends a worker that is stuck in libedgetpu when its parent has ended, or become another program.
 ///
 /// Linux's own parent-death signal would fire when the thread that started the worker ends.
-fn die_with(parent: u32) {
-    while parent_id() == parent {
+fn die_with(parent: u32, socket: &UnixStream) {
+    let mut time_left = CLOSE_DEADLINE;
+    while parent_id() == parent && !time_left.is_zero() {
         thread::sleep(PARENT_CHECK_INTERVAL);
+        if socket::is_hung_up(socket) {
+            time_left = time_left.saturating_sub(PARENT_CHECK_INTERVAL);
+        }
     }
     let _ = kill_process(getpid(), Signal::KILL);
 }
 
 /// Answers requests until the socket closes, and then closes the device.
-fn serve() -> io::Result<()> {
-    let mut channel = Channel::new(io::stdin().as_fd().try_clone_to_owned()?.into());
+fn serve(channel: &mut Channel) -> io::Result<()> {
     let mut server = Server::default();
-    let mut reply = Vec::new();
+    let for_ever = &mut Countdown::new(Duration::MAX);
     loop {
-        let request =
-            Request::parse(channel.receive(usize::MAX)?).ok_or(io::ErrorKind::InvalidData)?;
-        reply.clear();
-        if let Err(error) = server.answer(request, &mut reply) {
-            reply.clear();
-            Reply::Failed(&error.to_string()).write(&mut reply);
-        }
-        channel.send(|out| out.extend_from_slice(&reply))?;
+        let outcome = match channel.receive(Request::parse, i32::MAX as usize, for_ever)? {
+            Request::Hello => {
+                if let Some(stderr) = channel.take_descriptor() {
+                    launch::redirect_stderr(stderr.as_fd());
+                }
+                Ok(Reply::Done)
+            }
+            Request::List => libedgetpu::list().map(Reply::Devices),
+            Request::Open { path, clock } => libedgetpu::open(&path, clock).map(|device| {
+                server.device = Some(Arc::new(device));
+                Reply::Done
+            }),
+            Request::Load(program) => server.load(&program),
+            Request::Invoke { program } => server.invoke(program),
+            Request::Unload { program } => {
+                server.programs.remove(&program);
+                continue;
+            }
+        };
+        let reply = outcome.unwrap_or_else(|error| Reply::Failed(error.to_string()));
+        let descriptor = server.new_memory.take();
+        let descriptor = descriptor.as_ref().map(AsFd::as_fd);
+        channel.send(|out| reply.write(out), descriptor, for_ever)?;
     }
 }
 
 #[derive(Default)]
 struct Server {
     device: Option<Arc<Device>>,
-    kernels: HashMap<u32, (DelegateKernel, Vec<Role>)>,
-    next_kernel: u32,
+    programs: HashMap<u32, ServedProgram>,
+    next_program: u32,
+    /// Goes with the next reply.
+    new_memory: Option<OwnedFd>,
+}
+
+struct ServedProgram {
+    kernel: DelegateKernel,
+    memory: SharedMemory,
+    /// Where each operand is in `memory`.
+    operands: Vec<(Role, Range<usize>)>,
 }
 
 impl Server {
-    fn answer(&mut self, request: Request<'_>, out: &mut Vec<u8>) -> Result<(), DeviceError> {
-        let reply = match request {
-            Request::Hello => Reply::Hello {
-                release: RELEASE,
-                target: std::env::consts::ARCH,
-            },
-            Request::List => Reply::Devices(libedgetpu::list()?),
-            Request::Open { path, clock } => {
-                self.device = Some(Arc::new(libedgetpu::open(path, clock)?));
-                Reply::Done
-            }
-            Request::Load(program) => self.load(&program)?,
-            Request::Invoke { kernel, tensors } => return self.invoke(kernel, tensors, out),
-            Request::Unload { kernel } => {
-                self.kernels.remove(&kernel);
-                Reply::Done
-            }
-        };
-        reply.write(out);
-        Ok(())
-    }
-
-    fn load(&mut self, program: &Program) -> Result<Reply<'static>, DeviceError> {
-        let mut loaded = program.load(
-            self.device
-                .as_ref()
-                .ok_or_else(|| misuse("no device is open"))?,
-        )?;
+    fn load(&mut self, program: &Program) -> Result<Reply, DeviceError> {
+        let device = self.device.as_ref();
+        let mut kernel = program.load(device.ok_or_else(|| misuse("no device is open"))?)?;
         // The C runtime allows no operand of more than 2 GiB.
-        let sizes = (0..program.operands.len())
-            .map(|operand| loaded.buffer(operand).len() as u32)
+        let sizes: Vec<_> = (0..program.operands.len())
+            .map(|operand| kernel.buffer(operand).len() as u32)
             .collect();
-        let kernel = self.next_kernel;
-        self.next_kernel = kernel.wrapping_add(1);
-        self.kernels
-            .insert(kernel, (loaded, program.roles().collect()));
-        Ok(Reply::Loaded { kernel, sizes })
+        let (places, length) = end_to_end(&sizes);
+        let (memory, descriptor) =
+            SharedMemory::create(length).map_err(DeviceError::no_shared_memory)?;
+        let served = ServedProgram {
+            kernel,
+            memory,
+            operands: program.roles().zip(places).collect(),
+        };
+        let number = self.next_program;
+        self.next_program = number.wrapping_add(1);
+        self.programs.insert(number, served);
+        self.new_memory = Some(descriptor);
+        Ok(Reply::Loaded {
+            program: number,
+            sizes,
+        })
     }
 
-    fn invoke(
-        &mut self,
-        kernel: u32,
-        mut tensors: &[u8],
-        out: &mut Vec<u8>,
-    ) -> Result<(), DeviceError> {
-        let (kernel, roles) = self
-            .kernels
-            .get_mut(&kernel)
-            .ok_or_else(|| misuse("no such kernel is loaded"))?;
-        for operand in (0..roles.len()).filter(|&operand| roles[operand].is_sent()) {
-            let buffer = kernel.buffer(operand);
-            buffer.copy_from_slice(
-                tensors
-                    .split_off(..buffer.len())
-                    .ok_or_else(|| misuse("an input is cut short"))?,
-            );
+    fn invoke(&mut self, number: u32) -> Result<Reply, DeviceError> {
+        let program = self.programs.get_mut(&number);
+        let ServedProgram {
+            kernel,
+            memory,
+            operands,
+        } = program.ok_or_else(|| misuse("no such program is loaded"))?;
+        for (operand, (role, place)) in operands.iter().enumerate() {
+            if role.is_sent() {
+                memory.read(place.start, kernel.buffer(operand));
+            }
         }
         kernel.invoke().map_err(DeviceError::refused)?;
-        Reply::Tensors(&[]).write(out);
-        for operand in (0..roles.len()).filter(|&operand| roles[operand].is_received()) {
-            out.extend_from_slice(kernel.buffer(operand));
+        for (operand, (role, place)) in operands.iter().enumerate() {
+            if role.is_received() {
+                memory.write(place.start, kernel.buffer(operand));
+            }
         }
-        Ok(())
+        Ok(Reply::Done)
     }
 }
 

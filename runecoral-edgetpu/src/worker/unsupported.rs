@@ -1,25 +1,24 @@
-//! Stands for the worker process on systems that lack Unix sockets.
+//! Stands for the worker process on systems that are not Unix.
 
 use std::{sync::Arc, time::Duration};
 
 use crate::{
-    device::{ClockSpeed, DeviceInfo},
+    device::{ClockSpeed, DeviceInfo, Workload},
     error::DeviceError,
     program::Program,
 };
 
-/// Does nothing: isolation needs a Unix system.
-pub fn run_worker_if_requested() {}
+/// Whether this system has worker processes.
+pub const IS_SUPPORTED: bool = false;
 
-pub(crate) fn is_own_worker() -> bool {
-    false
-}
+/// Does nothing: without a worker, no device is tried in the background.
+pub fn keep_loaded() {}
 
 #[derive(Debug)]
 pub(crate) enum Worker {}
 
 impl Worker {
-    pub fn spawn(_stateful: bool) -> Result<Self, DeviceError> {
+    pub fn spawn(_workload: Workload) -> Result<Self, DeviceError> {
         Err(DeviceError::Isolation("it needs a Unix system".to_owned()))
     }
 
@@ -44,11 +43,30 @@ impl RemoteProgram {
         match **worker {}
     }
 
-    pub fn buffer(&mut self, _operand: usize) -> &mut [u8] {
+    pub fn begin(
+        &mut self,
+        _timeout: Option<Duration>,
+    ) -> Result<RemoteInference<'_>, DeviceError> {
         match *self {}
     }
+}
 
-    pub fn invoke(&mut self, _deadline: Duration) -> Result<(), DeviceError> {
-        match *self {}
+pub(crate) struct RemoteInference<'a>(&'a RemoteProgram);
+
+impl RemoteInference<'_> {
+    pub fn size_of(&self, _operand: usize) -> usize {
+        match *self.0 {}
+    }
+
+    pub fn write(&mut self, _operand: usize, _bytes: &[u8]) {
+        match *self.0 {}
+    }
+
+    pub fn run(&mut self) -> Result<(), DeviceError> {
+        match *self.0 {}
+    }
+
+    pub fn read(&self, _operand: usize, _bytes: &mut [u8]) {
+        match *self.0 {}
     }
 }

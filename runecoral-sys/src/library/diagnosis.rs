@@ -108,7 +108,7 @@ fn missing_file(message: &str) -> Option<&str> {
 
 /// The file that `tried` stands for. A bare name is looked up where loaders look, other
 /// architectures' folders included.
-fn locate(tried: &Path) -> Option<PathBuf> {
+pub(super) fn locate(tried: &Path) -> Option<PathBuf> {
     if tried.components().count() > 1 {
         return tried.exists().then(|| tried.into());
     }

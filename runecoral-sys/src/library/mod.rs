@@ -7,18 +7,22 @@
 
 mod diagnosis;
 
-use std::env;
 use std::ffi::{CStr, c_void};
 use std::fmt::{self, Display, Formatter};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
+use std::time::SystemTime;
+use std::{env, fs};
 
 pub use diagnosis::{Cause, LibraryError};
 
-use crate::raw;
+use crate::{fork, raw};
 
 /// Where `make install` and Homebrew put libraries. Not every loader looks there.
 const LOCAL_FOLDERS: [&str; 2] = ["/usr/local/lib", "/opt/homebrew/lib"];
+
+/// Tells a worker process the executable of its application, which need not be its own.
+pub(crate) const APPLICATION_VARIABLE: &str = "RUNECORAL_WORKER_APPLICATION";
 
 static OPEN: Mutex<Vec<(Library, Opened)>> = Mutex::new(Vec::new());
 
@@ -27,6 +31,10 @@ struct Opened {
     handle: &'static libloading::Library,
     path: PathBuf,
 }
+
+/// The state of the files that decide whether a library loads.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Fingerprint(Vec<Option<(SystemTime, u64)>>);
 
 /// A library that is opened at run time. Opening one runs its code, so it must be what it claims to
 /// be.
@@ -58,6 +66,22 @@ impl Library {
         Ok(self.open()?.path)
     }
 
+    /// Changes when the library or one that it needs is installed. It loads nothing.
+    pub fn fingerprint(&self) -> Fingerprint {
+        let candidates = self.candidates();
+        let found = candidates.iter().filter_map(|file| diagnosis::locate(file));
+        let search_path = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
+        let paths = found
+            .chain(env::split_paths(&search_path))
+            .chain(["/etc/ld.so.cache".into(), "/usr/lib".into()])
+            .chain(LOCAL_FOLDERS.map(PathBuf::from));
+        let state = |path| {
+            let file = fs::metadata(path).ok()?;
+            Some((file.modified().ok()?, file.len()))
+        };
+        Fingerprint(paths.map(state).collect())
+    }
+
     pub(crate) fn symbol(&self, name: &CStr) -> Result<*mut c_void, LibraryError> {
         let Opened { handle, path } = self.open()?;
         address_of(handle, name).map_err(|cause| LibraryError {
@@ -68,13 +92,15 @@ impl Library {
     }
 
     fn open(&self) -> Result<Opened, LibraryError> {
-        let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some((_, opened)) = open.iter().find(|(library, _)| library == self) {
-            return Ok(opened.clone());
-        }
-        let opened = self.search()?;
-        open.push((self.clone(), opened.clone()));
-        Ok(opened)
+        fork::without_fork(|| {
+            let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
+            if let Some((_, opened)) = open.iter().find(|(library, _)| library == self) {
+                return Ok(opened.clone());
+            }
+            let opened = self.search()?;
+            open.push((self.clone(), opened.clone()));
+            Ok(opened)
+        })
     }
 
     /// Opens the first candidate that works. Failing that, a file that is there but broken is the
@@ -105,7 +131,8 @@ impl Library {
             }];
         }
         let name = self.file_name();
-        let executable = env::current_exe().unwrap_or_default();
+        let application = env::var_os(APPLICATION_VARIABLE).map(PathBuf::from);
+        let executable = application.unwrap_or_else(|| env::current_exe().unwrap_or_default());
         let folders = executable
             .parent()
             .into_iter()

@@ -7,13 +7,13 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
-use runecoral::InferenceContext;
+use runecoral::{ContextBuilder, InferenceContext};
 use runecoral_npy::Array;
 
-use crate::common::{BadUsage, Common, read_model};
+use crate::common::{BadUsage, read_model};
 
 #[derive(clap::Args)]
-pub struct Subject {
+pub struct ModelArguments {
     /// A .tflite file
     #[arg(required_unless_present = "inputs")]
     model: Option<PathBuf>,
@@ -25,7 +25,7 @@ pub struct Subject {
     signature: Option<String>,
 }
 
-impl Subject {
+impl ModelArguments {
     /// The model and the inputs. A model that is named right after them arrives as one of them.
     fn files(&self) -> (&Path, &[PathBuf]) {
         match (&self.model, &self.inputs[..]) {
@@ -43,7 +43,7 @@ impl Subject {
         !self.files().1.is_empty()
     }
 
-    pub fn load(&self, common: &Common) -> Result<InferenceContext> {
+    pub fn load(&self, builder: &ContextBuilder) -> Result<InferenceContext> {
         let model = self.files().0;
         let is_input = self.model.is_none()
             && model
@@ -53,17 +53,17 @@ impl Subject {
             !is_input,
             BadUsage("no MODEL was given: name a .tflite file besides the inputs".into())
         );
-        let mut context = common.load(&read_model(model)?)?;
-        self.signature
-            .as_ref()
-            .map(|name| context.select_signature(name))
-            .transpose()?;
+        let mut context = builder.load(&read_model(model)?)?;
+        if let Some(name) = &self.signature {
+            context.select_signature(name)?;
+        }
         Ok(context)
     }
 
     /// Reads one file for each input of `context`, and gives it their shapes if it can take them.
     pub fn read_inputs(&self, context: &mut InferenceContext) -> Result<Vec<Array>> {
-        let (files, expected) = (self.files().1, context.inputs().collect_vec());
+        let files = self.files().1;
+        let expected = context.inputs().collect_vec();
         ensure!(
             files.len() == expected.len(),
             "wrong number of inputs: the model has {} ({}), but --input names {}",

@@ -1,0 +1,78 @@
+//! All that it takes to load a compiled model, now or after a failure.
+
+use runecoral_cpu::{interpreter, operator::Canceller};
+use runecoral_edgetpu::{
+    device::Workload,
+    error::DeviceError,
+    operator::OnDevice,
+    search::{OpenRequest, Search},
+};
+use runecoral_model::schema::EDGETPU_OP;
+
+use super::{
+    Backend, Settings,
+    interpreted::Interpreted,
+    retry::{Retry, Schedule},
+};
+use crate::{error::Error, model::Model};
+
+#[derive(Clone)]
+pub(super) struct Loader {
+    pub model: Model,
+    pub settings: Settings,
+    pub canceller: Canceller,
+}
+
+/// A compiled model that is loaded on a device.
+pub(super) struct Attached {
+    pub engine: Interpreted,
+    pub operator: OnDevice,
+}
+
+impl Loader {
+    /// libedgetpu trusts these bytes, and damage is no reason to blame the device.
+    pub fn check_programs(&self) -> Result<(), Error> {
+        let graphs = &self.model.file.def.graphs;
+        let nodes = graphs.iter().flat_map(|graph| &graph.nodes);
+        for node in nodes.filter(|node| &*node.operator == EDGETPU_OP) {
+            runecoral_sys::edgetpu::check_program(&node.custom_options)
+                .map_err(|error| Error::InvalidModel(error.to_string()))?;
+        }
+        Ok(())
+    }
+
+    /// Tries to load the model on a device, in the background.
+    pub fn start_attaching(&self, schedule: Schedule) -> Result<Retry<Attached>, Error> {
+        let workload = if self.model.file.has_state() {
+            Workload::Stateful
+        } else {
+            Workload::Stateless
+        };
+        let mut search = Search::new(OpenRequest {
+            workload,
+            ..self.settings.device.request.clone()
+        });
+        let loader = self.clone();
+        Retry::start(schedule, move || loader.attach(&mut search))
+    }
+
+    fn attach(&self, search: &mut Search) -> Result<Attached, Error> {
+        let settings = &self.settings.interpreter;
+        let operator = OnDevice::new(search.open()?, settings.timeout);
+        let settings = interpreter::Settings {
+            registry: operator.added_to(&settings.registry),
+            ..settings.clone()
+        };
+        let canceller = self.canceller.clone();
+        let engine = Interpreted::new(&self.model, settings, Backend::EdgeTpu, canceller)?;
+        Ok(Attached { engine, operator })
+    }
+
+    /// The twin, which is needed because of `cause`.
+    pub fn find_twin(&self, cause: &DeviceError) -> Result<Model, Error> {
+        self.model.twin()?.ok_or_else(|| Error::NoTwin {
+            cause: cause.clone(),
+            expected: self.model.twin_path(),
+        })
+    }
+}
