@@ -110,9 +110,12 @@ impl Softmax {
                         .enumerate()
                     {
                         // Nothing is negative, so both roundings are one addition.
-                        let inverse = u64::from(inverses[row] as u32);
-                        let shift = shifts[row] + 12 - bits;
-                        let (inverse, shift) = if shift < 32 { (inverse, shift) } else { (0, 1) };
+                        let mut inverse = u64::from(inverses[row] as u32);
+                        let mut shift = shifts[row] + 12 - bits;
+                        if shift >= 32 {
+                            inverse = 0;
+                            shift = 1;
+                        }
                         let share = move |power: i32| {
                             let share = (u64::from(power as u32) * inverse
                                 + (1 << 30)

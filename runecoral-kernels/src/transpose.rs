@@ -13,7 +13,7 @@ pub fn transpose<const N: usize>(
     (to, to_pitch): (&mut [[u8; N]], usize),
 ) -> bool {
     let lanes = SIDE / N;
-    if N > 4 || rows.min(columns) < lanes {
+    if !matches!(N, 1 | 2 | 4) || rows.min(columns) < lanes {
         return false;
     }
     // The last square along each side overlaps the one before.
@@ -73,5 +73,11 @@ mod tests {
         check::<1>();
         check::<2>();
         check::<4>();
+    }
+
+    #[test]
+    fn it_declines_other_sizes() {
+        let from = [[1; 3]; 64];
+        assert!(!transpose([8, 8], (&from, 8), (&mut [[0; 3]; 64], 8)));
     }
 }

@@ -105,18 +105,28 @@ impl ConvShape {
 
     #[inline]
     pub(crate) fn taps(&self) -> usize {
-        self.window.rows.kernel * self.window.columns.kernel
+        saturating_product(&[self.window.rows.kernel, self.window.columns.kernel])
     }
 
-    /// Elements of one input image.
+    /// Elements of one input image. It saturates, so that no slice passes for an image that is too
+    /// large to exist.
     #[inline]
     pub fn input_len(&self) -> usize {
-        self.window.rows.input * self.window.columns.input * self.input_channels
+        let Window { rows, columns } = self.window;
+        saturating_product(&[rows.input, columns.input, self.input_channels])
     }
 
-    /// Elements of one output image.
+    /// Elements of one output image. It saturates too.
     #[inline]
     pub fn output_len(&self) -> usize {
-        self.window.rows.output * self.window.columns.output * self.output_channels
+        let Window { rows, columns } = self.window;
+        saturating_product(&[rows.output, columns.output, self.output_channels])
     }
+}
+
+#[inline]
+pub(crate) fn saturating_product(factors: &[usize]) -> usize {
+    factors
+        .iter()
+        .fold(1, |product, &factor| product.saturating_mul(factor))
 }

@@ -4,13 +4,13 @@ use crate::float::args::RunArgs;
 use crate::float::dense::Dense;
 use crate::float::depthwise::Depthwise;
 use crate::float::epilogue::{Activation, Epilogue};
-use crate::float::limits::{is_vectorizable, saturating_product};
+use crate::float::limits::is_vectorizable;
 use crate::float::reference::Reference;
 use crate::float::winograd::Winograd;
 use crate::isa::Cpu;
 use crate::pool::ThreadPool;
 use crate::weights::Strides;
-use crate::window::ConvShape;
+use crate::window::{ConvShape, saturating_product};
 
 /// A convolution with constant weights.
 #[derive(Debug)]
@@ -177,7 +177,7 @@ fn transposed(matrix: &[f32], columns: usize) -> Vec<f32> {
 
 /// Checks the lengths of `weights` and `bias`, and returns the number of taps.
 fn check(shape: &ConvShape, depth: usize, weights: &[f32], bias: &[f32]) -> usize {
-    let taps = saturating_product(&[shape.window.rows.kernel, shape.window.columns.kernel]);
+    let taps = shape.taps();
     assert_eq!(
         weights.len(),
         saturating_product(&[shape.output_channels, taps, depth]),

@@ -2,13 +2,7 @@
 
 use crate::float::band;
 use crate::isa::Cpu;
-use crate::window::{Axis, ConvShape, Window};
-
-pub fn saturating_product(factors: &[usize]) -> usize {
-    factors
-        .iter()
-        .fold(1, |product, &factor| product.saturating_mul(factor))
-}
+use crate::window::{Axis, ConvShape, Window, saturating_product};
 
 /// Whether the vector kernels take a shape. They leave out empty layers, and padding that dwarfs
 /// the image: both their scratch memory and the safety of their index arithmetic rest on the size

@@ -259,18 +259,16 @@ impl IntSimd for Avx2 {
     unsafe fn rescale<const RECTIFIED: bool>(sums: __m256i, factors: *const __m256i) -> __m256i {
         // SAFETY: the CPU has AVX2, and `factors` has `FACTOR_VECTORS` vectors.
         unsafe {
-            let (even, odd) = if RECTIFIED {
-                (
-                    _mm256_mul_epi32(sums, load(factors, 0)),
-                    _mm256_mul_epi32(odd_down(sums), load(factors, 2)),
-                )
+            let even;
+            let odd;
+            if RECTIFIED {
+                even = _mm256_mul_epi32(sums, load(factors, 0));
+                odd = _mm256_mul_epi32(odd_down(sums), load(factors, 2));
             } else {
                 let sizes = _mm256_abs_epi32(sums);
-                (
-                    _mm256_mul_epu32(sizes, load(factors, 0)),
-                    _mm256_mul_epu32(odd_down(sizes), load(factors, 2)),
-                )
-            };
+                even = _mm256_mul_epu32(sizes, load(factors, 0));
+                odd = _mm256_mul_epu32(odd_down(sizes), load(factors, 2));
+            }
             let even = _mm256_add_epi64(even, load(factors, 1));
             let odd = _mm256_add_epi64(odd, load(factors, 3));
             let results = _mm256_srav_epi32(

@@ -159,7 +159,7 @@ fn rescale_real(sums: &mut [i32], factors: &[f64]) {
 /// Reads a `T` at `index` times its size from `base`, which need not be aligned.
 ///
 /// # Safety
-/// `base` must be readable for `index + 1` values of `T`.
+/// `base` must be readable for `index + 1` values of `T`, and the last must be a valid `T`.
 #[inline(always)]
 pub unsafe fn load<T: Copy, P>(base: *const P, index: usize) -> T {
     /// One load from the start, where `read_unaligned` is a copy for the compiler to remove.

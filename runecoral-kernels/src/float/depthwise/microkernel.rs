@@ -324,17 +324,17 @@ impl Lines<'_> {
             let mut x = 0;
             while x < columns.output && !(is_slow && interrupt::is_requested()) {
                 let patch = self.patch(y, x, columns.kernel);
-                let pixel = self.pixel + y * columns.output + x;
+                let mut pixel = self.pixel + y * columns.output + x;
                 let count = if merges && x >= columns.padding {
                     unpadded_end.saturating_sub(x).clamp(1, MERGED_PIXELS)
                 } else {
                     1
                 };
-                let (writer, pixel) = if count > 1 {
-                    (self.writer.merged(pixel, count), 0)
-                } else {
-                    (self.writer, pixel)
-                };
+                let mut writer = self.writer;
+                if count > 1 {
+                    writer = writer.merged(pixel, count);
+                    pixel = 0;
+                }
                 let mut at = TilePosition {
                     pixel,
                     pixel_step: 1,

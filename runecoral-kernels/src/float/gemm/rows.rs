@@ -67,7 +67,7 @@ impl Cursor {
         } else {
             for start in &mut starts {
                 if self.in_line == rows.per_line {
-                    self.line_start = self.line_start + rows.line_step;
+                    self.line_start += rows.line_step;
                     self.in_line = 0;
                 }
                 *start = start.wrapping_add(self.line_start + self.in_line * rows.step);

@@ -7,6 +7,7 @@ use crate::simd::dispatch::{dispatch, fitted};
 use crate::simd::float::{FloatSimd, FloatVector};
 use crate::simd::macros::unroll;
 use crate::simd::proof::Simd;
+use crate::window::saturating_product;
 
 /// Values in a transformed tile.
 pub const POINTS: usize = 16;
@@ -14,14 +15,16 @@ pub const POINTS: usize = 16;
 /// Floats that the channels of one point take.
 #[inline(always)]
 pub fn point_len(channels: usize) -> usize {
-    channels.next_multiple_of(LINE)
+    channels.div_ceil(LINE).saturating_mul(LINE)
 }
 
 /// Floats that one transformed tile takes. The extra line keeps neighbouring tiles in different
 /// cache sets.
 #[inline(always)]
 pub fn tile_len(channels: usize) -> usize {
-    POINTS * point_len(channels) + LINE
+    point_len(channels)
+        .saturating_mul(POINTS)
+        .saturating_add(LINE)
 }
 
 /// Transforms tiles of a padded band, from its `first`, until `points` is full.
@@ -57,7 +60,9 @@ impl InputTransform<'_> {
             across, channels, ..
         } = self;
         assert!(channels >= S::LANES);
-        let line = (2 * across + 2) * channels;
+        let line = saturating_product(&[across.saturating_add(1), 2, channels]);
+        // This also keeps the length of a patch from wrapping.
+        assert!(line <= self.padded.len(), "the band is too short");
         let mut y = self.first / across;
         let mut x = self.first % across;
         for points in self.points.chunks_exact_mut(tile_len(channels)) {
@@ -114,7 +119,8 @@ impl OutputTransform<'_> {
     /// # Safety
     /// No other thread may use the pixels of these tiles.
     pub unsafe fn run(self, cpu: Cpu) {
-        assert!(self.pixel + self.height * self.width <= self.writer.pixels());
+        let pixels = self.height.saturating_mul(self.width);
+        assert!(self.pixel.saturating_add(pixels) <= self.writer.pixels());
         dispatch!(
             fitted(cpu, self.writer.channels()),
             |simd| simd.vectorize(
@@ -181,5 +187,23 @@ impl OutputTransform<'_> {
                 y += 2;
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    #[should_panic = "the band is too short"]
+    fn a_line_whose_length_wraps_is_refused() {
+        let transform = InputTransform {
+            padded: &[0.0; 64],
+            channels: LINE,
+            across: usize::MAX / (2 * LINE),
+            first: 0,
+            points: &mut vec![0.0; tile_len(LINE)],
+        };
+        transform.run_with(crate::simd::portable::Portable);
     }
 }

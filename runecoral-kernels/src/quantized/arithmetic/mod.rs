@@ -140,7 +140,7 @@ impl Arithmetic {
                 let right = &right[done % right.len()..];
                 let len = output.len().min(left.len()).min(right.len());
                 self.span(&left[..len], &right[..len], &mut output[..len]);
-                done = done + len;
+                done += len;
                 output = &mut output[len..];
             }
         };

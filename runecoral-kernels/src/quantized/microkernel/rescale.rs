@@ -16,7 +16,7 @@ pub fn is_symmetric(Multiplier { mantissa, exponent }: Multiplier) -> bool {
     odd > boundary(256) || (1..=256).all(|result| !boundary(result).is_multiple_of(odd))
 }
 
-/// VectorInfo of constants that [`rescale_general`] reads. No [`IntSimd::rescale`] reads more.
+/// Vectors of constants that [`rescale_general`] reads. No [`IntSimd::rescale`] reads more.
 pub const GENERAL_VECTORS: usize = 5;
 
 /// One lane's constants for [`rescale_general`].

@@ -29,7 +29,12 @@ pub struct MicroKernel {
     /// For one pixel of a dense layer.
     pub gemv: Option<unsafe fn(&GemvArgs)>,
     pub stage: unsafe fn(&Staging, *mut u8),
+    _sealed: Sealed,
 }
+
+/// Keeps other modules from making up a table, which safe code would then trust.
+#[derive(Debug)]
+struct Sealed;
 
 /// The loops of Winograd's method, for a [`Dot`] of 16-bit numbers.
 #[derive(Debug)]
@@ -44,7 +49,7 @@ pub struct WinogradKernel {
     pub output_transform: &'static [unsafe fn(&OutputTile)],
 }
 
-/// What packing needs to know of a [`IntSimd`].
+/// What packing needs to know of an [`IntSimd`].
 #[derive(Debug)]
 pub struct VectorInfo {
     pub lanes: usize,
@@ -86,6 +91,7 @@ pub struct KernelSet {
     pub winograd: Option<WinogradKernel>,
     pub binary: unsafe fn(&BinaryParams, &[u8], &[u8], &mut [u8]),
     pub peak: unsafe fn() -> f64,
+    _sealed: Sealed,
 }
 
 /// A [`MicroKernel`] with the given tiles of pixels by vectors.
@@ -129,6 +135,7 @@ impl MicroKernel {
             igemms,
             gemv,
             stage: stage::<D>,
+            _sealed: Sealed,
         }
     }
 }
@@ -146,6 +153,7 @@ impl KernelSet {
             winograd: None,
             binary,
             peak,
+            _sealed: Sealed,
         }
     }
 

@@ -117,8 +117,7 @@ pub unsafe fn stage<D: Dot>(staging: &Staging, to: *mut u8) {
 unsafe fn fill<S: IntSimd>(to: *mut u8, len: usize, pattern: i32) {
     let mut done = 0;
     while done < len {
-        // SAFETY: the CPU has `S`, and `to` is valid to the end of the vector that holds byte `len
-        // - 1`.
+        // SAFETY: the CPU has `S`, and `to` is valid for the vector that starts at `done`.
         unsafe {
             to.add(done)
                 .cast::<S::Vector>()

@@ -96,8 +96,8 @@ impl Panel<'_> {
                 let within =
                     (element / adjacent * self.columns + column) * adjacent + element % adjacent;
                 self.weights[*repeat as usize * self.step_len + within] = clamped(remainder) as u8;
-                remainder = remainder - clamped(remainder);
-                term = term + 1;
+                remainder -= clamped(remainder);
+                term += 1;
             }
         }
     }

@@ -63,6 +63,27 @@ fn a_short_input_or_scratch_panics() {
 }
 
 #[test]
+fn an_image_whose_length_wraps_fits_no_input() {
+    let mut shape = square(16, 3, 32);
+    shape.window.rows.input = usize::MAX / (16 * 32) + 2;
+    assert_eq!(shape.input_len(), usize::MAX);
+    let weights = [1; 32 * 9 * 32];
+    for (name, kernels) in tables() {
+        let winograd = Conv::winograd_on(kernels, shape, &weights, &plain_layer());
+        let chosen = Conv::dense_on(Some(kernels), shape, 1, 1, &weights, &plain_layer());
+        for conv in winograd.into_iter().chain([chosen]) {
+            let run = |output: &mut [u8], scratch: &mut [u8]| {
+                conv.run(&[1; 16 * 32], output, scratch, &POOLS[0])
+            };
+            assert!(
+                panics(shape.output_len(), conv.scratch_len(1), run),
+                "{name}"
+            );
+        }
+    }
+}
+
+#[test]
 fn too_few_weights_panic() {
     let layer = plain_layer();
     for (name, kernels) in tables() {

@@ -151,16 +151,9 @@ fn is_well_formed(shape: &ConvShape, groups: usize) -> bool {
 
 /// Whether the bytes of whole images can be counted, and a channel's weights fit a block.
 fn is_addressable(shape: &ConvShape, groups: usize) -> bool {
-    let Window { rows, columns } = shape.window;
-    let product = |factors: &[usize]| {
-        factors
-            .iter()
-            .try_fold(1usize, |product, &factor| product.checked_mul(factor))
-    };
-    let input = product(&[rows.input, columns.input, shape.input_channels]);
-    let output = product(&[rows.output, columns.output, shape.output_channels, 4]);
-    let depth = product(&[rows.kernel, columns.kernel, shape.input_channels / groups]);
-    input.is_some() && output.is_some() && depth.is_some_and(|depth| depth <= MAX_DEPTH)
+    let sums_len = shape.output_len().saturating_mul(size_of::<i32>());
+    let depth = shape.taps().saturating_mul(shape.input_channels / groups);
+    shape.input_len().max(sums_len) < usize::MAX && depth <= MAX_DEPTH
 }
 
 /// Cuts the output channels into blocks that lie within one group and are as wide as the kernel's
