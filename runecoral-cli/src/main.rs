@@ -1,5 +1,7 @@
 //! The `runecoral` command.
 
+#![forbid(unsafe_code)]
+
 mod bench;
 mod common;
 mod doctor;

@@ -1,5 +1,5 @@
 //! Holds the interpreter to what LiteRT's reference kernels compute, with one test for each case.
-//! `docs/testing.md` describes the cases and the environment variables.
+//! `CONTRIBUTING.md` describes the cases and the environment variables.
 
 mod write_back;
 
