@@ -3,9 +3,13 @@
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::ptr;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::{ptr, slice};
 
-/// A mapping, reached only by copying, since the other process may change it at any time.
+/// The bytes that are copied at a time.
+pub const WORD: usize = size_of::<usize>();
+
+/// A mapping, reached only by atomic copies, since the other process may change it at any time.
 #[derive(Debug)]
 pub struct SharedMemory {
     start: *mut u8,
@@ -24,6 +28,10 @@ impl SharedMemory {
 
     /// Maps the first `length` bytes of what [`create`](Self::create) made in another process.
     pub fn map(descriptor: BorrowedFd<'_>, length: usize) -> io::Result<Self> {
+        #[cfg(target_os = "linux")]
+        if !rustix::fs::fcntl_get_seals(descriptor)?.contains(rustix::fs::SealFlags::SHRINK) {
+            return Err(ErrorKind::InvalidInput.into());
+        }
         let size = rustix::fs::fstat(descriptor)?.st_size;
         if usize::try_from(size).is_ok_and(|size| size < length) {
             return Err(ErrorKind::UnexpectedEof.into());
@@ -48,23 +56,40 @@ impl SharedMemory {
         })
     }
 
-    /// Copies `bytes` to `offset`. Panics if they do not fit.
+    /// Copies `bytes` to `offset`, and zeros the rest of their last word. Panics unless `offset` is
+    /// a multiple of [`WORD`] and they fit.
     pub fn write(&mut self, offset: usize, bytes: &[u8]) {
-        let target = self.address(offset, bytes.len());
-        // SAFETY: the mapping has that many bytes at `target`, and no reference points into it.
-        unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), target, bytes.len()) };
+        let words = self.words(offset, bytes.len());
+        let (whole, rest) = bytes.as_chunks();
+        for (word, bytes) in words.iter().zip(whole) {
+            word.store(usize::from_ne_bytes(*bytes), Relaxed);
+        }
+        if let Some(word) = words.get(whole.len()) {
+            let mut last = [0; WORD];
+            last[..rest.len()].copy_from_slice(rest);
+            word.store(usize::from_ne_bytes(last), Relaxed);
+        }
     }
 
-    /// Fills `bytes` from `offset`. Panics if there are too few.
+    /// Fills `bytes` from `offset`. Panics unless that is a multiple of [`WORD`] and there are
+    /// enough.
     pub fn read(&self, offset: usize, bytes: &mut [u8]) {
-        let source = self.address(offset, bytes.len());
-        // SAFETY: the mapping has that many bytes at `source`, and no reference points into it.
-        unsafe { ptr::copy_nonoverlapping(source, bytes.as_mut_ptr(), bytes.len()) };
+        let words = self.words(offset, bytes.len());
+        let (whole, rest) = bytes.as_chunks_mut();
+        for (word, bytes) in words.iter().zip(&mut *whole) {
+            *bytes = word.load(Relaxed).to_ne_bytes();
+        }
+        if let Some(word) = words.get(whole.len()) {
+            rest.copy_from_slice(&word.load(Relaxed).to_ne_bytes()[..rest.len()]);
+        }
     }
 
-    fn address(&self, offset: usize, length: usize) -> *mut u8 {
+    fn words(&self, offset: usize, length: usize) -> &[AtomicUsize] {
+        assert!(offset.is_multiple_of(WORD));
         assert!(offset <= self.length && length <= self.length - offset);
-        self.start.wrapping_add(offset)
+        // SAFETY: the mapping is whole pages, so it has the aligned words that hold these bytes,
+        // and its file cannot shrink. Every mapping of it is reached by such atomics alone.
+        unsafe { slice::from_raw_parts(self.start.add(offset).cast(), length.div_ceil(WORD)) }
     }
 }
 
@@ -105,4 +130,30 @@ fn anonymous_file(length: u64) -> io::Result<File> {
     };
     file.set_len(length)?;
     Ok(file)
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn bytes_of_any_length_cross() {
+        let (mut writer, descriptor) = SharedMemory::create(WORD + 21).unwrap();
+        let reader = SharedMemory::map(descriptor.as_fd(), WORD + 21).unwrap();
+        for length in 0..=21 {
+            let sent: Vec<u8> = (length..2 * length).collect();
+            let mut received = vec![0xff; sent.len()];
+            writer.write(WORD, &sent);
+            reader.read(WORD, &mut received);
+            assert_eq!(received, sent);
+        }
+    }
+
+    #[test]
+    fn a_file_that_could_shrink_is_refused() {
+        let file = rustix::fs::memfd_create(c"test", rustix::fs::MemfdFlags::CLOEXEC).unwrap();
+        rustix::fs::ftruncate(&file, 64).unwrap();
+        let error = SharedMemory::map(file.as_fd(), 64).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::InvalidInput);
+    }
 }

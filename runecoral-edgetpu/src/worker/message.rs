@@ -7,6 +7,8 @@ use std::ops::Range;
 
 use runecoral_sys::edgetpu::Operand;
 
+use runecoral_sys::shared_memory::WORD;
+
 use crate::{
     device::{Bus, ClockSpeed, DeviceInfo},
     program::{Program, Role},
@@ -61,7 +63,7 @@ pub(super) fn end_to_end(sizes: &[u32]) -> (Vec<Range<usize>>, usize) {
     let mut places = Vec::new();
     let mut end = 0usize;
     for &size in sizes {
-        let start = end;
+        let start = end.div_ceil(WORD).saturating_mul(WORD);
         end = start.saturating_add(size as usize);
         places.push(start..end);
     }
