@@ -3,7 +3,7 @@
 import numpy as np
 
 from .case import FIT, RELU, RELU6, VALID, family
-from .layers import arithmetic, conv, dense, depthwise, pool, softmax, squash, transpose_conv
+from .layers import arithmetic, conv, dense, depthwise, logistic_or_tanh, pool, softmax, transpose_conv
 from .ops_nn import pruned
 
 
@@ -51,14 +51,14 @@ def inverted_residual(c):
 @graph("f32 qi8", "squeeze-excite")
 def squeeze_excite(c):
     x = c.op("HARD_SWISH", [conv(c, image(c), c.int(8, 17))], quant=FIT)
-    gate = squash(c, "LOGISTIC", conv(c, conv(c, mean(c, x), 6, act=RELU), x.shape[3]))
+    gate = logistic_or_tanh(c, "LOGISTIC", conv(c, conv(c, mean(c, x), 6, act=RELU), x.shape[3]))
     return arithmetic(c, "MUL", x, gate)
 
 
 @graph("f32 qi8", "swish")
 def swish(c):
     x = conv(c, image(c), c.int(5, 9), 3)
-    return arithmetic(c, "MUL", x, squash(c, "LOGISTIC", x))
+    return arithmetic(c, "MUL", x, logistic_or_tanh(c, "LOGISTIC", x))
 
 
 @graph("f32 qi8", "pad-conv pad-maxpool padvalue-conv")
@@ -183,7 +183,7 @@ def box_heads(c):
     first = conv(c, image(c), 8, 3, 2, act=RELU6)
     maps = first, conv(c, first, 6, 3, 2, act=RELU6)
     boxes, scores = (concat(c, [reshape(c, conv(c, x, 2 * width), 1, -1, width) for x in maps], 1) for width in (4, 3))
-    return boxes, squash(c, "LOGISTIC", scores)
+    return boxes, logistic_or_tanh(c, "LOGISTIC", scores)
 
 
 @graph("f32 qi8", "channel-shuffle")

@@ -128,7 +128,7 @@ def softmax(c, x, beta=1.0):
     return c.op("SOFTMAX", [x], quant=unit_range(x.kind), beta=beta)
 
 
-def squash(c, name, x):
+def logistic_or_tanh(c, name, x):
     """LOGISTIC or TANH. The 8-bit kernels tabulate a libm function; input scales that put a table
     entry near a rounding tie are redrawn, so any faithful libm gives the same table."""
     quant = signed_unit_range(x.kind) if name == "TANH" else unit_range(x.kind)

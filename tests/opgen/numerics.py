@@ -329,7 +329,7 @@ RAISED = [
 ]
 
 
-def squash(node):
+def logistic_or_tanh(node):
     x, out, tanh = node.inputs[0], node.outputs[0], node.name == "TANH"
     if x.kind != "qi16":
         real = f32(x.quant[0]) * f32(centred(x))
@@ -360,8 +360,8 @@ OTHERS = {
     "CONCATENATION": concatenation,
     "RESIZE_BILINEAR": resize_bilinear,
     "SOFTMAX": softmax,
-    "LOGISTIC": squash,
-    "TANH": squash,
+    "LOGISTIC": logistic_or_tanh,
+    "TANH": logistic_or_tanh,
     "QUANTIZE": quantize_float,
 }
 

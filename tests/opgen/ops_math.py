@@ -212,7 +212,7 @@ def rectifier(c):
 @family("LOGISTIC TANH", "f32", "mixed scalar wide tiny rank5", also="f16")
 @family("LOGISTIC TANH", "qu8 qi8", "all all-narrow all-wide rank4")
 @family("LOGISTIC TANH", "qi16", "all all-wide all-ties")
-def squash(c):
+def logistic_or_tanh(c):
     reach = c.uniform(3, 6) / (2 if c.operator == "TANH" else 1)
     reach *= (
         (20 if c.kind == "f32" else 2.2) if c.has("wide") else 0.3 if c.has("narrow") else 0.01 if c.has("tiny") else 1
@@ -220,7 +220,7 @@ def squash(c):
     x = sweep(c, -reach * c.uniform(0.7, 1), reach)
     if c.has("ties"):
         x.quant = 2.0**-12, 0
-    return layers.squash(c, c.operator, x)
+    return layers.logistic_or_tanh(c, c.operator, x)
 
 
 @family("EXP LOG SQRT RSQRT SIN COS", "f32", "mixed scalar wide")

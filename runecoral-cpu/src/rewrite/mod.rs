@@ -1,7 +1,10 @@
 //! Passes that edit a graph so that it runs faster. None changes an integer result.
 //!
 //! Each pass is a module that states its pattern and its replacement, with its own tests. To add
-//! one, write a function that takes a [`Rewriter`], and call it from [`for_shapes`].
+//! one, write a function that takes a [`Rewriter`], and call it from [`for_shapes`]. One that needs
+//! no shapes takes a [`Graph`], and goes in [`for_any_shapes`]. A fusion matches what operators say
+//! of themselves in `operator/fusable.rs`, and records its result as a
+//! `runecoral_model::graph::Fusion`.
 
 mod constant_folding;
 mod epilogues;

@@ -87,7 +87,7 @@ impl Conv {
     ) -> Conv {
         let groups = shape.input_channels;
         let channels = shape.output_channels;
-        assert!(groups > 0 && channels % groups == 0);
+        assert!(groups > 0 && channels.is_multiple_of(groups));
         check(&shape, 1, weights, bias);
         let algorithm = if !is_vectorizable(cpu, &shape) {
             let strides = Strides {

@@ -14,14 +14,14 @@ pub fn peak_rate(cpu: Cpu) -> f64 {
     let measure = || {
         dispatch!(cpu, |simd| simd.vectorize(
             #[inline(always)]
-            move || trial(simd)
+            move || multiply_add_rate(simd)
         ))
     };
     (0..20).map(|_| measure()).fold(0.0, f64::max)
 }
 
 #[inline(always)]
-fn trial<S: FloatSimd>(simd: S) -> f64 {
+fn multiply_add_rate<S: FloatSimd>(simd: S) -> f64 {
     /// Enough independent sums to hide the latency.
     const SUMS: usize = 14;
     const ROUNDS: usize = 50_000;

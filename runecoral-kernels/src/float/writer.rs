@@ -27,9 +27,9 @@ unsafe impl Sync for OutputWriter<'_> {}
 
 /// Where a tile of sums belongs.
 ///
-/// It lies in an output if its first `pixels` pixels, or all if the tile has fewer, are among the
-/// output's, `last_lanes` is from 1 to `LANES`, and the last vector's lanes end within the
-/// channels.
+/// It lies in an output if `pixel` and the rest of its first `pixels` pixels, or of all if the tile
+/// has fewer, are among the output's, `last_lanes` is from 1 to `LANES`, and the last vector's
+/// lanes end within the channels.
 #[derive(Clone, Copy)]
 pub struct TilePosition {
     /// The first pixel.

@@ -330,9 +330,9 @@ unsafe fn load_for_unpacking(row: *const u8, flip: u8) -> __m256i {
 
 /// `vpmaddwd`: two 16-bit products in each lane, since the 8-bit `vpmaddubsw` saturates. Weights of
 /// `WEIGHT_SIZE` 1 are extended as they are loaded, which suits layers that wait for memory.
-pub struct Pairs<const DEPTHWISE: bool, const WEIGHT_SIZE: usize>;
+pub struct Vpmaddwd<const DEPTHWISE: bool, const WEIGHT_SIZE: usize>;
 
-impl<const DEPTHWISE: bool, const WEIGHT_SIZE: usize> Dot for Pairs<DEPTHWISE, WEIGHT_SIZE> {
+impl<const DEPTHWISE: bool, const WEIGHT_SIZE: usize> Dot for Vpmaddwd<DEPTHWISE, WEIGHT_SIZE> {
     type Simd = Avx2;
     const FORMAT: Format = Format {
         input: Staged::U16,
@@ -406,9 +406,9 @@ fn with_evex_vnni<R>(work: impl FnOnce() -> R) -> R {
 
 /// 256-bit `vpdpbusd`. With `EVEX` it has AVX-512's encoding, so that CPUs with only that one can
 /// test these kernels.
-pub struct Quads<const DEPTHWISE: bool, const EVEX: bool>;
+pub struct Vpdpbusd<const DEPTHWISE: bool, const EVEX: bool>;
 
-impl<const DEPTHWISE: bool, const EVEX: bool> Dot for Quads<DEPTHWISE, EVEX> {
+impl<const DEPTHWISE: bool, const EVEX: bool> Dot for Vpdpbusd<DEPTHWISE, EVEX> {
     type Simd = Avx2;
     const FORMAT: Format = Format {
         input: Staged::U8,
@@ -482,17 +482,17 @@ impl<const DEPTHWISE: bool, const EVEX: bool> Dot for Quads<DEPTHWISE, EVEX> {
     }
 }
 
-/// 256-bit `vpdpwssd`: [`Pairs`] in one instruction. `EVEX` is as for [`Quads`].
-pub struct SummedPairs<const EVEX: bool>;
+/// 256-bit `vpdpwssd`: [`Vpmaddwd`] in one instruction. `EVEX` is as for [`Vpdpbusd`].
+pub struct Vpdpwssd<const EVEX: bool>;
 
-impl<const EVEX: bool> Dot for SummedPairs<EVEX> {
+impl<const EVEX: bool> Dot for Vpdpwssd<EVEX> {
     type Simd = Avx2;
-    const FORMAT: Format = Pairs::<false, 2>::FORMAT;
+    const FORMAT: Format = Vpmaddwd::<false, 2>::FORMAT;
 
     #[inline(always)]
     unsafe fn enter<R>(work: impl FnOnce() -> R) -> R {
         // SAFETY: the CPU has AVX2 and this form of VNNI.
-        unsafe { Quads::<false, EVEX>::enter(work) }
+        unsafe { Vpdpbusd::<false, EVEX>::enter(work) }
     }
 
     #[inline(always)]
@@ -520,7 +520,7 @@ impl<const EVEX: bool> Dot for SummedPairs<EVEX> {
     unsafe fn stage(rows: [*const u8; 4], flip: u8, to: *mut u8) {
         // SAFETY: the CPU has `Self`, each row has `4 * LANES` bytes, and `to` has room.
         unsafe {
-            Pairs::<false, 2>::stage(rows, flip, to);
+            Vpmaddwd::<false, 2>::stage(rows, flip, to);
         }
     }
 }

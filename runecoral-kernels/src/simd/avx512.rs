@@ -246,7 +246,7 @@ impl IntSimd for Avx512 {
 
     /// Below -14, sums that [`rescale`](Self::rescale) cannot take no longer saturate. The rounding
     /// takes up part of 2^48.
-    fn exact_reach(exponent: i32) -> i64 {
+    fn exact_sum_bound(exponent: i32) -> i64 {
         if exponent < -14 {
             (1 << 24) - (1 << (6 - exponent)) - (1 << 6)
         } else {
@@ -403,12 +403,12 @@ unsafe fn transpose(words: __m512i) -> __m512i {
     }
 }
 
-/// `vpmaddwd`, as in [`avx2::Pairs`].
-pub struct Pairs<const DEPTHWISE: bool, const WEIGHT_SIZE: usize>;
+/// `vpmaddwd`, as in [`avx2::Vpmaddwd`].
+pub struct Vpmaddwd<const DEPTHWISE: bool, const WEIGHT_SIZE: usize>;
 
-impl<const DEPTHWISE: bool, const WEIGHT_SIZE: usize> Dot for Pairs<DEPTHWISE, WEIGHT_SIZE> {
+impl<const DEPTHWISE: bool, const WEIGHT_SIZE: usize> Dot for Vpmaddwd<DEPTHWISE, WEIGHT_SIZE> {
     type Simd = Avx512;
-    const FORMAT: Format = avx2::Pairs::<DEPTHWISE, WEIGHT_SIZE>::FORMAT;
+    const FORMAT: Format = avx2::Vpmaddwd::<DEPTHWISE, WEIGHT_SIZE>::FORMAT;
 
     #[inline(always)]
     unsafe fn step<const ROWS: usize, const VECTORS: usize>(
@@ -472,9 +472,9 @@ pub(super) fn with_vnni<R>(work: impl FnOnce() -> R) -> R {
 }
 
 /// `vpdpbusd`: four products of a `u8` and an `i8` in each lane.
-pub struct Quads<const DEPTHWISE: bool>;
+pub struct Vpdpbusd<const DEPTHWISE: bool>;
 
-impl<const DEPTHWISE: bool> Dot for Quads<DEPTHWISE> {
+impl<const DEPTHWISE: bool> Dot for Vpdpbusd<DEPTHWISE> {
     type Simd = Avx512;
     const FORMAT: Format = Format {
         input: Staged::U8,
@@ -537,12 +537,12 @@ impl<const DEPTHWISE: bool> Dot for Quads<DEPTHWISE> {
     }
 }
 
-/// `vpdpwssd`: [`Pairs`] in one instruction.
-pub struct SummedPairs;
+/// `vpdpwssd`: [`Vpmaddwd`] in one instruction.
+pub struct Vpdpwssd;
 
-impl Dot for SummedPairs {
+impl Dot for Vpdpwssd {
     type Simd = Avx512;
-    const FORMAT: Format = Pairs::<false, 2>::FORMAT;
+    const FORMAT: Format = Vpmaddwd::<false, 2>::FORMAT;
 
     #[inline(always)]
     unsafe fn enter<R>(work: impl FnOnce() -> R) -> R {
@@ -572,7 +572,7 @@ impl Dot for SummedPairs {
     unsafe fn stage(rows: [*const u8; 4], flip: u8, to: *mut u8) {
         // SAFETY: the CPU has `Self`, each row has `4 * LANES` bytes, and `to` has room.
         unsafe {
-            Pairs::<false, 2>::stage(rows, flip, to);
+            Vpmaddwd::<false, 2>::stage(rows, flip, to);
         }
     }
 }

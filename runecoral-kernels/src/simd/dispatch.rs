@@ -92,7 +92,7 @@ pub fn lanes(cpu: Cpu) -> usize {
 
 /// `cpu`, or its AVX2 where 512-bit vectors would waste too many lanes on rows of `channels`.
 #[inline]
-pub fn fitted(cpu: Cpu, channels: usize) -> Cpu {
+pub fn for_channels(cpu: Cpu, channels: usize) -> Cpu {
     let few = if splits_wide_vectors() { 40 } else { 8 };
     let ends_half_empty = channels.div_ceil(8) % 2 == 1;
     if channels <= few && ends_half_empty {

@@ -39,7 +39,7 @@ pub trait IntSimd: Simd {
 
     /// The magnitude of sums below which [`rescale`](Self::rescale) is exact, for one of its
     /// exponents.
-    fn exact_reach(_exponent: i32) -> i64 {
+    fn exact_sum_bound(_exponent: i32) -> i64 {
         i64::MAX
     }
 

@@ -12,7 +12,10 @@
 //!    and `IntSimd`, and a `Dot` for each integer multiply-add that it has. An extension that only
 //!    adds a multiply-add, as VNNI does, is one more `Dot` in its base's file.
 //! 3. In `dispatch.rs`, map it to a `Backend`, and give a new backend its arm in `dispatch!`.
-//! 4. Choose its integer tile sizes in `quantized/microkernel/sets.rs`.
+//! 4. Choose its integer tile sizes in `quantized/microkernel/sets.rs`. Float tiles exist for 16
+//!    and 32 registers; for another count, add them in `float/gemm/layout.rs` and `product.rs`.
+//! 5. List it in the help of `--isa`, in `docs/command.md`, and in `.ci/steps/75-emulated-cpus` if
+//!    only QEMU has it.
 //!
 //! The tests then run every kernel on it against the plain one, wherever the CPU has it.
 

@@ -270,9 +270,9 @@ impl IntSimd for Neon {
 /// `smlal` by element: four 16-bit inputs from one 64-bit load, each times a row of weights. Every
 /// sum is used once before any is used again, which an in-order core needs. Weights of
 /// `WEIGHT_SIZE` 1 are extended as they are loaded.
-pub struct Widening<const WEIGHT_SIZE: usize>;
+pub struct Smlal<const WEIGHT_SIZE: usize>;
 
-impl<const WEIGHT_SIZE: usize> Widening<WEIGHT_SIZE> {
+impl<const WEIGHT_SIZE: usize> Smlal<WEIGHT_SIZE> {
     /// Adds the products of each row's input `LANE`.
     ///
     /// # Safety
@@ -305,7 +305,7 @@ impl<const WEIGHT_SIZE: usize> Widening<WEIGHT_SIZE> {
     }
 }
 
-impl<const WEIGHT_SIZE: usize> Dot for Widening<WEIGHT_SIZE> {
+impl<const WEIGHT_SIZE: usize> Dot for Smlal<WEIGHT_SIZE> {
     type Simd = Neon;
     const FORMAT: Format = Format {
         input: Staged::U16,
@@ -336,15 +336,15 @@ impl<const WEIGHT_SIZE: usize> Dot for Widening<WEIGHT_SIZE> {
     unsafe fn stage(rows: [*const u8; 4], flip: u8, to: *mut u8) {
         // SAFETY: the CPU has `Self`, each row has `4 * LANES` bytes, and `to` has room.
         unsafe {
-            WideningLanes::stage(rows, flip, to);
+            SmlalLanewise::stage(rows, flip, to);
         }
     }
 }
 
 /// `smlal` lane by lane, for depthwise layers.
-pub struct WideningLanes;
+pub struct SmlalLanewise;
 
-impl Dot for WideningLanes {
+impl Dot for SmlalLanewise {
     type Simd = Neon;
     const FORMAT: Format = Format {
         input: Staged::U16,
@@ -434,9 +434,9 @@ instruction!(
 );
 
 /// `sdot`: four products of two `i8` in each lane.
-pub struct Quads<const DEPTHWISE: bool>;
+pub struct Sdot<const DEPTHWISE: bool>;
 
-impl<const DEPTHWISE: bool> Dot for Quads<DEPTHWISE> {
+impl<const DEPTHWISE: bool> Dot for Sdot<DEPTHWISE> {
     type Simd = Neon;
     const FORMAT: Format = Format {
         input: Staged::I8,
@@ -499,9 +499,9 @@ impl<const DEPTHWISE: bool> Dot for Quads<DEPTHWISE> {
 
 /// `smmla`: two pixels by two channels by eight inputs. While summing, a pair of rows holds both
 /// pixels' first two channels in its first vector and their last two in its second.
-pub struct Matrices;
+pub struct Smmla;
 
-impl Dot for Matrices {
+impl Dot for Smmla {
     type Simd = Neon;
     const FORMAT: Format = Format {
         input: Staged::I8,
@@ -572,7 +572,7 @@ impl Dot for Matrices {
     unsafe fn stage(rows: [*const u8; 4], flip: u8, to: *mut u8) {
         // SAFETY: the CPU has `Self`, each row has `4 * LANES` bytes, and `to` has room.
         unsafe {
-            Quads::<false>::stage(rows, flip, to);
+            Sdot::<false>::stage(rows, flip, to);
         }
     }
 }

@@ -14,7 +14,7 @@ use crate::float::limits::is_vectorizable;
 use crate::float::writer::OutputWriter;
 use crate::isa::Cpu;
 use crate::scratch::{bytes, take};
-use crate::simd::dispatch::fitted;
+use crate::simd::dispatch::for_channels;
 use crate::window::{ConvShape, Window};
 
 #[derive(Debug)]
@@ -29,7 +29,7 @@ impl Depthwise {
     pub fn new(cpu: Cpu, shape: ConvShape, weights: &[f32], bias: &[f32]) -> Depthwise {
         assert!(is_vectorizable(cpu, &shape));
         let channels = shape.output_channels;
-        let cpu = fitted(cpu, if channels < 16 { 8 } else { channels });
+        let cpu = for_channels(cpu, if channels < 16 { 8 } else { channels });
         Depthwise {
             cpu,
             filter: PackedFilter::new(cpu, shape, weights, bias),

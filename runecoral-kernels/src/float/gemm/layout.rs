@@ -24,7 +24,7 @@ impl Layout {
     pub fn new(cpu: Cpu, runs: usize, run_len: usize, columns: usize) -> Layout {
         /// What adding up a vector's lanes and storing one float costs, in multiply-adds.
         const LANE_SUM: usize = 10;
-        let cpu = dispatch::fitted(cpu, columns);
+        let cpu = dispatch::for_channels(cpu, columns);
         let depth = runs * run_len;
         let lanes = dispatch::lanes(cpu);
         let by_column = columns < lanes

@@ -3,7 +3,7 @@
 use crate::float::writer::{OutputWriter, TilePosition};
 use crate::isa::Cpu;
 use crate::scratch::LINE;
-use crate::simd::dispatch::{dispatch, fitted};
+use crate::simd::dispatch::{dispatch, for_channels};
 use crate::simd::float::{FloatSimd, FloatVector};
 use crate::simd::macros::unroll;
 use crate::simd::proof::Simd;
@@ -41,7 +41,7 @@ impl InputTransform<'_> {
     /// Panics if the band lacks a tile, or the channels cannot fill a vector.
     pub fn run(self, cpu: Cpu) {
         dispatch!(
-            fitted(cpu, self.channels),
+            for_channels(cpu, self.channels),
             |simd| simd.vectorize(
                 #[inline(always)]
                 move || self.run_with(simd)
@@ -122,7 +122,7 @@ impl OutputTransform<'_> {
         let pixels = self.height.saturating_mul(self.width);
         assert!(self.pixel.saturating_add(pixels) <= self.writer.pixels());
         dispatch!(
-            fitted(cpu, self.writer.channels()),
+            for_channels(cpu, self.writer.channels()),
             |simd| simd.vectorize(
                 #[inline(always)]
                 move || {

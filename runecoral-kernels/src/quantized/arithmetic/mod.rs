@@ -101,7 +101,7 @@ impl Arithmetic {
         let clamp = self.output.clamp();
         let vectors = &kernels.dense.vectors;
         let method = match self.operation {
-            Operation::Mul if 255 * 255 < vectors.quick_reach(self.factor, &clamp) => {
+            Operation::Mul if 255 * 255 < vectors.sum_bound(self.factor, &clamp) => {
                 let mut factors = vec![0; vectors.factor_vectors * vectors.lanes];
                 for lane in 0..vectors.lanes {
                     (vectors.write_factor)(self.factor, lane, &mut factors);

@@ -24,10 +24,10 @@ pub struct GemvArgs<'a> {
 /// Stages the input and computes every block.
 ///
 /// # Safety
-/// The CPU must have the instructions of `D`. Each of `blocks` must start a block in the format of
-/// `D` whose steps read no more than `input`, rounded up to a whole step if it is staged. `staged`
-/// must be writable for the staged input and [`SLACK`](super::stage::SLACK) more bytes, and
-/// `output` for every block's channels.
+/// The CPU must have the instructions of `D`. Each of `blocks` must start a block, on a cache line
+/// and in the format of `D`, whose steps read no more than `input`, rounded up to a whole step if
+/// it is staged. `staged` must be writable for the staged input and [`SLACK`](super::stage::SLACK)
+/// more bytes, and `output` for every block's channels.
 pub unsafe fn gemv<D: Dot>(args: &GemvArgs) {
     let GemvArgs {
         packed,

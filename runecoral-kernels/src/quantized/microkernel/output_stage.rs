@@ -17,8 +17,8 @@ pub struct Pixel {
 /// A block, and where its results go.
 ///
 /// It is valid for some pixels and an instruction set if `block` points to a whole block that a
-/// packer wrote for that set, and if the block's channels are writable from `output` plus each
-/// pixel's offset, and used by no other thread.
+/// packer wrote for that set, on a cache line, and if the block's channels are writable from
+/// `output` plus each pixel's offset, and used by no other thread.
 #[derive(Clone, Copy)]
 pub struct BlockOutput<'a> {
     /// A header, followed by the parts that it names.
@@ -221,8 +221,8 @@ impl<S: IntSimd> Spilled<'_, S> {
     }
 
     /// # Safety
-    /// `channels` must end in the last vector, and each pixel of `output` be writable for so many
-    /// bytes.
+    /// There must be at most `MAX_VECTORS` vectors. `channels` must end in the last, and each pixel
+    /// of `output` be writable for so many bytes.
     #[inline(always)]
     unsafe fn store_bytes(&self, channels: usize, clamp: &Clamp, output: *mut u8) {
         for (row, pixel) in self.pixels.iter().enumerate() {

@@ -17,7 +17,7 @@ fn rate(products_per_round: usize, start: Instant) -> f64 {
 ///
 /// # Safety
 /// The CPU has the instructions of `D`, which is dense.
-pub unsafe fn trial<D: Dot>() -> f64 {
+pub unsafe fn multiply_add_rate<D: Dot>() -> f64 {
     #[repr(align(64))]
     struct Operands([u8; 1024]);
     let operands = Operands([1; 1024]);
@@ -53,7 +53,7 @@ pub unsafe fn trial<D: Dot>() -> f64 {
     rate(12 * D::Simd::LANES * D::FORMAT.depth, start)
 }
 
-/// Like [`trial`], without vectors.
+/// Like [`multiply_add_rate`], without vectors.
 pub fn scalar_trial() -> f64 {
     let mut sums = [0i32; 4];
     let start = Instant::now();

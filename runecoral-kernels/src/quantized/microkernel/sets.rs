@@ -7,7 +7,7 @@ use crate::multiplier::Multiplier;
 use crate::quantized::microkernel::binary::{BinaryParams, binary};
 use crate::quantized::microkernel::gemv::{GemvArgs, gemv};
 use crate::quantized::microkernel::igemm::{IgemmArgs, igemm};
-use crate::quantized::microkernel::peak::trial;
+use crate::quantized::microkernel::peak::multiply_add_rate;
 use crate::quantized::microkernel::rescale::is_symmetric;
 use crate::quantized::microkernel::stage::{Staging, stage};
 use crate::quantized::microkernel::winograd::{
@@ -54,14 +54,14 @@ pub struct WinogradKernel {
 pub struct VectorInfo {
     pub lanes: usize,
     pub exponents: RangeInclusive<i32>,
-    pub exact_reach: fn(i32) -> i64,
+    pub exact_sum_bound: fn(i32) -> i64,
     pub factor_vectors: usize,
     pub write_factor: fn(Multiplier, usize, &mut [i32]),
 }
 
 impl VectorInfo {
     /// The magnitude of sums below which [`IntSimd::rescale`] is exact for `multiplier`.
-    pub fn quick_reach(&self, multiplier: Multiplier, clamp: &Clamp) -> i64 {
+    pub fn sum_bound(&self, multiplier: Multiplier, clamp: &Clamp) -> i64 {
         let exponent = multiplier.exponent;
         if !self.exponents.contains(&exponent) {
             return 0;
@@ -71,7 +71,7 @@ impl VectorInfo {
             return 0;
         }
         if exponent <= 0 {
-            (self.exact_reach)(exponent)
+            (self.exact_sum_bound)(exponent)
         } else {
             (1 << 30) >> exponent
         }
@@ -120,7 +120,7 @@ impl MicroKernel {
         let vectors = VectorInfo {
             lanes: D::Simd::LANES,
             exponents: D::Simd::EXPONENTS,
-            exact_reach: D::Simd::exact_reach,
+            exact_sum_bound: D::Simd::exact_sum_bound,
             factor_vectors: D::Simd::FACTOR_VECTORS,
             write_factor: D::Simd::write_factor,
         };
@@ -144,7 +144,7 @@ impl KernelSet {
     /// `D` is the product of `dense`.
     const fn new<D: Dot>(dense: MicroKernel, depthwise: MicroKernel) -> KernelSet {
         let binary = binary::<D::Simd>;
-        let peak = trial::<D>;
+        let peak = multiply_add_rate::<D>;
         KernelSet {
             dense,
             few_pixels: None,
@@ -218,15 +218,15 @@ impl KernelSet {
 #[cfg(target_arch = "x86_64")]
 mod x86 {
     use super::*;
-    use crate::simd::avx2::{self, Pairs};
+    use crate::simd::avx2::{self, Vpmaddwd};
     use crate::simd::avx512;
 
     pub static AVX2: KernelSet = KernelSet {
-        few_pixels: Some(kernel!(Pairs<false, 1>: 2 x 1, 2 x 2, 2 x 3, 2 x 4)),
-        winograd: winograd!(Pairs<false, 2>, 240: 8 x 1, 6 x 2),
-        ..KernelSet::new::<Pairs<false, 2>>(
-            kernel!(Pairs<false, 2>: 8 x 1, 6 x 2),
-            kernel!(Pairs<true, 2>: 8 x 1, 6 x 2),
+        few_pixels: Some(kernel!(Vpmaddwd<false, 1>: 2 x 1, 2 x 2, 2 x 3, 2 x 4)),
+        winograd: winograd!(Vpmaddwd<false, 2>, 240: 8 x 1, 6 x 2),
+        ..KernelSet::new::<Vpmaddwd<false, 2>>(
+            kernel!(Vpmaddwd<false, 2>: 8 x 1, 6 x 2),
+            kernel!(Vpmaddwd<true, 2>: 8 x 1, 6 x 2),
         )
     };
 
@@ -235,31 +235,31 @@ mod x86 {
     pub static AVX_VNNI_AS_EVEX: KernelSet = avx_vnni::<true>();
 
     const fn avx_vnni<const EVEX: bool>() -> KernelSet {
-        use avx2::Quads;
+        use avx2::Vpdpbusd;
         KernelSet {
-            few_pixels: Some(kernel!(Quads<false, EVEX>: 2 x 1, 2 x 2, 2 x 3, 2 x 4)),
-            winograd: winograd!(avx2::SummedPairs<EVEX>, 400: 8 x 1, 6 x 2),
-            ..KernelSet::new::<Quads<false, EVEX>>(
-                kernel!(Quads<false, EVEX>: 8 x 1, 6 x 2),
-                kernel!(Quads<true, EVEX>: 8 x 1, 6 x 2),
+            few_pixels: Some(kernel!(Vpdpbusd<false, EVEX>: 2 x 1, 2 x 2, 2 x 3, 2 x 4)),
+            winograd: winograd!(avx2::Vpdpwssd<EVEX>, 400: 8 x 1, 6 x 2),
+            ..KernelSet::new::<Vpdpbusd<false, EVEX>>(
+                kernel!(Vpdpbusd<false, EVEX>: 8 x 1, 6 x 2),
+                kernel!(Vpdpbusd<true, EVEX>: 8 x 1, 6 x 2),
             )
         }
     }
 
     pub static AVX512: KernelSet = KernelSet {
-        few_pixels: Some(kernel!(avx512::Pairs<false, 1>: 2 x 1, 2 x 2, 2 x 3, 2 x 4)),
-        winograd: winograd!(avx512::Pairs<false, 2>, 240: 8 x 1, 8 x 2, 8 x 3, 6 x 4),
-        ..KernelSet::new::<avx512::Pairs<false, 2>>(
-            kernel!(avx512::Pairs<false, 2>: 8 x 1, 8 x 2, 8 x 3, 6 x 4),
-            kernel!(avx512::Pairs<true, 2>: 8 x 1, 8 x 2, 8 x 3, 6 x 4),
+        few_pixels: Some(kernel!(avx512::Vpmaddwd<false, 1>: 2 x 1, 2 x 2, 2 x 3, 2 x 4)),
+        winograd: winograd!(avx512::Vpmaddwd<false, 2>, 240: 8 x 1, 8 x 2, 8 x 3, 6 x 4),
+        ..KernelSet::new::<avx512::Vpmaddwd<false, 2>>(
+            kernel!(avx512::Vpmaddwd<false, 2>: 8 x 1, 8 x 2, 8 x 3, 6 x 4),
+            kernel!(avx512::Vpmaddwd<true, 2>: 8 x 1, 8 x 2, 8 x 3, 6 x 4),
         )
     };
 
     pub static AVX512_VNNI: KernelSet = KernelSet {
-        winograd: winograd!(avx512::SummedPairs, 280: 8 x 1, 8 x 2, 8 x 3, 6 x 4),
-        ..KernelSet::new::<avx512::Quads<false>>(
-            kernel!(avx512::Quads<false>: 8 x 1, 8 x 2, 8 x 3, 6 x 4),
-            kernel!(avx512::Quads<true>: 8 x 1, 8 x 2, 8 x 3, 6 x 4),
+        winograd: winograd!(avx512::Vpdpwssd, 280: 8 x 1, 8 x 2, 8 x 3, 6 x 4),
+        ..KernelSet::new::<avx512::Vpdpbusd<false>>(
+            kernel!(avx512::Vpdpbusd<false>: 8 x 1, 8 x 2, 8 x 3, 6 x 4),
+            kernel!(avx512::Vpdpbusd<true>: 8 x 1, 8 x 2, 8 x 3, 6 x 4),
         )
     };
 }
@@ -267,28 +267,25 @@ mod x86 {
 #[cfg(target_arch = "aarch64")]
 mod arm {
     use super::*;
-    use crate::simd::neon::{Matrices, Quads, Widening, WideningLanes};
+    use crate::simd::neon::{Sdot, Smlal, SmlalLanewise, Smmla};
 
     pub static NEON: KernelSet = KernelSet {
-        few_pixels: Some(kernel!(Widening<1>: 2 x 1, 2 x 2, 2 x 3, 2 x 4)),
-        winograd: winograd!(Widening<2>, 100: 8 x 1, 8 x 2, 6 x 3, 4 x 4),
-        ..KernelSet::new::<Widening<2>>(
-            kernel!(Widening<2>: 8 x 1, 8 x 2, 6 x 3, 4 x 4),
-            kernel!(WideningLanes: 8 x 1, 8 x 2, 4 x 3, 4 x 4),
+        few_pixels: Some(kernel!(Smlal<1>: 2 x 1, 2 x 2, 2 x 3, 2 x 4)),
+        winograd: winograd!(Smlal<2>, 100: 8 x 1, 8 x 2, 6 x 3, 4 x 4),
+        ..KernelSet::new::<Smlal<2>>(
+            kernel!(Smlal<2>: 8 x 1, 8 x 2, 6 x 3, 4 x 4),
+            kernel!(SmlalLanewise: 8 x 1, 8 x 2, 4 x 3, 4 x 4),
         )
     };
 
-    const DENSE_QUADS: MicroKernel = kernel!(Quads<false>: 8 x 1, 8 x 2, 6 x 3, 5 x 4);
-    const DEPTHWISE_QUADS: MicroKernel = kernel!(Quads<true>: 8 x 1, 8 x 2, 4 x 3, 4 x 4);
+    const DENSE_SDOT: MicroKernel = kernel!(Sdot<false>: 8 x 1, 8 x 2, 6 x 3, 5 x 4);
+    const DEPTHWISE_SDOT: MicroKernel = kernel!(Sdot<true>: 8 x 1, 8 x 2, 4 x 3, 4 x 4);
 
-    pub static DOTPROD: KernelSet = KernelSet::new::<Quads<false>>(DENSE_QUADS, DEPTHWISE_QUADS);
+    pub static DOTPROD: KernelSet = KernelSet::new::<Sdot<false>>(DENSE_SDOT, DEPTHWISE_SDOT);
 
     pub static I8MM: KernelSet = KernelSet {
-        few_pixels: Some(DENSE_QUADS),
-        shallow: Some(DENSE_QUADS),
-        ..KernelSet::new::<Matrices>(
-            kernel!(Matrices: 8 x 1, 8 x 2, 8 x 3, 6 x 4),
-            DEPTHWISE_QUADS,
-        )
+        few_pixels: Some(DENSE_SDOT),
+        shallow: Some(DENSE_SDOT),
+        ..KernelSet::new::<Smmla>(kernel!(Smmla: 8 x 1, 8 x 2, 8 x 3, 6 x 4), DEPTHWISE_SDOT)
     };
 }

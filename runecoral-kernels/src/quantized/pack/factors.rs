@@ -110,17 +110,14 @@ impl Factors {
         if self.requantization != Requantization::General {
             return None;
         }
-        let (multiplier, quick_reach) = block.shared.unwrap_or_else(|| {
+        let (multiplier, sum_bound) = block.shared.unwrap_or_else(|| {
             let multiplier = Multiplier::new(self.real(channel));
-            (
-                multiplier,
-                self.vectors.quick_reach(multiplier, &self.clamp),
-            )
+            (multiplier, self.vectors.sum_bound(multiplier, &self.clamp))
         });
         if self.is_shared() {
-            block.shared = Some((multiplier, quick_reach));
+            block.shared = Some((multiplier, sum_bound));
         }
-        if (*sums.end()).max(-sums.start()) >= quick_reach {
+        if (*sums.end()).max(-sums.start()) >= sum_bound {
             if let Some(constant) = self.constant(multiplier, sums) {
                 return Some(4 * constant);
             }
