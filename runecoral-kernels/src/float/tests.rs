@@ -73,7 +73,8 @@ impl Problem {
             output_channels * rows.kernel * columns.kernel * depth,
             !seed,
         );
-        let bias = values(if seed.is_multiple_of(5) { 0 } else { output_channels }, seed / 3);
+        let has_bias = !seed.is_multiple_of(5);
+        let bias = values(if has_bias { output_channels } else { 0 }, seed / 3);
         let addend = values(
             pixels * [0, output_channels, output_channels * 2 / 3][seed as usize % 3],
             seed / 5,

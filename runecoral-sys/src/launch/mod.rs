@@ -5,15 +5,20 @@
 //! exits. In any other process it returns at once.
 
 mod image;
+#[cfg(target_os = "linux")]
+mod linux;
+#[cfg(not(target_os = "linux"))]
+mod other_unix;
 mod route;
-#[cfg_attr(target_os = "linux", path = "linux.rs")]
-#[cfg_attr(not(target_os = "linux"), path = "other_unix.rs")]
-mod system;
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::{env, hint, io};
 
+#[cfg(target_os = "linux")]
+use linux as system;
+#[cfg(not(target_os = "linux"))]
+use other_unix as system;
 pub use route::{Launched, Route, StartupOutput};
 
 /// A function that the loader calls before `main`, or before `dlopen` returns.
