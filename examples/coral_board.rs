@@ -1,4 +1,4 @@
-//! Classifies a photo on a Coral board, or with the model's twin where there is no Edge TPU.
+//! Classifies a photo on a Coral board, or on the CPU where there is no Edge TPU.
 //!
 //!     cargo run --release --example coral_board -- birds_edgetpu.tflite parrot.jpg
 //!

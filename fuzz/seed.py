@@ -49,6 +49,8 @@ def main() -> None:
         for operator in (operator for graph in model.subgraphs for operator in graph.operators or []):
             if operator.customOptions is not None:
                 save("custom_options", bytes(operator.customOptions))
+                if model.operatorCodes[operator.opcodeIndex].customCode == b"edgetpu-custom-op":
+                    save("edgetpu_program", bytes(operator.customOptions))
         for entry in model.metadata or []:
             if (data := model.buffers[entry.buffer].data) is not None:
                 save("metadata", bytes(data))
@@ -62,6 +64,7 @@ def main() -> None:
         save("worker_messages", message)
     for seed in range(500):
         save("layers", random.Random(seed).randbytes(256))
+        save("edgetpu_program", random.Random(seed).randbytes(5))
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ pub use runecoral_edgetpu::{
 use runecoral_model::tensor::{Distribution, Element, ElementType};
 
 use crate::{
-    backend::Backend,
+    backend::{Backend, Fallback},
     context::{ContextBuilder, InferenceContext},
     error::{Error, InferError},
     model::Model,
@@ -42,7 +42,8 @@ pub fn examine() -> Report {
 /// device that [`examine`] finds busy or out of reach.
 ///
 /// With a compiled `model`, each device also runs it on seeded noise. It must repeat its answer
-/// exactly, and come near the CPU's.
+/// exactly, and give the bytes that the model's program gives on the CPU. If the CPU cannot run
+/// the program, the device must come near the twin.
 ///
 /// # Errors
 ///
@@ -96,6 +97,7 @@ struct Comparison {
     builder: ContextBuilder,
     model: Model,
     expected: Vec<Vec<f64>>,
+    fallback: Option<Fallback>,
 }
 
 impl Comparison {
@@ -104,43 +106,55 @@ impl Comparison {
             return Err(Error::NotCompiled);
         }
         let model = builder.resolve_twin(model);
-        let cut = model
-            .twin()?
-            .and_then(|twin| twin::cut_at_device(&model.file, &twin.file));
-        let [for_device, for_cpu] = match cut {
-            Some(files) => files.map(Model::new),
-            None => [model.clone(), model],
-        };
-        let mut cpu = builder.clone().backend(Backend::Cpu).load(&for_cpu)?;
-        let expected = answer(&mut cpu)
-            .map_err(|error| Error::InvalidModel(format!("it fails on the CPU: {error}")))?;
-        let mut builder = builder.clone().backend(Backend::EdgeTpu);
+        model.check_given_twin()?;
+        let mut builder = builder.clone().backend(Backend::Cpu);
         // The twin has other outputs than the cut model.
         builder.device.twin = Default::default();
+        let mut for_device = Model::new(twin::device_outputs(&model.file));
+        let mut cpu = match builder.clone().no_twin().load(&for_device) {
+            Err(refusal @ Error::NoTwin { .. }) => {
+                let Some(whole) = model.twin()? else {
+                    return Err(refusal);
+                };
+                let cut = twin::cut_at_device(&model.file, &whole.file);
+                let for_cpu;
+                [for_device, for_cpu] = cut.map_or([model, whole], |files| files.map(Model::new));
+                builder.load(&for_cpu)?
+            }
+            loaded => loaded?,
+        };
+        let expected = answer(&mut cpu)
+            .map_err(|error| Error::InvalidModel(format!("it fails on the CPU: {error}")))?;
         Ok(Comparison {
-            builder,
+            builder: builder.backend(Backend::EdgeTpu),
             model: for_device,
             expected,
+            fallback: cpu.fallback(),
         })
     }
 
     /// The distance of the device's answer, if it gives a steady one. Faults go to `report`.
     fn judge(&self, device: &DeviceInfo, report: &mut Report) -> Option<f32> {
-        match self.distance(device) {
-            Ok(distance) => {
-                if distance > trial::MAX_DISTANCE {
-                    trial::record(report, device, Fault::Far(distance));
-                }
-                Some(distance)
-            }
-            Err(fault) => {
-                trial::record(report, device, fault);
-                None
-            }
+        let answer = self.steady_answer(device);
+        let answer = answer
+            .map_err(|fault| trial::record(report, device, fault))
+            .ok()?;
+        let outputs = answer.iter().zip(&self.expected);
+        let distances = outputs.map(|(found, expected)| trial::distance(found, expected));
+        let distance = distances.fold(0.0, f32::max);
+        let fault = if self.fallback == Some(Fallback::Program) {
+            let details = trial::differences(&self.model.file, &answer, &self.expected);
+            details.map(|details| Fault::Differs { distance, details })
+        } else {
+            (distance > trial::MAX_DISTANCE).then_some(Fault::Far(distance))
+        };
+        if let Some(fault) = fault {
+            trial::record(report, device, fault);
         }
+        Some(distance)
     }
 
-    fn distance(&self, device: &DeviceInfo) -> Result<f32, Fault> {
+    fn steady_answer(&self, device: &DeviceInfo) -> Result<Vec<Vec<f64>>, Fault> {
         let loaded = self.builder.clone().device(device.into()).load(&self.model);
         let mut context = loaded.map_err(|error| Fault::DoesNotRun(error.to_string()))?;
         let mut run = || answer(&mut context).map_err(|error| Fault::DoesNotRun(error.to_string()));
@@ -150,9 +164,7 @@ impl Comparison {
                 return Err(Fault::Unsteady);
             }
         }
-        let outputs = first.iter().zip(&self.expected);
-        let distances = outputs.map(|(found, expected)| trial::distance(found, expected));
-        Ok(distances.fold(0.0, f32::max))
+        Ok(first)
     }
 }
 

@@ -8,7 +8,7 @@ use std::{
 
 use itertools::Itertools;
 use runecoral_cpu::error::OpError;
-use runecoral_edgetpu::error::DeviceError;
+use runecoral_edgetpu::{emulator::Refusal, error::DeviceError};
 use runecoral_kernels::IsaError;
 use runecoral_model::{
     error::OperatorFailure,
@@ -66,10 +66,12 @@ pub enum Error {
     /// The Edge TPU that was required cannot be used.
     #[error(transparent)]
     Device(#[from] DeviceError),
-    /// The model is compiled for an Edge TPU, none can be used, and it has no twin.
+    /// The model is compiled for an Edge TPU, none can be used, the CPU cannot run its program, and
+    /// it has no twin.
     #[error(
-        "the model is compiled for an Edge TPU, but {cause}. To run it on the CPU, put its twin, the uncompiled model, \
-         {}, or join the two with `runecoral pack`",
+        "the model is compiled for an Edge TPU, but {cause}, and its program cannot run on the \
+         CPU: {refusal}. Its twin, the uncompiled model, would do: put it {}, or join the two with \
+         `runecoral pack`",
         twin_place(expected.as_deref())
     )]
     #[non_exhaustive]
@@ -78,6 +80,8 @@ pub enum Error {
         cause: DeviceError,
         /// The file in which the twin was looked for.
         expected: Option<PathBuf>,
+        /// What is not understood in the program.
+        refusal: String,
     },
     /// The twin is damaged, or its inputs, outputs or weights disagree with the compiled model's.
     #[error("the twin cannot stand in for the compiled model: {0}")]
@@ -237,6 +241,15 @@ impl From<OpError> for Error {
     fn from(error: OpError) -> Error {
         if let Some(cause) = device_error(&error) {
             return Error::Device(cause);
+        }
+        if let OpError::External(external) = &error
+            && let Some(Refusal(refusal)) = external.downcast_ref()
+        {
+            return Error::NoTwin {
+                cause: DeviceError::NotWanted,
+                expected: None,
+                refusal: refusal.clone(),
+            };
         }
         match error {
             OpError::Inner(failure) => Error::Operator(failure),

@@ -34,7 +34,7 @@ mod context;
 mod error;
 mod model;
 
-pub use backend::{AccelerationBackend, Backend, Delegate};
+pub use backend::{AccelerationBackend, Backend, Delegate, Fallback};
 pub use bidirectional::Bidirectional;
 // The crates whose traits and types appear in this one's signatures.
 pub use bytemuck;

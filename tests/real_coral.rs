@@ -1,20 +1,17 @@
-//! For owners of a Coral: holds each attached device to the model's twin.
+//! For owners of a Coral: holds each attached device to the model's own program on the CPU.
 //!
-//!     cargo test --release --test real_coral -- --model NAME_edgetpu.tflite --photo PHOTO
+//!     cargo test --release --test real_coral -- --model NAME_edgetpu.tflite [--photo PHOTO]
 //!
-//! The model is a classifier, with its twin packed into it or beside it.
+//! Any compiled model is tried on noise. With a photo, it must be a classifier.
 
 use std::{env, process::ExitCode};
 
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
 use runecoral::{
-    Backend, ContextBuilder, InferenceContext, device,
+    Backend, ContextBuilder, InferenceContext, Model, device,
+    doctor::{self, ProblemKind},
     tasks::{Classifier, Settings, open_photo},
 };
-
-/// An Edge TPU does not round as a CPU does. Coral's bird classifier gives its parrot 0.77 on one
-/// and 0.82 on the other.
-const SCORE_TOLERANCE: f32 = 0.1;
 
 fn main() -> ExitCode {
     let mut arguments: Vec<String> = env::args().collect();
@@ -25,42 +22,32 @@ fn main() -> ExitCode {
     let mut trials = Vec::new();
     match (take("--model"), take("--photo")) {
         (None, None) => {
-            let reason = "it needs a real Coral: pass --model NAME_edgetpu.tflite --photo PHOTO";
-            trials.push(Trial::ignorable_test(
-                "device_agrees_with_twin",
-                move || Ok(Completion::ignored_with(reason)),
-            ));
+            let reason = "it needs a real Coral: pass --model NAME_edgetpu.tflite";
+            trials.push(Trial::ignorable_test("device_agrees_with_cpu", move || {
+                Ok(Completion::ignored_with(reason))
+            }));
         }
-        (Some(model), Some(photo)) => {
-            let report = runecoral::doctor::examine();
+        (Some(model), photo) => {
+            let report = doctor::examine();
             println!("{report}");
             trials.push(Trial::test("doctor", move || {
                 report.is_healthy().then_some(()).ok_or("see above".into())
             }));
-            for (device, isolate) in device::list()
-                .iter()
-                .flatten()
-                .flat_map(|device| [(device, true), (device, false)])
-            {
-                let name = format!(
-                    "{} {}",
-                    device.path,
-                    if isolate { "isolated" } else { "in process" }
-                );
-                let on_device = InferenceContext::builder()
-                    .backend(Backend::EdgeTpu)
-                    .device(device.into())
-                    .isolate(isolate);
-                let model = model.clone();
-                let photo = photo.clone();
-                trials.push(Trial::test(name, move || {
-                    compare(on_device, &model, &photo)
-                }));
+            for device in device::list().iter().flatten() {
+                for (place, isolate) in [("isolated", true), ("in process", false)] {
+                    let builder = InferenceContext::builder().device(device.into());
+                    let builder = builder.isolate(isolate).no_twin();
+                    let model = model.clone();
+                    let photo = photo.clone();
+                    trials.push(Trial::test(format!("{} {place}", device.path), move || {
+                        let model = Model::from_file(model)?;
+                        compare_on_noise(&builder, &model)?;
+                        photo.map_or(Ok(()), |photo| compare_on_photo(&builder, &model, &photo))
+                    }));
+                }
             }
         }
-        _ => trials.push(Trial::test("arguments", || {
-            Err("pass both --model and --photo".into())
-        })),
+        (None, Some(_)) => trials.push(Trial::test("arguments", || Err("pass --model".into()))),
     }
     // A device can be in only one process at a time.
     let arguments = Arguments {
@@ -70,25 +57,31 @@ fn main() -> ExitCode {
     libtest_mimic::run(&arguments, trials).exit_code()
 }
 
-fn compare(on_device: ContextBuilder, model: &str, photo: &str) -> Result<(), Failed> {
-    let photo = open_photo(photo)?;
-    let classifier = |builder: ContextBuilder| -> Result<_, Failed> {
-        Ok(Classifier::new(
-            builder.load_file(model)?,
-            Settings::new().top_k(1),
-        )?)
-    };
-    let mut twin = classifier(InferenceContext::builder().backend(Backend::Cpu))?;
-    let mut coral = classifier(on_device)?;
-    let expected = twin.classify(&photo)?[0].clone();
-    let first = coral.classify(&photo)?[0].clone();
-    if first.index != expected.index || (first.score - expected.score).abs() > SCORE_TOLERANCE {
-        return Err(format!("the device gives {first:?}, and the twin {expected:?}").into());
+/// A failure prints what a bug report needs.
+fn compare_on_noise(builder: &ContextBuilder, model: &Model) -> Result<(), Failed> {
+    let mut report = doctor::examine();
+    doctor::try_devices(&mut report, builder, Some(model))?;
+    let mut kinds = report.problems.iter().map(|problem| problem.kind);
+    if !report.is_healthy() || kinds.any(|kind| kind == ProblemKind::DiffersFromProgram) {
+        return Err(report.into());
     }
-    for _ in 0..20 {
-        let again = &coral.classify(&photo)?[0];
-        if *again != first {
-            return Err(format!("the device gives {first:?}, and later {again:?}").into());
+    Ok(())
+}
+
+fn compare_on_photo(builder: &ContextBuilder, model: &Model, photo: &str) -> Result<(), Failed> {
+    let photo = open_photo(photo)?;
+    let classifier = |backend| -> Result<_, Failed> {
+        let context = builder.clone().backend(backend).load(model)?;
+        Ok(Classifier::new(context, Settings::new().top_k(5))?)
+    };
+    let expected = classifier(Backend::Cpu)?.classify(&photo)?.to_vec();
+    let mut coral = classifier(Backend::EdgeTpu)?;
+    for call in 0..20 {
+        let found = coral.classify(&photo)?.to_vec();
+        if found != expected {
+            let report = doctor::examine();
+            let finding = format!("the device gives {found:?}, and the CPU {expected:?}");
+            return Err(format!("in call {call}, {finding}\n{report}").into());
         }
     }
     Ok(())

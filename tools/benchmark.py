@@ -3,7 +3,7 @@
 
     pip install ai-edge-litert==2.4.1
     cargo build --release
-    tools/benchmark.py MODELS [--only REGEX] [--threads N] [--load] [--memory] [--baseline COMMAND]
+    tools/benchmark.py MODELS [--only REGEX] [--threads N] [--load] [--memory] [--baseline COMMAND] [--programs]
 
 MODELS holds .tflite files, or case folders with model.tflite, case.json and input_N.npy. LiteRT runs its default
 XNNPACK path and only `invoke()` is timed; runecoral is timed over whole `infer` calls, copies included. Each figure is
@@ -22,7 +22,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +36,7 @@ class Case:
     model: Path
     inputs: list[Path] = field(default_factory=list)
     tier: int | None = None
+    compiled: Path | None = None
 
 
 @dataclass
@@ -71,6 +72,12 @@ def find_cases(folder: Path) -> list[Case]:
         tier = json.loads(description.read_text()).get("tier") if description.exists() else None
         cases.append(Case(model.parent.name, model, inputs, tier))
     return sorted(cases, key=lambda case: case.name)
+
+
+def with_programs(cases: list[Case]) -> list[Case]:
+    """The cases that are the twin of a compiled model, which runecoral then runs in their place."""
+    paired = [replace(case, compiled=case.model.with_stem(f"{case.model.stem}_edgetpu")) for case in cases]
+    return [case for case in paired if case.compiled and case.compiled.exists()]
 
 
 def litert_inputs(case: Case) -> list[Any]:
@@ -110,7 +117,8 @@ def litert_load_ms(case: Case, threads: int) -> float:
 
 
 def runecoral(args: argparse.Namespace, build: Path, verb: str, case: Case) -> list[str]:
-    command = [str(build), verb, str(case.model), "--backend", "cpu", "--threads", str(args.threads)]
+    command = [str(build), verb, str(case.compiled or case.model), "--backend", "cpu", "--threads", str(args.threads)]
+    command += ["--no-twin"] if case.compiled else []
     command += ["--isa", args.isa] if args.isa else []
     return command + [word for path in case.inputs for word in ("--input", str(path))]
 
@@ -126,7 +134,7 @@ def peak_megabytes(args: argparse.Namespace, case: Case) -> float:
     """Of `runecoral run`, by GNU time: a child of this process would inherit its peak."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        saved = Case(case.name, case.model)
+        saved = replace(case, inputs=[])
         for index, value in enumerate(litert_inputs(case)):
             saved.inputs.append(folder / f"input_{index}.npy")
             np.save(saved.inputs[-1], value)
@@ -208,10 +216,12 @@ def main() -> int:
     parser.add_argument("--statistic", choices=["median", "min"], default="median", help="min suits a busy machine")
     parser.add_argument("--load", action="store_true", help="also compare load plus first inference")
     parser.add_argument("--memory", action="store_true", help="also report peak memory; needs GNU time")
+    parser.add_argument("--programs", action="store_true", help="time NAME_edgetpu.tflite against NAME.tflite")
     args = parser.parse_args()
     if not os.access(args.runecoral, os.X_OK):
         parser.error(f"{args.runecoral} is missing; run `cargo build --release`")
     cases = [c for c in find_cases(args.models) if re.search(args.only, c.name) and args.tier in (None, c.tier)]
+    cases = with_programs(cases) if args.programs else cases
     if not cases:
         parser.error(f"no model in {args.models} was selected")
 

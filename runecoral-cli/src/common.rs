@@ -42,6 +42,9 @@ pub struct Common {
     /// NAME.tflite beside it]
     #[arg(long, global = true, value_name = "FILE")]
     pub twin: Option<PathBuf>,
+    /// Without an Edge TPU, run the compiled model's own program on the CPU even if it has a twin
+    #[arg(long, global = true)]
+    pub no_twin: bool,
     /// Use or pack a twin even if its weights are not the compiled model's
     #[arg(long, global = true)]
     pub trust_twin: bool,
@@ -153,6 +156,9 @@ impl Common {
             self.twin.as_deref().map(read_model).transpose()?,
             ContextBuilder::twin,
         );
+        if self.no_twin {
+            builder = builder.no_twin();
+        }
         if self.trust_twin {
             builder = builder.trust_twin();
         }

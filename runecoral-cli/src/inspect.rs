@@ -9,7 +9,8 @@ use std::{
 use anyhow::Result;
 use itertools::Itertools;
 use runecoral::{
-    Backend, Error, InferenceContext, Model, Signature, TensorInfo, TwinCheck,
+    Backend, ContextBuilder, Error, Fallback, InferenceContext, Model, Signature, TensorInfo,
+    TwinCheck,
     ops::Registry,
     tasks::{Labels, Preprocessing, Task},
 };
@@ -35,6 +36,8 @@ pub fn run(args: Args, common: &Common, out: &mut dyn Write) -> Result<()> {
     let model = builder.resolve_twin(&model);
     let report = Report {
         loaded: builder.load(&model),
+        program: model.is_compiled().then(|| check_program(builder, &model)),
+        is_twin_unused: common.no_twin,
         model,
     };
     if common.json {
@@ -45,9 +48,21 @@ pub fn run(args: Args, common: &Common, out: &mut dyn Write) -> Result<()> {
     Ok(())
 }
 
+/// Whether the CPU can run a compiled model's own program, and if not, why.
+fn check_program(builder: ContextBuilder, model: &Model) -> Result<(), String> {
+    let alone = builder.backend(Backend::Cpu).no_twin();
+    match alone.load(model) {
+        Ok(_) => Ok(()),
+        Err(Error::NoTwin { refusal, .. }) => Err(refusal),
+        Err(error) => Err(error.to_string()),
+    }
+}
+
 struct Report {
     model: Model,
     loaded: Result<InferenceContext, Error>,
+    program: Option<Result<(), String>>,
+    is_twin_unused: bool,
 }
 
 impl Report {
@@ -98,7 +113,11 @@ impl Report {
             "preprocessing": Preprocessing::for_model(model).map(preprocessing_json),
             "label_count": self.label_count(),
             "twins": model.twin_checks().iter().map(twin_json).collect_vec(),
+            "program": self.program.as_ref().map(|checked| {
+                json!({"runs_on_cpu": checked.is_ok(), "reason": checked.as_ref().err()})
+            }),
             "backend": context.map(|context| context.backend().to_string()),
+            "fallback": context.and_then(InferenceContext::fallback).map(|its| its.to_string()),
             "fallback_reason": context.and_then(InferenceContext::fallback_reason),
             "error": self.loaded.as_ref().err().map(Error::to_string),
         })
@@ -121,6 +140,7 @@ impl Report {
         section(out, "preprocessing", Preprocessing::for_model(model))?;
         section(out, "labels", self.label_count())?;
         section(out, "twin", self.twin_lines())?;
+        section(out, "program", self.program.iter().map(program_text))?;
         match &self.loaded {
             Ok(context) => section(out, "runs on", backend_text(context).lines()),
             Err(error) => section(out, "cannot run", error.to_string().lines()),
@@ -133,6 +153,7 @@ impl Report {
             return vec!["none".to_owned()];
         }
         let line = |check: &TwinCheck| match check.model {
+            Some(_) if self.is_twin_unused => format!("{}, not wanted: {check}", check.verdict),
             Some(_) => format!("{}, would answer: {check}", check.verdict),
             None => format!("{}, set aside: {check}", check.verdict),
         };
@@ -159,9 +180,20 @@ fn section(
 
 fn backend_text(context: &InferenceContext) -> String {
     let backend = format!("{} ({})", context.backend(), context.isa());
+    let way = match context.fallback() {
+        Some(Fallback::Twin) => "its uncompiled twin",
+        _ => "its own Edge TPU program",
+    };
     match context.fallback_reason() {
-        Some(reason) => format!("{backend}, through its uncompiled twin: {reason}"),
+        Some(reason) => format!("{backend}, through {way}: {reason}"),
         None => backend,
+    }
+}
+
+fn program_text(checked: &Result<(), String>) -> String {
+    match checked {
+        Ok(()) => "can run on the CPU".to_owned(),
+        Err(reason) => format!("cannot run on the CPU: {reason}"),
     }
 }
 

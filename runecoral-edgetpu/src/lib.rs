@@ -13,6 +13,7 @@ extern crate runecoral_model;
 pub mod connection;
 pub mod device;
 pub mod doctor;
+pub mod emulator;
 pub mod error;
 pub mod executable;
 pub mod libedgetpu;

@@ -159,7 +159,7 @@ fn compiled_shape<'a>(node: &Node<'a>, input: usize) -> &'a [usize] {
 }
 
 /// How many times the compiled batch size the inputs hold. The device runs once for each.
-fn batch_factor(node: &Node<'_>) -> OpResult<usize> {
+pub(crate) fn batch_factor(node: &Node<'_>) -> OpResult<usize> {
     let factor = growth(node.input(0)?.shape(), compiled_shape(node, 0));
     for index in 0..node.input_count() {
         let input = node.input(index)?;

@@ -57,15 +57,19 @@ pub enum ProblemKind {
     DoesNotRun,
     /// Its answer varies, or is far from the CPU's.
     WrongAnswer,
+    /// Its answer is not, byte for byte, that of the model's own program on the CPU.
+    DiffersFromProgram,
 }
 
 impl ProblemKind {
     fn usual_severity(self) -> Severity {
         match self {
             Self::NoFirmwareYet => Severity::Note,
-            Self::SlowUsb | Self::TooHot | Self::OldLibrary | Self::BrokenOptionalLibrary => {
-                Severity::Warning
-            }
+            Self::DiffersFromProgram
+            | Self::SlowUsb
+            | Self::TooHot
+            | Self::OldLibrary
+            | Self::BrokenOptionalLibrary => Severity::Warning,
             _ => Severity::Error,
         }
     }

@@ -1,6 +1,7 @@
 //! What runecoral's tests, benchmarks and fuzz targets share.
 #![allow(missing_docs, reason = "only this workspace's tests use it")]
 
+pub mod chip;
 pub mod compare;
 pub mod corpus;
 pub mod exercise;

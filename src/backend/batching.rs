@@ -12,7 +12,7 @@ use runecoral_model::{
     tensor::{ElementType, TensorInfo},
 };
 
-use super::{Backend, Engine, interpreted::Interpreted};
+use super::{Backend, Engine, Fallback, interpreted::Interpreted};
 use crate::error::InferError;
 
 /// An engine without state. While it has a batch, the engine inside has the shapes of one item.
@@ -131,6 +131,10 @@ fn as_slices(shapes: &[Vec<usize>]) -> Vec<&[usize]> {
 impl Engine for Batching {
     fn backend(&self) -> Backend {
         self.engine.backend()
+    }
+
+    fn fallback(&self) -> Option<Fallback> {
+        self.engine.fallback()
     }
 
     fn input_count(&self) -> usize {

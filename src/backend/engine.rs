@@ -4,7 +4,7 @@ use runecoral_cpu::interpreter::OperatorProfile;
 use runecoral_edgetpu::device::DeviceInfo;
 use runecoral_model::tensor::TensorInfo;
 
-use super::Backend;
+use super::{Backend, Fallback};
 use crate::error::InferError;
 
 /// A loaded model that owns the memory of its inputs and outputs, aligned for their element types.
@@ -12,6 +12,11 @@ use crate::error::InferError;
 /// The context checks callers' tensors first. After any error the engine must still work.
 pub(crate) trait Engine: Send {
     fn backend(&self) -> Backend;
+
+    /// What stands in for the Edge TPU.
+    fn fallback(&self) -> Option<Fallback> {
+        None
+    }
 
     /// Why a model compiled for the Edge TPU is running on the CPU.
     fn fallback_reason(&self) -> Option<&str> {

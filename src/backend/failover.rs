@@ -11,7 +11,7 @@ use runecoral_model::{schema::EDGETPU_OP, tensor::TensorInfo};
 use runecoral_sys::fork::{self, ProcessId};
 
 use super::{
-    Backend, Engine,
+    Backend, Engine, Fallback,
     event::DeviceEvent,
     fallback::{Standby, warn_of_failure},
     loader::{Attached, Loader},
@@ -284,6 +284,10 @@ fn warn_of_last_attempt(error: &Error) {
 impl Engine for Failover {
     fn backend(&self) -> Backend {
         self.active.backend()
+    }
+
+    fn fallback(&self) -> Option<Fallback> {
+        self.active.fallback()
     }
 
     fn fallback_reason(&self) -> Option<&str> {

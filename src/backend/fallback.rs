@@ -5,45 +5,41 @@ use std::{
     sync::mpsc::{self, Receiver},
 };
 
-use runecoral_cpu::interpreter::Settings;
-use runecoral_edgetpu::error::DeviceError;
+use runecoral_edgetpu::{emulator, error::DeviceError};
 use runecoral_sys::fork::{self, ProcessLocal};
 
 use super::{
-    Backend, Engine, background, batching::Batching, interpreted::Interpreted, loader::Loader,
+    Backend, Engine, Fallback, background, batching::Batching, interpreted::Interpreted,
+    loader::Loader,
 };
-use crate::{error::Error, model::Model};
+use crate::error::Error;
 
 type Prepared = Result<Box<dyn Engine>, Error>;
 
-/// A model with the compiled one's inputs and outputs, and the operators that run it on the CPU.
-struct Fallback {
-    model: Model,
-    settings: Settings,
-}
-
-impl Fallback {
-    /// Chooses the fallback, which is needed because of `cause`. This is quick, and `prepare` need
-    /// not be.
-    fn find(loader: &Loader, cause: &DeviceError) -> Result<Fallback, Error> {
-        if loader.settings.backend == Some(Backend::EdgeTpu) {
-            return Err(cause.clone().into());
-        }
-        Ok(Fallback {
-            model: loader.find_twin(cause)?,
-            settings: loader.settings.interpreter.clone(),
-        })
+/// Prepares the twin, or else the model's own program. It is needed because of `cause`.
+fn prepare(loader: &Loader, cause: &DeviceError) -> Prepared {
+    if loader.settings.backend == Some(Backend::EdgeTpu) {
+        return Err(cause.clone().into());
     }
-
-    fn prepare(self, loader: &Loader) -> Prepared {
-        let limits = self.settings.limits;
-        let canceller = loader.canceller.clone();
-        let engine = Interpreted::new(&self.model, self.settings, Backend::Cpu, canceller)?;
-        if self.model.file.has_state() {
-            return Ok(Box::new(engine));
+    let mut settings = loader.settings.interpreter.clone();
+    let limits = settings.limits;
+    let (model, fallback) = match loader.usable_twin() {
+        Some(twin) => (twin, Fallback::Twin),
+        None => {
+            settings.registry = emulator::on_cpu(&settings.registry);
+            (loader.model.clone(), Fallback::Program)
         }
-        Ok(Box::new(Batching::new(engine, limits)))
+    };
+    let canceller = loader.canceller.clone();
+    let engine = match Interpreted::new(&model, settings, Backend::Cpu, canceller) {
+        Ok(engine) => engine.standing_in_as(fallback),
+        Err(Error::NoTwin { refusal, .. }) => return Err(loader.no_fallback(cause, refusal)),
+        Err(error) => return Err(error),
+    };
+    if model.file.has_state() {
+        return Ok(Box::new(engine));
     }
+    Ok(Box::new(Batching::new(engine, limits)))
 }
 
 /// The fallback while it is not in use.
@@ -59,12 +55,12 @@ pub(super) enum Standby {
 impl Standby {
     /// Prepares the fallback in the background, if there is one, so that a switch is quick.
     pub fn prepare(loader: &Loader) -> Standby {
-        let Ok(fallback) = Fallback::find(loader, &DeviceError::NotWanted) else {
+        if loader.settings.backend == Some(Backend::EdgeTpu) {
             return Standby::Unprepared;
-        };
+        }
         let loader = loader.clone();
         let (send, prepared) = mpsc::channel();
-        let work = move || _ = send.send(fallback.prepare(&loader));
+        let work = move || _ = send.send(prepare(&loader, &DeviceError::NotWanted));
         match background::spawn("runecoral-load", work) {
             Ok(_) => Standby::Preparing(ProcessLocal::new(prepared)),
             Err(_) => Standby::Unprepared,
@@ -89,12 +85,19 @@ impl Standby {
             Standby::Preparing(prepared) => prepared.get().and_then(|ready| ready.recv().ok()),
             Standby::Ready(engine) => Some(Ok(engine)),
         };
-        prepared.unwrap_or_else(|| Fallback::find(loader, cause)?.prepare(loader))
+        match prepared {
+            Some(Err(Error::NoTwin { refusal, .. })) if loader.usable_twin().is_none() => {
+                Err(loader.no_fallback(cause, refusal))
+            }
+            // A twin may have been put beside the model since.
+            None | Some(Err(Error::NoTwin { .. })) => prepare(loader, cause),
+            Some(prepared) => prepared,
+        }
     }
 }
 
 /// Says nothing if the model has no fallback, or has been warned about already.
-pub(super) fn warn_of_failure(error: &Error) {
+pub(crate) fn warn_of_failure(error: &Error) {
     if !matches!(
         error,
         Error::NoTwin { .. } | Error::WrongTwin(_) | Error::Device(_)

@@ -10,7 +10,7 @@ use runecoral_cpu::{
 use runecoral_model::tensor::TensorInfo;
 use runecoral_sys::fork;
 
-use super::{Backend, Engine};
+use super::{Backend, Engine, Fallback};
 use crate::{
     error::{Error, InferError},
     model::Model,
@@ -19,6 +19,7 @@ use crate::{
 pub(super) struct Interpreted {
     interpreter: Interpreter,
     backend: Backend,
+    fallback: Option<Fallback>,
 }
 
 impl Interpreted {
@@ -46,13 +47,26 @@ impl Interpreted {
         Ok(Interpreted {
             interpreter,
             backend,
+            fallback: None,
         })
+    }
+
+    /// Makes it report that it stands in for a device.
+    pub fn standing_in_as(self, fallback: Fallback) -> Interpreted {
+        Interpreted {
+            fallback: Some(fallback),
+            ..self
+        }
     }
 }
 
 impl Engine for Interpreted {
     fn backend(&self) -> Backend {
         self.backend
+    }
+
+    fn fallback(&self) -> Option<Fallback> {
+        self.fallback
     }
 
     fn input_count(&self) -> usize {

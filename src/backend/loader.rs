@@ -10,7 +10,7 @@ use runecoral_edgetpu::{
 use runecoral_model::schema::EDGETPU_OP;
 
 use super::{
-    Backend, Settings,
+    Backend, Fallback, Settings,
     interpreted::Interpreted,
     retry::{Retry, Schedule},
 };
@@ -68,11 +68,27 @@ impl Loader {
         Ok(Attached { engine, operator })
     }
 
-    /// The twin, which is needed because of `cause`.
-    pub fn find_twin(&self, cause: &DeviceError) -> Result<Model, Error> {
-        self.model.twin()?.ok_or_else(|| Error::NoTwin {
-            cause: cause.clone(),
-            expected: self.model.twin_path(),
-        })
+    /// The twin, if there is one that may answer.
+    pub fn usable_twin(&self) -> Option<Model> {
+        match self.settings.device.first_fallback {
+            Fallback::Twin => self.model.twin().ok().flatten(),
+            Fallback::Program => None,
+        }
+    }
+
+    /// Why nothing can answer: the device is out because of `cause`, and the program because of
+    /// `refusal`.
+    pub fn no_fallback(&self, cause: &DeviceError, refusal: String) -> Error {
+        let is_twin_wanted = self.settings.device.first_fallback == Fallback::Twin;
+        match self.model.twin() {
+            Err(Error::WrongTwin(reason)) if is_twin_wanted => Error::WrongTwin(format!(
+                "{reason}. The model's own program cannot run on the CPU either: {refusal}"
+            )),
+            _ => Error::NoTwin {
+                cause: cause.clone(),
+                expected: self.model.twin_path(),
+                refusal,
+            },
+        }
     }
 }

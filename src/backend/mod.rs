@@ -6,7 +6,7 @@ mod compiled;
 mod engine;
 pub(crate) mod event;
 mod failover;
-mod fallback;
+pub(crate) mod fallback;
 mod interpreted;
 mod loader;
 pub(crate) mod retry;
@@ -99,6 +99,26 @@ impl fmt::Display for Backend {
     }
 }
 
+/// What the CPU runs in place of an Edge TPU.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Fallback {
+    /// The uncompiled model, which rounds as TensorFlow Lite does.
+    #[default]
+    Twin,
+    /// The compiled model's own Edge TPU program, which rounds as the chip does.
+    Program,
+}
+
+impl fmt::Display for Fallback {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Fallback::Twin => "twin",
+            Fallback::Program => "program",
+        })
+    }
+}
+
 /// A builder's settings, checked and with their defaults filled in.
 #[derive(Debug, Clone)]
 pub(crate) struct Settings {
@@ -113,6 +133,8 @@ pub(crate) struct Settings {
 pub(crate) struct DeviceSettings {
     pub request: OpenRequest,
     pub twin: TwinSettings,
+    /// Without a twin, it is the program either way.
+    pub first_fallback: Fallback,
     pub observer: Observer,
     pub delegates: Vec<Delegate>,
     /// How long loading goes on looking for a device.

@@ -23,7 +23,7 @@ use runecoral_model::{
 use runecoral_sys::tflite::{self as sys, Description};
 
 use super::{
-    Backend, Engine,
+    Backend, Engine, Fallback,
     loader::Loader,
     retry::{Retry, Schedule},
 };
@@ -90,7 +90,9 @@ pub(super) fn open(loader: &Loader) -> Result<Box<dyn Engine>, Error> {
                 connection = Some(open);
             }
             Err(Error::Device(cause)) => {
-                model = loader.find_twin(&cause)?;
+                let refusal = "TensorFlow Lite needs a device for it";
+                let no_fallback = || loader.no_fallback(&cause, refusal.to_owned());
+                model = loader.usable_twin().ok_or_else(no_fallback)?;
                 log::warn!("falling back to the CPU: {cause}");
                 fallback_reason = Some(cause.to_string());
             }
@@ -269,6 +271,10 @@ impl TfLite {
 impl Engine for TfLite {
     fn backend(&self) -> Backend {
         Backend::TfLite
+    }
+
+    fn fallback(&self) -> Option<Fallback> {
+        self.fallback_reason.is_some().then_some(Fallback::Twin)
     }
 
     fn fallback_reason(&self) -> Option<&str> {

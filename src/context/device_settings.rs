@@ -11,7 +11,7 @@ use runecoral_edgetpu::{
 use super::ContextBuilder;
 use crate::{
     backend::{
-        Backend, Delegate,
+        Backend, Delegate, Fallback,
         event::{DeviceEvent, Observer},
         retry::{Retry, Schedule},
     },
@@ -67,6 +67,13 @@ impl ContextBuilder {
         self
     }
 
+    /// Makes the CPU run a compiled model's own program even if it has a twin, so that the numbers
+    /// are the same with and without a device. A twin still supplies labels and normalization.
+    pub fn no_twin(mut self) -> Self {
+        self.device.first_fallback = Fallback::Program;
+        self
+    }
+
     /// Uses a twin, given or found, even if its weights are not the compiled model's.
     pub fn trust_twin(mut self) -> Self {
         self.device.twin.trust = Trust::Override;
@@ -95,6 +102,11 @@ impl ContextBuilder {
     pub fn delegate(mut self, delegate: Delegate) -> Self {
         self.device.delegates.push(delegate);
         self.backend(Backend::TfLite)
+    }
+
+    pub(crate) fn falls_back_on_program(&self, model: &Model) -> bool {
+        self.device.first_fallback == Fallback::Program
+            || !matches!(self.resolve_twin(model).twin(), Ok(Some(_)))
     }
 
     /// For a caller that has done the waiting in [`devices_for`](Self::devices_for).

@@ -24,7 +24,7 @@ use runecoral_model::{
 
 use crate::{
     backend,
-    backend::{Backend, Engine, Settings},
+    backend::{Backend, Engine, Fallback, Settings},
     error::{Error, InferError},
     model::Model,
 };
@@ -298,6 +298,11 @@ impl InferenceContext {
     /// What runs the model.
     pub fn backend(&self) -> Backend {
         self.engine.backend()
+    }
+
+    /// Whether the twin or the model's own program stands in for the Edge TPU, if either does.
+    pub fn fallback(&self) -> Option<Fallback> {
+        self.engine.fallback()
     }
 
     /// Why a model compiled for the Edge TPU is running on the CPU, if it is.

@@ -18,6 +18,7 @@ use crate::{
     backend::{
         Backend,
         event::DeviceEvent,
+        fallback::warn_of_failure,
         retry::{Backoff, Retry, Schedule},
     },
     context::{ContextBuilder, InferenceContext},
@@ -149,10 +150,17 @@ impl Threads for Members {
             }
             contexts.push(loaded.ok());
         }
-        let standby = if devices.is_empty() {
-            Some(builder.load(model)?)
+        let standby: LateContext = if devices.is_empty() {
+            ready(Some(builder.load(model)?))
+        } else if state.working > 0 && builder.falls_back_on_program(model) {
+            // Preparing a program is slow, and must not delay the devices' first answers.
+            let model = model.clone();
+            Box::new(move || {
+                let loaded = load_on_cpu(builder, &model, &State::default());
+                loaded.inspect_err(warn_of_failure).ok().flatten()
+            })
         } else {
-            load_on_cpu(builder, model, &state)?
+            ready(load_on_cpu(builder, model, &state)?)
         };
 
         let backlog = Arc::new(Backlog {
@@ -170,7 +178,7 @@ impl Threads for Members {
             let serve = move || member.serve(context, &backlog);
             started.threads.spawn("runecoral-pool", serve)?;
         }
-        let serve = move || serve_leftovers(standby, &backlog);
+        let serve = move || serve_leftovers(standby(), &backlog);
         started.threads.spawn("runecoral-pool", serve)?;
         Ok(started)
     }
@@ -193,6 +201,13 @@ impl Drop for Members {
     fn drop(&mut self) {
         self.backlog.change(|state| state.is_closed = true);
     }
+}
+
+/// Gives its thread the context for the requests that no device can take, if there is one.
+type LateContext = Box<dyn FnOnce() -> Option<InferenceContext> + Send>;
+
+fn ready(context: Option<InferenceContext>) -> LateContext {
+    Box::new(|| context)
 }
 
 /// The context for the requests that no device can take. The pool can do without it as long as it

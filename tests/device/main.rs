@@ -17,6 +17,7 @@ mod fork;
 mod google;
 mod host;
 mod leaks;
+mod programs;
 mod several;
 mod support;
 mod tflite;
@@ -36,6 +37,7 @@ fn main() -> std::process::ExitCode {
         google::tests,
         host::tests,
         leaks::tests,
+        programs::tests,
         several::tests,
         tflite::tests,
         twins::tests,

@@ -1,12 +1,18 @@
 //! What the command does with a twin from another training.
 
-use runecoral_testing::pairs::{compiled_from, trained};
+use runecoral::ElementType;
+use runecoral_testing::{
+    chip::samples::halving,
+    fixtures::{bytes, reverser},
+    pairs::{compiled_from, trained},
+};
 
 use crate::support::{Scratch, assert_fails, json, runecoral};
 
 crate::tests!(
     inspect_shows_which_twin_would_answer,
     a_stale_twin_is_packed_or_named_only_with_the_override,
+    inspect_says_whether_the_program_can_run,
 );
 
 fn inspect_shows_which_twin_would_answer() {
@@ -54,4 +60,26 @@ fn a_stale_twin_is_packed_or_named_only_with_the_override() {
     assert_eq!(description["backend"], "cpu");
     assert_eq!(description["twins"][0]["verdict"], "mismatch");
     assert_eq!(description["twins"][0]["answers"], true);
+}
+
+fn inspect_says_whether_the_program_can_run() {
+    let scratch = Scratch::new();
+    let program = halving(ElementType::UInt8, "x", "y", 8).model();
+    let model = scratch.write("net_edgetpu.tflite", program.bytes());
+    let text = runecoral(&["inspect", &model]).stdout;
+    assert!(text.contains("program       can run on the CPU"), "{text}");
+    assert!(text.contains("through its own Edge TPU program"), "{text}");
+
+    let twin = reverser(bytes("x", &[1, 8]), bytes("y", &[1, 8]));
+    scratch.write("net.tflite", twin.bytes());
+    assert_eq!(json(&["inspect", &model])["fallback"], "twin");
+    assert_eq!(
+        json(&["inspect", &model, "--no-twin"])["fallback"],
+        "program"
+    );
+
+    let unknown = scratch.write("unknown_edgetpu.tflite", compiled_from(1).bytes());
+    let program = &json(&["inspect", &unknown])["program"];
+    assert_eq!(program["runs_on_cpu"], false);
+    assert!(program["reason"].is_string());
 }

@@ -25,6 +25,6 @@ pub(crate) use registry::Row;
 pub use registry::{Operator, Registration, Registry};
 pub use run::{Inputs, Outputs, Run};
 pub(crate) use run::{Source, Target};
-pub use session::Canceller;
-pub(crate) use session::{Session, check_interrupt};
+pub(crate) use session::Session;
+pub use session::{Canceller, check_interrupt};
 pub(crate) use subgraph::{OnShapeMismatch, Subgraph};

@@ -140,11 +140,14 @@ impl<'a> Node<'a> {
     }
 
     /// The number of threads in [`Run::threads`](super::Run::threads).
-    pub(crate) fn threads(&self) -> usize {
+    #[doc(hidden)]
+    pub fn threads(&self) -> usize {
         self.scope.environment.threads.threads()
     }
 
-    pub(crate) fn cpu(&self) -> Cpu {
+    /// The instruction set that kernels may use.
+    #[doc(hidden)]
+    pub fn cpu(&self) -> Cpu {
         self.scope.environment.cpu
     }
 
@@ -179,7 +182,9 @@ impl<'a> Node<'a> {
         self.set_output_shape(0, shape).map(|()| output)
     }
 
-    pub(crate) fn limits(&self) -> &'a Limits {
+    /// The context's limits.
+    #[doc(hidden)]
+    pub fn limits(&self) -> &'a Limits {
         &self.scope.environment.limits
     }
 
@@ -246,8 +251,30 @@ impl<'a> Node<'a> {
         &self,
         derive: impl FnOnce() -> OpResult<T>,
     ) -> OpResult<Arc<T>> {
+        self.cached(self.cache_key(TypeId::of::<T>()), derive)
+    }
+
+    /// Like [`shared`](Self::shared), for a value that depends on the options alone.
+    #[doc(hidden)]
+    pub fn shared_by_options<T: Send + Sync + 'static>(
+        &self,
+        derive: impl FnOnce() -> OpResult<T>,
+    ) -> OpResult<Arc<T>> {
+        let key = CacheKey {
+            registry: 0,
+            shapes: Vec::new(),
+            entry_shapes: Arc::default(),
+            ..self.cache_key(TypeId::of::<T>())
+        };
+        self.cached(key, derive)
+    }
+
+    fn cached<T: Send + Sync + 'static>(
+        &self,
+        key: CacheKey,
+        derive: impl FnOnce() -> OpResult<T>,
+    ) -> OpResult<Arc<T>> {
         let cache = &self.scope.environment.cache;
-        let key = self.cache_key(TypeId::of::<T>());
         if let Some(value) = cache.get(&key).and_then(|value| value.downcast().ok()) {
             return Ok(value);
         }

@@ -32,6 +32,12 @@ pub struct Run<'a> {
 }
 
 impl<'a> Run<'a> {
+    /// The context's threads.
+    #[doc(hidden)]
+    pub fn threads(&self) -> &'a ThreadPool {
+        self.threads
+    }
+
     /// Fails once the inference is cancelled or out of time. A kernel that can take long should ask
     /// now and then.
     pub fn check_interrupt(&self) -> OpResult {

@@ -101,7 +101,8 @@ impl Session {
 }
 
 /// [`Run::check_interrupt`](super::Run::check_interrupt), for a loop that has borrowed the outputs.
-pub(crate) fn check_interrupt() -> OpResult {
+#[doc(hidden)]
+pub fn check_interrupt() -> OpResult {
     match interrupt::cause() {
         None => Ok(()),
         Some(Cause::Cancelled) => Err(OpError::Cancelled),

@@ -1,16 +1,22 @@
 //! Judging what happened when a device was opened and a model run on it.
 
-use runecoral_model::tensor::{ElementType, Tensor, TensorInfo};
+use runecoral_model::{
+    file::ModelFile,
+    tensor::{ElementType, Tensor, TensorInfo},
+};
 use runecoral_sys::device_node;
 
 use super::{pci, report::Report};
 use crate::{
     device::{Bus, DeviceInfo},
     problem::{Problem, ProblemKind},
+    twin,
 };
 
 /// The [`distance`] that rounding does not explain.
 pub const MAX_DISTANCE: f32 = 0.5;
+
+const REPORT_IT: &str = "report a bug in runecoral, with all of this output and the model";
 
 /// How a device failed its trial.
 #[derive(Debug)]
@@ -23,6 +29,13 @@ pub enum Fault {
     Unsteady,
     /// Its answer is at this [`distance`] from the CPU's.
     Far(f32),
+    /// Its answer is not that of the model's program on the CPU.
+    Differs {
+        /// The largest [`distance`] of an output.
+        distance: f32,
+        /// What [`differences`] says.
+        details: String,
+    },
 }
 
 /// Adds the problem for `fault` to `report`.
@@ -57,6 +70,19 @@ pub fn record(report: &mut Report, device: &DeviceInfo, fault: Fault) {
             format!(
                 "check the twin with `runecoral inspect`; if other models fail too, {hardware}"
             ),
+        ),
+        Fault::Differs { distance, details } if distance > MAX_DISTANCE => (
+            ProblemKind::WrongAnswer,
+            format!(
+                "gives an answer {:.0}% away from the CPU's, which ran the same program: {details}",
+                100.0 * distance
+            ),
+            format!("if other models fail too, {hardware}; if not, {REPORT_IT}"),
+        ),
+        Fault::Differs { details, .. } => (
+            ProblemKind::DiffersFromProgram,
+            format!("differs from the same program on the CPU: {details}"),
+            format!("the device is probably right, so {REPORT_IT}"),
         ),
     };
     let mut problem = Problem::new(kind, format!("{} {finding}", device.path), fix);
@@ -99,6 +125,35 @@ pub fn distance(first: &[f64], second: &[f64]) -> f32 {
         return 1.0;
     }
     (difference / longer.max(1.0)) as f32
+}
+
+/// Where a device's outputs differ from the CPU's, for a bug report, if they do. Both are the
+/// [`steps`] of the outputs of `model`.
+pub fn differences(model: &ModelFile, device: &[Vec<f64>], cpu: &[Vec<f64>]) -> Option<String> {
+    let mut parts = Vec::new();
+    for ((info, device), cpu) in model.main().output_infos().zip(device).zip(cpu) {
+        let gaps = device.iter().zip(cpu).map(|(a, b)| (a - b).abs());
+        let Some(first) = gaps.clone().position(|gap| gap > 0.0) else {
+            continue;
+        };
+        parts.push(format!(
+            "in {info}, {} values differ by up to {} steps, first at {first} ({} on the device, \
+             {} on the CPU)",
+            gaps.clone().filter(|&gap| gap > 0.0).count(),
+            gaps.fold(0.0, f64::max),
+            device[first],
+            cpu[first]
+        ));
+    }
+    if parts.is_empty() {
+        return None;
+    }
+    let digest = twin::digest(&model.bytes);
+    parts.push(format!(
+        "the model has {} bytes and the FNV-1a digest {digest}",
+        model.bytes.len()
+    ));
+    Some(parts.join("; "))
 }
 
 #[cfg(test)]

@@ -6,7 +6,7 @@ mod weights;
 
 use std::path::{Path, PathBuf};
 
-pub use ports::{cut_at_device, match_ports};
+pub use ports::{cut_at_device, device_outputs, match_ports};
 use runecoral_model::{error::GraphError, file::ModelFile};
 pub use weights::{Verdict, compare_weights};
 
@@ -52,7 +52,7 @@ pub fn pack(compiled: &ModelFile, twin: &ModelFile, trust: Trust) -> Result<Vec<
     }
     members.push((PACKED_NAME.to_owned(), twin.bytes.to_vec()));
     if trust == Trust::Override {
-        members.push((TRUST_NAME.to_owned(), digest(&twin.bytes)));
+        members.push((TRUST_NAME.to_owned(), digest(&twin.bytes).into_bytes()));
     }
     compiled.with_embedded_files(&members)
 }
@@ -60,22 +60,22 @@ pub fn pack(compiled: &ModelFile, twin: &ModelFile, trust: Trust) -> Result<Vec<
 /// The trust with which `twin` was packed into `compiled`.
 pub fn packed_trust(compiled: &ModelFile, twin: &ModelFile) -> Trust {
     match compiled.embedded_labels(TRUST_NAME) {
-        Ok(Some(recorded)) if recorded == digest(&twin.bytes) => Trust::Override,
+        Ok(Some(recorded)) if recorded == digest(&twin.bytes).as_bytes() => Trust::Override,
         _ => Trust::Verify,
     }
 }
 
 /// 64-bit FNV-1a, in hexadecimal. Stored files depend on it.
-fn digest(bytes: &[u8]) -> Vec<u8> {
+pub(crate) fn digest(bytes: &[u8]) -> String {
     let step = |hash: u64, &byte: &u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
     let hash = bytes.iter().fold(0xcbf2_9ce4_8422_2325, step);
-    format!("{hash:016x}").into_bytes()
+    format!("{hash:016x}")
 }
 
 #[cfg(test)]
 mod tests {
     #[test]
     fn the_digest_is_fnv_1a() {
-        assert_eq!(super::digest(b"foobar"), b"85944171f73967e8");
+        assert_eq!(super::digest(b"foobar"), "85944171f73967e8");
     }
 }

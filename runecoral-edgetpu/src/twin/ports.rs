@@ -73,6 +73,15 @@ pub fn cut_at_device(compiled: &ModelFile, twin: &ModelFile) -> Option<[ModelFil
     (!ours.is_empty()).then(|| [cut(compiled, ours), cut(twin, theirs)])
 }
 
+/// A copy of a compiled model whose outputs are the tensors that the device computes.
+pub fn device_outputs(compiled: &ModelFile) -> ModelFile {
+    let graph = compiled.main();
+    let nodes = graph.nodes.iter();
+    let on_device = nodes.filter(|node| &*node.operator == EDGETPU_OP);
+    let outputs = on_device.flat_map(|node| &node.outputs).copied().collect();
+    with_ports(compiled, graph.inputs.clone(), outputs)
+}
+
 fn with_ports(model: &ModelFile, inputs: Vec<usize>, outputs: Vec<usize>) -> ModelFile {
     let mut copy = model.clone();
     copy.def.graphs[0].inputs = inputs;

@@ -221,6 +221,13 @@ impl IntSimd for Avx2 {
             _mm256_mullo_epi32(a, b)
         }
 
+        unsafe fn rescale_to_even(sums: __m256i, scales: __m256i) -> __m256i {
+            _mm256_cvtps_epi32(_mm256_mul_ps(
+                _mm256_cvtepi32_ps(sums),
+                _mm256_castsi256_ps(scales),
+            ))
+        }
+
         unsafe fn and(a: __m256i, b: __m256i) -> __m256i {
             _mm256_and_si256(a, b)
         }

@@ -216,6 +216,13 @@ impl IntSimd for Avx512 {
             _mm512_mullo_epi32(a, b)
         }
 
+        unsafe fn rescale_to_even(sums: __m512i, scales: __m512i) -> __m512i {
+            _mm512_cvtps_epi32(_mm512_mul_ps(
+                _mm512_cvtepi32_ps(sums),
+                _mm512_castsi512_ps(scales),
+            ))
+        }
+
         unsafe fn and(a: __m512i, b: __m512i) -> __m512i {
             _mm512_and_si512(a, b)
         }

@@ -62,6 +62,11 @@ impl<const LANES: usize> IntSimd for Emulated<LANES> {
         from_fn(|lane| a[lane].wrapping_mul(b[lane]))
     }
 
+    unsafe fn rescale_to_even(sums: [i32; LANES], scales: [i32; LANES]) -> [i32; LANES] {
+        let scales = scales.map(|bits| f32::from_bits(bits as u32));
+        from_fn(|lane| (sums[lane] as f32 * scales[lane]).round_ties_even() as i32)
+    }
+
     unsafe fn and(a: [i32; LANES], b: [i32; LANES]) -> [i32; LANES] {
         from_fn(|lane| a[lane] & b[lane])
     }

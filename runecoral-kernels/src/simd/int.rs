@@ -37,6 +37,10 @@ pub trait IntSimd: Simd {
     /// not negative.
     unsafe fn high_product(a: Self::Vector, mantissas: Self::Vector) -> Self::Vector;
 
+    /// Multiplies `sums` in `f32` by the floats whose bits are `scales`, and rounds halves to even.
+    /// The results must fit.
+    unsafe fn rescale_to_even(sums: Self::Vector, scales: Self::Vector) -> Self::Vector;
+
     /// The magnitude of sums below which [`rescale`](Self::rescale) is exact, for one of its
     /// exponents.
     fn exact_sum_bound(_exponent: i32) -> i64 {

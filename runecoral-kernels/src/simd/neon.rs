@@ -201,6 +201,13 @@ impl IntSimd for Neon {
             vmulq_s32(a, b)
         }
 
+        unsafe fn rescale_to_even(sums: int32x4_t, scales: int32x4_t) -> int32x4_t {
+            vcvtnq_s32_f32(vmulq_f32(
+                vcvtq_f32_s32(sums),
+                vreinterpretq_f32_s32(scales),
+            ))
+        }
+
         unsafe fn and(a: int32x4_t, b: int32x4_t) -> int32x4_t {
             vandq_s32(a, b)
         }
