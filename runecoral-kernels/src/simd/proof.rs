@@ -2,7 +2,7 @@
 
 use crate::isa::Cpu;
 
-/// The most lanes that any [`Simd`] has.
+/// The most lanes that any `Simd` has.
 pub const MAX_LANES: usize = 16;
 
 /// An instruction set. A value proves that the CPU has it.
