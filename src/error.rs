@@ -12,6 +12,7 @@ use runecoral_edgetpu::{emulator::Refusal, error::DeviceError};
 use runecoral_kernels::IsaError;
 use runecoral_model::{
     error::OperatorFailure,
+    schema::ETHOS_U_OP,
     tensor::{TensorError, TensorInfo},
     text::Printable,
 };
@@ -130,6 +131,9 @@ fn unsupported(names: &[String]) -> String {
     let list = names.iter().map(|name| Printable(name)).join(", ");
     let advice = if names.iter().any(|name| name.starts_with("Flex")) {
         ". Flex operators need TensorFlow itself: convert the model without SELECT_TF_OPS"
+    } else if names.iter().any(|name| name == ETHOS_U_OP) {
+        ". Vela compiled it for Arm's Ethos-U, which is not an Edge TPU: use the model from before \
+         Vela"
     } else {
         ""
     };

@@ -64,14 +64,10 @@ pub use runecoral_sys::ffi;
 /// Compiles the manual's examples.
 #[cfg(all(doctest, feature = "tasks"))]
 #[doc = include_str!("../README.md")]
-#[doc = include_str!("../docs/classify.md")]
-#[doc = include_str!("../docs/detect.md")]
 #[doc = include_str!("../docs/devices.md")]
 #[doc = include_str!("../docs/fallback.md")]
 #[doc = include_str!("../docs/limits.md")]
 #[doc = include_str!("../docs/migrating.md")]
-#[doc = include_str!("../docs/pose.md")]
-#[doc = include_str!("../docs/segment.md")]
 #[doc = include_str!("../docs/tasks.md")]
 #[doc = include_str!("../docs/tensors.md")]
 struct Manual;

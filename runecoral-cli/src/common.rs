@@ -68,6 +68,32 @@ pub struct Common {
     pub json: bool,
 }
 
+/// Every command takes its model as `--model FILE` or as its first operand.
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct ModelFile {
+    /// A .tflite file
+    #[arg(id = "model", short, long, value_name = "FILE")]
+    option: Option<PathBuf>,
+    /// The same as --model
+    #[arg(value_name = "MODEL", conflicts_with = "model")]
+    operand: Option<PathBuf>,
+}
+
+impl ModelFile {
+    pub fn path(&self) -> Option<&Path> {
+        self.option.as_deref().or(self.operand.as_deref())
+    }
+
+    pub fn required(&self) -> Result<&Path, BadUsage> {
+        self.path().ok_or_else(no_model)
+    }
+}
+
+pub fn no_model() -> BadUsage {
+    BadUsage("no MODEL was given; name a .tflite file with --model".into())
+}
+
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum BackendName {
     Auto,

@@ -2,7 +2,6 @@
 
 use std::{
     io::{ErrorKind, Write},
-    path::PathBuf,
     process::ExitCode,
 };
 
@@ -12,23 +11,26 @@ use runecoral::doctor::{self, Report};
 use serde_json::{Value, json};
 
 use crate::{
-    common::{Common, read_model},
+    common::{Common, ModelFile, read_model},
     terminal::{milliseconds, number, print_json},
 };
 
+const MODEL_HELP: &str =
+    "Also run this compiled model on each device, and compare its answer with the CPU's";
+
 #[derive(clap::Args)]
+#[command(mut_arg("model", |model| model.help(MODEL_HELP)))]
 pub struct Args {
     /// Also open each device that no other process holds
     #[arg(long)]
     open: bool,
-    /// Also run this compiled model on each device, and compare its answer with the CPU's
-    #[arg(long, value_name = "FILE")]
-    model: Option<PathBuf>,
+    #[command(flatten)]
+    model: ModelFile,
 }
 
 /// Fails when no Coral can be used, so that a script can ask.
 pub fn run(args: Args, common: &Common, out: &mut dyn Write) -> Result<ExitCode> {
-    let model = args.model.as_deref().map(read_model).transpose()?;
+    let model = args.model.path().map(read_model).transpose()?;
     let mut report = doctor::examine();
     if let Some(isa) = common.isa {
         report.isa = runecoral_kernels::Cpu::new(isa).map(|cpu| cpu.isa());

@@ -3,7 +3,6 @@
 use std::{
     cmp::Reverse,
     io::{self, Write},
-    path::PathBuf,
 };
 
 use anyhow::Result;
@@ -12,12 +11,13 @@ use runecoral::{
     Backend, ContextBuilder, Error, Fallback, InferenceContext, Model, Signature, TensorInfo,
     TwinCheck,
     ops::Registry,
-    tasks::{Labels, Preprocessing, Task},
+    tasks::{Decision, Labels, Preprocessing, Reading, Task},
 };
 use serde_json::{Value, json};
 
 use crate::{
-    common::{Common, read_model},
+    common::{Common, ModelFile, read_model},
+    images::options::ReadingOptions,
     terminal::{number, print_json, printable},
 };
 
@@ -25,19 +25,24 @@ const EDGE_TPU_OPERATOR: &str = "edgetpu-custom-op";
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A .tflite file
-    model: PathBuf,
+    #[command(flatten)]
+    model: ModelFile,
+    #[command(flatten)]
+    reading: ReadingOptions,
 }
 
 /// A model that cannot run is still described: that is when the description is needed most.
 pub fn run(args: Args, common: &Common, out: &mut dyn Write) -> Result<()> {
-    let model = read_model(&args.model)?;
+    let model = read_model(args.model.required()?)?;
+    let settings = args.reading.settings()?;
     let builder = common.builder()?;
     let model = builder.resolve_twin(&model);
     let report = Report {
         loaded: builder.load(&model),
         program: model.is_compiled().then(|| check_program(builder, &model)),
         is_twin_unused: common.no_twin,
+        decisions: Reading::explain(&model, &settings),
+        preprocessing: Preprocessing::with_settings(&model, &settings),
         model,
     };
     if common.json {
@@ -63,6 +68,8 @@ struct Report {
     loaded: Result<InferenceContext, Error>,
     program: Option<Result<(), String>>,
     is_twin_unused: bool,
+    decisions: Vec<Decision>,
+    preprocessing: Option<Preprocessing>,
 }
 
 impl Report {
@@ -110,7 +117,8 @@ impl Report {
             "metadata": model.metadata().map(|(name, _)| name).collect_vec(),
             "embedded_files": model.embedded_files(),
             "task": Task::of(model).map(|task| task.to_string()),
-            "preprocessing": Preprocessing::for_model(model).map(preprocessing_json),
+            "preprocessing": self.preprocessing.as_ref().map(preprocessing_json),
+            "decisions": self.decisions.iter().map(decision_json).collect_vec(),
             "label_count": self.label_count(),
             "twins": model.twin_checks().iter().map(twin_json).collect_vec(),
             "program": self.program.as_ref().map(|checked| {
@@ -137,7 +145,9 @@ impl Report {
         section(out, "metadata", model.metadata().map(buffer))?;
         section(out, "files", model.embedded_files())?;
         section(out, "task", Task::of(model))?;
-        section(out, "preprocessing", Preprocessing::for_model(model))?;
+        section(out, "preprocessing", &self.preprocessing)?;
+        let decisions = self.decisions.iter().join("\n");
+        section(out, "decisions", decisions.lines())?;
         section(out, "labels", self.label_count())?;
         section(out, "twin", self.twin_lines())?;
         section(out, "program", self.program.iter().map(program_text))?;
@@ -221,9 +231,14 @@ fn signature_json(signature: &Signature) -> Value {
     })
 }
 
-fn preprocessing_json(preprocessing: Preprocessing) -> Value {
+fn decision_json(decision: &Decision) -> Value {
+    json!({"subject": decision.subject, "choice": decision.choice, "evidence": decision.evidence})
+}
+
+fn preprocessing_json(preprocessing: &Preprocessing) -> Value {
     json!({
         "fit": preprocessing.fit.to_string(),
+        "channels": preprocessing.channel_order.to_string(),
         "mean": preprocessing.normalization.mean.map(number),
         "std": preprocessing.normalization.std.map(number),
     })

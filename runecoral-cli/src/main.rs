@@ -4,6 +4,7 @@
 
 mod bench;
 mod common;
+mod completions;
 mod doctor;
 mod images;
 mod inspect;
@@ -18,7 +19,7 @@ mod terminal;
 use std::{io::Write, process::ExitCode};
 
 use anyhow::Result;
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use runecoral::tasks::Task;
 
 /// Run TensorFlow Lite models on a Coral Edge TPU, or exactly and fast on the CPU
@@ -33,14 +34,14 @@ struct Arguments {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Name what photos show. With no model, read a digit; with no image, the embedded sample
-    #[command(mut_arg("model", |model| model.required(false)), mut_arg("images", |images| images.required(false)))]
+    /// Name what photos show. With no model, a demo reads a digit; with no image, its sample
+    #[command(mut_arg("images", |images| images.required(false)))]
     Classify(images::Args),
-    /// Find objects in photos, with an SSD or a YOLO
+    /// Find objects in photos, with SSD, YOLO, YOLOX, RT-DETR, BlazeFace or FOMO
     Detect(images::Args),
     /// Give each pixel of photos a class
-    Segment(images::Args),
-    /// Find people's joints in photos, with MoveNet or PoseNet
+    Segment(images::SegmentArgs),
+    /// Find people's joints in photos, with MoveNet, PoseNet or YOLO
     Pose(images::Args),
     /// Run one inference, from .npy files to .npy files
     Run(run::Args),
@@ -54,13 +55,15 @@ enum Command {
     Pack(pack::Args),
     /// List the supported operators and their types
     Ops(ops::Args),
+    /// Print a script that makes a shell complete the arguments
+    Completions(completions::Args),
 }
 
 fn execute(Arguments { command, common }: Arguments, out: &mut dyn Write) -> Result<ExitCode> {
     match command {
         Command::Classify(args) => return images::run(Task::Classify, args, &common, out),
         Command::Detect(args) => return images::run(Task::Detect, args, &common, out),
-        Command::Segment(args) => return images::run(Task::Segment, args, &common, out),
+        Command::Segment(args) => return images::segment(args, &common, out),
         Command::Pose(args) => return images::run(Task::Pose, args, &common, out),
         Command::Doctor(args) => return doctor::run(args, &common, out),
         Command::Pack(args) => pack::run(args, &common, out)?,
@@ -68,6 +71,7 @@ fn execute(Arguments { command, common }: Arguments, out: &mut dyn Write) -> Res
         Command::Bench(args) => bench::run(args, &common, out)?,
         Command::Inspect(args) => inspect::run(args, &common, out)?,
         Command::Ops(args) => ops::run(args, &common, out)?,
+        Command::Completions(args) => completions::run(args, Arguments::command(), out)?,
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -10,13 +10,12 @@ use itertools::Itertools;
 use runecoral::{ContextBuilder, InferenceContext};
 use runecoral_npy::Array;
 
-use crate::common::{BadUsage, read_model};
+use crate::common::{BadUsage, ModelFile, no_model, read_model};
 
 #[derive(clap::Args)]
 pub struct ModelArguments {
-    /// A .tflite file
-    #[arg(required_unless_present = "inputs")]
-    model: Option<PathBuf>,
+    #[command(flatten)]
+    model: ModelFile,
     /// An .npy file for each input, in the model's order; the model is resized to their shapes
     #[arg(long = "input", value_name = "NPY", num_args = 1..)]
     inputs: Vec<PathBuf>,
@@ -27,33 +26,27 @@ pub struct ModelArguments {
 
 impl ModelArguments {
     /// The model and the inputs. A model that is named right after them arrives as one of them.
-    fn files(&self) -> (&Path, &[PathBuf]) {
-        match (&self.model, &self.inputs[..]) {
-            (Some(model), inputs) | (None, [inputs @ .., model]) => (model, inputs),
-            (None, []) => unreachable!("the arguments require one or the other"),
+    fn files(&self) -> Result<(&Path, &[PathBuf]), BadUsage> {
+        let is_input = |path: &Path| path.extension().is_some_and(|extension| extension == "npy");
+        match (self.model.path(), &self.inputs[..]) {
+            (Some(model), inputs) => Ok((model, inputs)),
+            (None, [inputs @ .., model]) if !is_input(model) => Ok((model, inputs)),
+            (None, _) => Err(no_model()),
         }
     }
 
     /// Every file that is read.
     pub fn paths(&self) -> impl Iterator<Item = &Path> {
-        self.model.iter().chain(&self.inputs).map(PathBuf::as_path)
+        let inputs = self.inputs.iter().map(PathBuf::as_path);
+        self.model.path().into_iter().chain(inputs)
     }
 
     pub fn has_inputs(&self) -> bool {
-        !self.files().1.is_empty()
+        self.files().is_ok_and(|(_, inputs)| !inputs.is_empty())
     }
 
     pub fn load(&self, builder: &ContextBuilder) -> Result<InferenceContext> {
-        let model = self.files().0;
-        let is_input = self.model.is_none()
-            && model
-                .extension()
-                .is_some_and(|extension| extension == "npy");
-        ensure!(
-            !is_input,
-            BadUsage("no MODEL was given: name a .tflite file besides the inputs".into())
-        );
-        let mut context = builder.load(&read_model(model)?)?;
+        let mut context = builder.load(&read_model(self.files()?.0)?)?;
         if let Some(name) = &self.signature {
             context.select_signature(name)?;
         }
@@ -62,7 +55,7 @@ impl ModelArguments {
 
     /// Reads one file for each input of `context`, and gives it their shapes if it can take them.
     pub fn read_inputs(&self, context: &mut InferenceContext) -> Result<Vec<Array>> {
-        let files = self.files().1;
+        let files = self.files()?.1;
         let expected = context.inputs().collect_vec();
         ensure!(
             files.len() == expected.len(),

@@ -7,42 +7,7 @@ use runecoral::{
 };
 use runecoral_testing::heap::assert_reuses_buffers;
 
-use crate::support::{give, giving, load, model, picture, wide_frame};
-
-fn percent(score: f32) -> i32 {
-    (100.0 * score).round() as i32
-}
-
-fn classes(context: InferenceContext, settings: Settings) -> Vec<(usize, i32)> {
-    let mut classifier = Classifier::new(context, settings).unwrap();
-    assert_reuses_buffers(|| _ = classifier.classify(wide_frame()).unwrap());
-    classifier
-        .classify(wide_frame())
-        .unwrap()
-        .iter()
-        .map(|class| (class.index, percent(class.score)))
-        .collect()
-}
-
-/// Class, score, and left, top, right and bottom.
-fn objects(context: InferenceContext, settings: Settings) -> Vec<(usize, i32, [i32; 4])> {
-    let mut detector = Detector::new(context, settings).unwrap();
-    assert_reuses_buffers(|| _ = detector.detect(wide_frame()).unwrap());
-    let found = detector
-        .detect(wide_frame())
-        .unwrap()
-        .iter()
-        .map(|found| (found.index, found.score, found.bounds));
-    found
-        .map(|(index, score, at)| {
-            (
-                index,
-                percent(score),
-                [at.left, at.top, at.right, at.bottom].map(|x| x.round() as i32),
-            )
-        })
-        .collect()
-}
+use crate::support::{classes, give, giving, load, model, objects, percent, picture, wide_frame};
 
 /// The class at the centre of each quarter of the frame.
 fn quarters(context: InferenceContext, settings: Settings) -> [u16; 4] {
@@ -273,7 +238,10 @@ fn yolo_keypoints_do_not_pass_for_classes() {
     });
     assert!(matches!(
         Detector::new(load(pose), Settings::new()),
-        Err(TaskError::WrongTask { fitting: None, .. })
+        Err(TaskError::WrongTask {
+            fitting: Some(Task::Pose),
+            ..
+        })
     ));
 }
 

@@ -1,6 +1,12 @@
 //! The image tasks, on small models whose outputs are chosen constants.
 
+mod applications;
+mod classifiers;
 mod decoders;
+mod families;
+mod frames;
+mod metadata;
+mod photos;
 mod preprocessing;
 mod support;
 

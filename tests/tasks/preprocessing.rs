@@ -1,7 +1,6 @@
 //! What reaches the model's input.
 
 use bytemuck::Pod;
-use flatbuffers::FlatBufferBuilder;
 use runecoral::{
     Backend, ElementType, GraphBuilder, InferenceContext, Model, ModelBuilder, Quantization,
     TensorElement, TensorSpec,
@@ -14,7 +13,10 @@ use runecoral_testing::{
     pairs,
 };
 
-use crate::support::{give, giving, load, model, picture, wide_frame};
+use crate::{
+    metadata::normalizing as metadata,
+    support::{give, giving, load, model, picture, wide_frame},
+};
 
 /// Red, green, blue and white, in two rows with a byte of padding between them.
 const PIXELS: [u8; 13] = [255, 0, 0, 0, 255, 0, 99, 0, 0, 255, 255, 255, 255];
@@ -50,31 +52,6 @@ fn quantized(element_type: ElementType, scale: f32, zero_point: i32) -> ModelBui
         TensorSpec::new("picture", element_type, &SHAPE)
             .with_quantization(Quantization { scale, zero_point }),
     )
-}
-
-/// `TFLITE_METADATA` whose first input has this normalization.
-fn metadata(mean: &[f32], std: &[f32]) -> Vec<u8> {
-    let mut file = FlatBufferBuilder::new();
-    let slot = |index: u16| 4 + 2 * index;
-    let mean = file.create_vector(mean);
-    let std = file.create_vector(std);
-    let start = file.start_table();
-    file.push_slot_always(slot(0), mean);
-    file.push_slot_always(slot(1), std);
-    let options = file.end_table(start);
-    let start = file.start_table();
-    file.push_slot_always(slot(0), 1u8);
-    file.push_slot_always(slot(1), options);
-    let mut table = file.end_table(start);
-    // The process units of a tensor, the inputs of a subgraph, and the subgraphs of the model.
-    for index in [4, 2, 3] {
-        let list = file.create_vector(&[table]);
-        let start = file.start_table();
-        file.push_slot_always(slot(index), list);
-        table = file.end_table(start);
-    }
-    file.finish(table, Some("M001"));
-    file.finished_data().to_vec()
 }
 
 #[test]

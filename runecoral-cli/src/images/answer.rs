@@ -1,15 +1,12 @@
 //! The four tasks behind one interface, and their results as text and JSON.
 
-use std::{
-    io::{self, Write},
-    sync::Arc,
-};
+use std::sync::Arc;
 
 use runecoral::{
     Backend, InferenceContext,
     tasks::{
-        Bounds, Class, Classifier, Detection, Detector, Keypoint, Pose, PoseEstimator, Region,
-        Segmentation, Segmenter, Settings, Task, TaskError, Timing, image::RgbImage,
+        Bounds, Class, Classifier, Detection, Detector, Frame, Keypoint, Pose, PoseEstimator,
+        Region, Segmentation, Segmenter, Settings, Task, TaskError, Timing,
     },
 };
 use serde_json::{Value, json};
@@ -44,7 +41,7 @@ impl Runner {
         }
     }
 
-    pub fn answer(&mut self, photo: &RgbImage) -> Result<Answer, TaskError> {
+    pub fn answer(&mut self, photo: Frame) -> Result<Answer, TaskError> {
         Ok(match self {
             Runner::Classify(task) => Answer::Classes(task.classify(photo)?.to_vec()),
             Runner::Detect(task) => Answer::Objects(task.detect(photo)?.to_vec()),
@@ -81,90 +78,91 @@ fn name_and_index(index: usize, label: &Option<Arc<str>>) -> String {
 
 impl Answer {
     pub fn to_json(&self) -> Vec<Value> {
-        let class = |Class {
-                         index,
-                         label,
-                         score,
-                         ..
-                     }: &Class| json!({"index": index, "label": label.as_deref(), "score": number(*score)});
-        let object = |Detection {
-                          index,
-                          label,
-                          score,
-                          bounds,
-                          ..
-                      }: &Detection| {
-            let [left, top, right, bottom] =
-                [bounds.left, bounds.top, bounds.right, bounds.bottom].map(number);
-            let bounds = json!({"left": left, "top": top, "right": right, "bottom": bottom});
-            json!({"index": index, "label": label.as_deref(), "score": number(*score), "box": bounds})
-        };
-        let region = |Region {
-                          index,
-                          label,
-                          share,
-                          ..
-                      }: &Region| json!({"index": index, "label": label.as_deref(), "share": number(*share)});
-        let keypoint = |Keypoint {
-                            name, x, y, score, ..
-                        }| json!({"name": name, "x": number(x), "y": number(y), "score": number(score)});
-        let pose = |pose: &Pose| json!({"score": number(pose.score), "keypoints": pose.keypoints.map(keypoint)});
         match self {
-            Answer::Classes(classes) => classes.iter().map(class).collect(),
-            Answer::Objects(objects) => objects.iter().map(object).collect(),
-            Answer::Mask(mask) => mask.regions.iter().map(region).collect(),
-            Answer::Poses(poses) => poses.iter().map(pose).collect(),
+            Answer::Classes(classes) => classes.iter().map(class_json).collect(),
+            Answer::Objects(objects) => objects.iter().map(object_json).collect(),
+            Answer::Mask(mask) => mask.regions.iter().map(region_json).collect(),
+            Answer::Poses(poses) => poses.iter().map(pose_json).collect(),
         }
     }
 
-    pub fn print(&self, out: &mut dyn Write) -> io::Result<()> {
-        let mut rows = Vec::new();
-        match self {
-            Answer::Classes(classes) => {
-                rows.extend(
-                    classes
-                        .iter()
-                        .map(|class| (class.score, name_and_index(class.index, &class.label))),
-                );
-            }
-            Answer::Objects(objects) => rows.extend(objects.iter().map(|found| {
-                let (
-                    name,
-                    Bounds {
-                        left,
-                        top,
-                        right,
-                        bottom,
-                    },
-                ) = (name_and_index(found.index, &found.label), found.bounds);
-                (
-                    found.score,
-                    format!("{name} from ({left:.0}, {top:.0}) to ({right:.0}, {bottom:.0})"),
-                )
-            })),
-            Answer::Mask(mask) => {
-                rows.extend(
-                    mask.regions
-                        .iter()
-                        .map(|region| (region.share, name_and_index(region.index, &region.label))),
-                );
-            }
-            Answer::Poses(poses) => {
-                for (number, pose) in (1..).zip(poses) {
-                    rows.push((pose.score, format!("person {number}")));
-                    let row = |Keypoint {
-                                   name, x, y, score, ..
-                               }| {
-                        (score, format!("  {name:<14} ({x:.0}, {y:.0})"))
-                    };
-                    rows.extend(pose.keypoints.map(row));
-                }
-            }
-        }
+    /// The results for people to read.
+    pub fn rows(&self) -> Vec<String> {
+        let class = |class: &Class| row(class.score, &name_and_index(class.index, &class.label));
+        let region =
+            |region: &Region| row(region.share, &name_and_index(region.index, &region.label));
+        let rows: Vec<String> = match self {
+            Answer::Classes(classes) => classes.iter().map(class).collect(),
+            Answer::Objects(objects) => objects.iter().map(object_row).collect(),
+            Answer::Mask(mask) => mask.regions.iter().map(region).collect(),
+            Answer::Poses(poses) => (1..).zip(poses).flat_map(pose_rows).collect(),
+        };
         if rows.is_empty() {
-            writeln!(out, "  nothing reaches the threshold")?;
+            return vec!["nothing reaches the threshold".to_owned()];
         }
-        rows.iter()
-            .try_for_each(|(part, text)| writeln!(out, "  {:5.1}%  {text}", 100.0 * part))
+        rows
     }
+}
+
+fn row(part: f32, text: &str) -> String {
+    format!("{:5.1}%  {text}", 100.0 * part)
+}
+
+fn object_row(found: &Detection) -> String {
+    let name = name_and_index(found.index, &found.label);
+    let Bounds {
+        left,
+        top,
+        right,
+        bottom,
+    } = found.bounds;
+    row(
+        found.score,
+        &format!("{name} from ({left:.0}, {top:.0}) to ({right:.0}, {bottom:.0})"),
+    )
+}
+
+fn pose_rows((number, pose): (usize, &Pose)) -> impl Iterator<Item = String> {
+    let keypoint = |point: Keypoint| {
+        row(
+            point.score,
+            &format!("  {:<14} ({:.0}, {:.0})", point.name, point.x, point.y),
+        )
+    };
+    let title = row(pose.score, &format!("person {number}"));
+    std::iter::once(title).chain(pose.keypoints.map(keypoint))
+}
+
+fn class_json(class: &Class) -> Value {
+    json!({"index": class.index, "label": class.label.as_deref(), "score": number(class.score)})
+}
+
+fn object_json(found: &Detection) -> Value {
+    json!({
+        "index": found.index,
+        "label": found.label.as_deref(),
+        "score": number(found.score),
+        "box": {
+            "left": number(found.bounds.left),
+            "top": number(found.bounds.top),
+            "right": number(found.bounds.right),
+            "bottom": number(found.bounds.bottom),
+        },
+    })
+}
+
+fn region_json(region: &Region) -> Value {
+    json!({"index": region.index, "label": region.label.as_deref(), "share": number(region.share)})
+}
+
+fn pose_json(pose: &Pose) -> Value {
+    let keypoint = |point: Keypoint| {
+        json!({
+            "name": point.name,
+            "x": number(point.x),
+            "y": number(point.y),
+            "score": number(point.score),
+        })
+    };
+    json!({"score": number(pose.score), "keypoints": pose.keypoints.map(keypoint)})
 }

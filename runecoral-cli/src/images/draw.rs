@@ -10,7 +10,7 @@ use embedded_graphics::{
     text::{Baseline, Text},
 };
 use runecoral::tasks::{
-    Detection, Keypoint, Pose, Segmentation,
+    Bounds, Detection, Keypoint, Pose, Segmentation,
     image::{Rgb, RgbImage},
 };
 
@@ -34,12 +34,13 @@ pub fn draw(photo: &mut RgbImage, answer: &Answer) {
         scale,
         zoom: 1,
         captions: Vec::new(),
+        boxes: Vec::new(),
     };
     match answer {
         Answer::Classes(classes) => {
             for class in classes {
                 canvas.caption(
-                    Point::zero(),
+                    Rectangle::zero(),
                     class.index,
                     &name(class.index, &class.label),
                     class.score,
@@ -72,6 +73,8 @@ struct Canvas<'a> {
     zoom: i32,
     /// Where captions stand, in units of `scale`.
     captions: Vec<Rectangle>,
+    /// The objects, in the same units.
+    boxes: Vec<Rectangle>,
 }
 
 impl Canvas<'_> {
@@ -80,37 +83,41 @@ impl Canvas<'_> {
     }
 
     fn objects(&mut self, objects: &[Detection]) {
-        for Detection { index, bounds, .. } in objects.iter().rev() {
-            let outline = Rectangle::with_corners(
-                point(bounds.left, bounds.top),
-                point(bounds.right, bounds.bottom),
-            );
-            self.paint(outline.into_styled(PrimitiveStyle::with_stroke(
-                colour(*index),
-                2 * self.scale as u32,
-            )));
+        let outline = |found: &Detection| {
+            let Bounds {
+                left,
+                top,
+                right,
+                bottom,
+            } = found.bounds;
+            Rectangle::with_corners(point(left, top), point(right, bottom))
+        };
+        let scale = self.scale;
+        let scaled =
+            |area: Rectangle| Rectangle::new(area.top_left / scale, area.size / scale as u32);
+        self.boxes = objects
+            .iter()
+            .map(|found| scaled(outline(found)).offset(1))
+            .collect();
+        for (position, found) in objects.iter().enumerate() {
+            let name = name(found.index, &found.label);
+            self.caption(self.boxes[position], found.index, &name, found.score);
         }
-        for found in objects {
-            let above = point(found.bounds.left, found.bounds.top)
-                - Point::new(1, CAPTION_HEIGHT) * self.scale;
-            self.caption(
-                above,
-                found.index,
-                &name(found.index, &found.label),
-                found.score,
-            );
+        for found in objects.iter().rev() {
+            let style = PrimitiveStyle::with_stroke(colour(found.index), 2 * scale as u32);
+            self.paint(outline(found).into_styled(style));
         }
     }
 
     fn mask(&mut self, segmentation: &Segmentation) {
         // By convention class 0 is the background, unless its label says otherwise.
-        let first = segmentation
-            .regions
-            .iter()
-            .find(|region| region.index == 0)
-            .and_then(|region| region.label.clone());
-        let has_background = first.is_none_or(|label| label.to_lowercase().contains("background"));
-        let is_painted = |index: usize| index != 0 || !has_background;
+        let first = segmentation.regions.iter().find(|region| region.index == 0);
+        let label = first.and_then(|region| region.label.as_deref());
+        let has_background = !segmentation.is_of_objects
+            && label.is_none_or(|label| label.to_lowercase().contains("background"));
+        let is_painted = |index: usize| {
+            index != usize::from(Segmentation::NO_CLASS) && (index != 0 || !has_background)
+        };
         for (pixel, index) in self
             .photo
             .pixels_mut()
@@ -131,7 +138,7 @@ impl Canvas<'_> {
             .filter(|region| is_painted(region.index))
         {
             self.caption(
-                Point::zero(),
+                Rectangle::zero(),
                 region.index,
                 &name(region.index, &region.label),
                 region.share,
@@ -163,8 +170,40 @@ impl Canvas<'_> {
         }
     }
 
-    /// Writes at `corner`, moved into the photo and below any caption that is in the way.
-    fn caption(&mut self, corner: Point, index: usize, name: &str, part: f32) {
+    /// The first place beside `subject`, or else further down, that hides no caption and little of
+    /// any box.
+    fn free_place(&self, subject: Rectangle, size: Size) -> Option<Rectangle> {
+        let last = Point::zero() + self.size() / self.scale as u32 - size;
+        let corner = subject.top_left;
+        let beside = [
+            corner - size.y_axis(),
+            corner + subject.size.y_axis(),
+            corner + subject.size.x_axis(),
+            corner - size.x_axis(),
+        ];
+        let lines = (corner.y..=last.y).step_by(CAPTION_HEIGHT as usize);
+        let places = beside
+            .into_iter()
+            .chain(lines.map(|y| Point::new(corner.x, y)));
+        let area = |rectangle: Rectangle| {
+            u64::from(rectangle.size.width) * u64::from(rectangle.size.height)
+        };
+        let is_free = |place: &Rectangle| {
+            let covered = |other: &Rectangle| area(other.intersection(place));
+            self.captions.iter().all(|other| covered(other) == 0)
+                && self
+                    .boxes
+                    .iter()
+                    .all(|other| 5 * covered(other) <= area(*other))
+        };
+        let inside = places.map(|place| place.component_min(last).component_max(Point::zero()));
+        inside
+            .map(|place| Rectangle::new(place, size))
+            .find(is_free)
+    }
+
+    /// Writes beside `subject`, if there is room.
+    fn caption(&mut self, subject: Rectangle, index: usize, name: &str, part: f32) {
         let text = format!(
             "{}: {:.0}%",
             name.chars().take(CAPTION_LETTERS).collect::<String>(),
@@ -172,20 +211,9 @@ impl Canvas<'_> {
         );
         let width = text.chars().count() as u32 * FONT_8X13_BOLD.character_size.width + 4;
         let size = Size::new(width, CAPTION_HEIGHT as u32);
-        let last = Point::zero() + self.size() / self.scale as u32 - size;
-        let mut area = Rectangle::new(
-            (corner / self.scale)
-                .component_min(last)
-                .component_max(Point::zero()),
-            size,
-        );
-        while let Some(other) = self
-            .captions
-            .iter()
-            .find(|other| !other.intersection(&area).is_zero_sized())
-        {
-            area.top_left.y = other.top_left.y + CAPTION_HEIGHT;
-        }
+        let Some(area) = self.free_place(subject, size) else {
+            return;
+        };
         self.captions.push(area);
         self.zoom = self.scale;
         self.paint(area.into_styled(PrimitiveStyle::with_fill(colour(index))));

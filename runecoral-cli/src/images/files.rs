@@ -2,13 +2,13 @@
 
 use std::{
     ffi::OsString,
-    fs,
-    io::Cursor,
+    fs::{self, File},
+    io::{Cursor, Read},
     path::{self, Path, PathBuf},
 };
 
 use anyhow::{Context, Result, ensure};
-use runecoral::tasks::image::{ImageFormat, ImageReader, RgbImage};
+use runecoral::tasks::image::{self, DynamicImage, ImageFormat};
 
 use crate::output::{self, Destination, Outputs};
 
@@ -30,23 +30,41 @@ pub fn expand(path: &Path) -> Result<Vec<PathBuf>> {
     Ok(photos)
 }
 
-/// By name or by content, so that a broken `cat.jpg` is reported and a `labels.txt` is passed over.
+/// By name or by content, so that a broken `cat.jpg` or a `cat.heic` is reported and a `labels.txt`
+/// is passed over.
 fn is_photo(file: &Path) -> bool {
-    let hidden = file
-        .file_name()
-        .is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
-    let by_content = || {
-        ImageReader::open(file)
-            .and_then(ImageReader::with_guessed_format)
-            .ok()?
-            .format()
-    };
-    !hidden
-        && file.is_file()
-        && [ImageFormat::from_path(file).ok(), by_content()]
-            .iter()
-            .flatten()
-            .any(ImageFormat::reading_enabled)
+    /// Pictures that the image library does not know by name.
+    const EXTENSIONS: [&str; 18] = [
+        "arw", "cr2", "cr3", "dng", "heic", "heif", "hif", "j2k", "jp2", "jpe", "jxl", "nef",
+        "orf", "pef", "psd", "raf", "rw2", "svg",
+    ];
+    let name = file.file_name().unwrap_or_default();
+    if name.as_encoded_bytes().starts_with(b".") || !file.is_file() {
+        return false;
+    }
+    let extension = file.extension().unwrap_or_default();
+    EXTENSIONS
+        .iter()
+        .any(|known| extension.eq_ignore_ascii_case(known))
+        || ImageFormat::from_path(file).is_ok()
+        || starts_like_photo(file)
+}
+
+fn starts_like_photo(file: &Path) -> bool {
+    let mut start = [0; 16];
+    if File::open(file)
+        .and_then(|mut file| file.read_exact(&mut start))
+        .is_err()
+    {
+        return false;
+    }
+    let is_heif = start[4..].starts_with(b"ftyphe") || start[4..].starts_with(b"ftypmif1");
+    // Text may start with the two letters that mark these.
+    let is_text = start.iter().all(|byte| (b'\t'..=b'~').contains(byte));
+    match image::guess_format(&start) {
+        Ok(ImageFormat::Bmp | ImageFormat::Pnm) => !is_text,
+        guessed => guessed.is_ok() || is_heif,
+    }
 }
 
 fn is_folder(output: &Path) -> bool {
@@ -71,7 +89,15 @@ pub fn destination(output: PathBuf) -> Result<PathBuf, &'static str> {
         .ok_or("it should end in .png, .jpg, .bmp or .webp, or name a folder")
 }
 
-/// Where the drawings go.
+/// Checks the argument of `--mask`. Other formats would change the classes, or cannot hold them.
+pub fn mask_destination(output: PathBuf) -> Result<PathBuf, &'static str> {
+    let is_png = is_folder(&output) || format_of(&output) == Some(ImageFormat::Png);
+    is_png
+        .then_some(output)
+        .ok_or("it should end in .png, or name a folder")
+}
+
+/// Where drawings or masks go.
 pub enum Drawings {
     /// The file or stream that the user named.
     Named(Destination),
@@ -84,7 +110,7 @@ pub enum Drawings {
 }
 
 impl Drawings {
-    pub fn new(output: &Path, photo_count: usize, mut outputs: Outputs) -> Result<Drawings> {
+    pub fn new(output: &Path, photo_count: usize, outputs: &mut Outputs) -> Result<Drawings> {
         if is_folder(output) {
             output::create_folder(output)?;
             return Ok(Drawings::PerPhoto {
@@ -115,7 +141,7 @@ impl Drawings {
     }
 
     /// Writes the drawing of `photo`, and returns its name.
-    pub fn save(&self, photo: &Path, drawing: &RgbImage) -> Result<PathBuf> {
+    pub fn save(&self, photo: &Path, drawing: &DynamicImage) -> Result<PathBuf> {
         match self {
             Drawings::Named(destination) => {
                 destination.write(encode(drawing, destination.name())?)?;
@@ -135,7 +161,7 @@ impl Drawings {
     }
 }
 
-fn encode(drawing: &RgbImage, name: &Path) -> Result<Vec<u8>> {
+fn encode(drawing: &DynamicImage, name: &Path) -> Result<Vec<u8>> {
     let mut bytes = Cursor::new(Vec::new());
     drawing
         .write_to(&mut bytes, format_of(name).unwrap_or(ImageFormat::Png))

@@ -1,78 +1,76 @@
 //! `runecoral classify`, `detect`, `segment` and `pose`
 
 mod answer;
+mod demo;
 mod draw;
 mod files;
+mod job;
+pub mod options;
+mod stream;
 
 use std::{
-    io::{ErrorKind, Write},
+    io::{self, ErrorKind, Write},
     path::{Path, PathBuf},
     process::ExitCode,
-    time::Instant,
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use clap::builder::{PathBufValueParser, TypedValueParser};
 use indicatif::{ProgressBar, ProgressStyle};
 use runecoral::{
     Model,
-    tasks::{self, Fit, Labels, Settings, Task},
+    tasks::{self, Settings, Task},
 };
-use serde_json::json;
 
-use self::{answer::Runner, files::Drawings};
+use self::{
+    answer::Runner,
+    files::Drawings,
+    job::{Job, Source},
+    options::ReadingOptions,
+    stream::Next,
+};
 use crate::{
-    common::{BadUsage, Common, read_model, with},
+    common::{BadUsage, Common, no_model, read_model, with},
     output::{self, Outputs},
-    terminal::{self, milliseconds, print_json, printable},
+    terminal,
 };
 
-const DIGIT_MODEL: &[u8] = include_bytes!("../../assets/digits.tflite");
-const SAMPLE: &[u8] = include_bytes!("../../assets/digit.png");
-const SAMPLE_NAME: &str = "digit.png (embedded)";
+const STDIN: &str = "-";
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// JPEG, PNG, BMP or WebP files, or folders of them
+    /// JPEG, PNG, BMP or WebP files, or folders of them; or `-` for YUV4MPEG2 video on stdin
     #[arg(value_name = "IMAGE", required = true)]
     images: Vec<PathBuf>,
-    /// A .tflite file
-    #[arg(long, required = true)]
+    /// A .tflite file. It may also stand before the images
+    #[arg(short, long, value_name = "FILE")]
     model: Option<PathBuf>,
-    /// A text file with a class on each line [default: the labels embedded in the model]
-    #[arg(long, value_name = "FILE")]
-    labels: Option<PathBuf>,
     /// The most results for an image [default: 3 classes, 100 objects or poses, all regions]
     #[arg(long, value_name = "K", value_parser = clap::value_parser!(u32).range(1..))]
     top: Option<u32>,
-    /// The lowest score of a result [default: 0 for classes, 0.4 for SSD, 0.25 for YOLO, 0.2 for
-    /// poses, 0.5 for a foreground]
+    /// The lowest score of a result [default: 0 for classes, otherwise the model family's]
     #[arg(long, value_name = "SCORE", value_parser = fraction)]
     threshold: Option<f32>,
-    /// The intersection over union above which the weaker of two YOLO boxes is dropped [default:
-    /// 0.45]
+    /// The intersection over union above which two boxes count as one object [default: 0.45, or
+    /// 0.3 for BlazeFace]
     #[arg(long, value_name = "RATIO", value_parser = fraction)]
     overlap: Option<f32>,
-    /// Subtracted from pixel values of 0 to 255: one number, or R,G,B [default: as `inspect`
-    /// shows]
-    #[arg(long, value_parser = per_channel, allow_hyphen_values = true)]
-    mean: Option<[f32; 3]>,
-    /// What the difference is then divided by: one number, or R,G,B [default: as `inspect` shows]
-    #[arg(long, value_parser = divisors, allow_hyphen_values = true)]
-    std: Option<[f32; 3]>,
-    /// How a photo fills the model's input [default: as `inspect` shows]
-    #[arg(long)]
-    fit: Option<FitName>,
     /// Draw the results over the photo, into this file or folder. For several photos, their names
     /// are added. Only a file that is named in full is ever replaced
     #[arg(long, value_name = "PNG", value_parser = PathBufValueParser::new().try_map(files::destination))]
     output: Option<PathBuf>,
+    #[command(flatten)]
+    reading: ReadingOptions,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum FitName {
-    Stretch,
-    Letterbox,
+#[derive(clap::Args)]
+pub struct SegmentArgs {
+    /// Save the mask, whose pixel values are the classes, into this file or folder, as for
+    /// --output
+    #[arg(long, value_name = "PNG", value_parser = PathBufValueParser::new().try_map(files::mask_destination))]
+    mask: Option<PathBuf>,
+    #[command(flatten)]
+    shared: Args,
 }
 
 fn fraction(text: &str) -> Result<f32, &'static str> {
@@ -82,85 +80,153 @@ fn fraction(text: &str) -> Result<f32, &'static str> {
         .ok_or("expected a number from 0 to 1")
 }
 
-fn per_channel(text: &str) -> Result<[f32; 3], &'static str> {
-    let numbers = text.split(',').map(|number| {
-        number
-            .trim()
-            .parse()
-            .ok()
-            .filter(|value: &f32| value.is_finite())
-    });
-    match numbers.collect::<Option<Vec<_>>>().as_deref() {
-        Some(&[all]) => Ok([all; 3]),
-        Some(&[red, green, blue]) => Ok([red, green, blue]),
-        _ => Err("expected one number, or three with commas between them"),
-    }
-}
-
-fn divisors(text: &str) -> Result<[f32; 3], &'static str> {
-    Some(per_channel(text)?)
-        .filter(|values| !values.contains(&0.0))
-        .ok_or("cannot divide by zero")
-}
-
 impl Args {
     fn settings(&self) -> Result<Settings> {
-        let fit = self.fit.map(|name| match name {
-            FitName::Stretch => Fit::Stretch,
-            FitName::Letterbox => Fit::Letterbox,
-        });
-        let mut settings = with(Settings::new(), fit, Settings::fit);
-        settings = with(
-            settings,
-            self.labels.as_ref().map(Labels::from_file).transpose()?,
-            Settings::labels,
-        );
-        settings = with(settings, self.top.map(|top| top as usize), Settings::top_k);
+        let top = self.top.map(|top| top as usize);
+        let mut settings = with(self.reading.settings()?, top, Settings::top_k);
         settings = with(settings, self.threshold, Settings::threshold);
-        settings = with(settings, self.overlap, Settings::overlap);
-        settings = with(settings, self.mean, Settings::mean);
-        Ok(with(settings, self.std, Settings::std))
+        Ok(with(settings, self.overlap, Settings::overlap))
     }
+
+    fn is_video(&self) -> bool {
+        self.images.iter().any(|path| path.as_os_str() == STDIN)
+    }
+
+    /// Moves a model from among the images, and checks what the parser cannot.
+    fn settle(&mut self, task: Task) -> Result<()> {
+        let is_model = |path: &PathBuf| {
+            path.extension()
+                .is_some_and(|extension| extension == "tflite")
+        };
+        if self.model.is_none()
+            && let Some(position) = self.images.iter().position(is_model)
+        {
+            self.model = Some(self.images.remove(position));
+        }
+        let has_image = task == Task::Classify || !self.images.is_empty();
+        ensure!(has_image, BadUsage("no IMAGE was given".into()));
+        let has_demo = task == Task::Classify && !self.is_video();
+        if self.model.is_none() && !has_demo {
+            bail!(no_model());
+        }
+        if self.is_video() && self.images.len() > 1 {
+            bail!(BadUsage(
+                "`-` reads video from stdin, so it must be the only IMAGE".into()
+            ));
+        }
+        Ok(())
+    }
+}
+
+pub fn segment(args: SegmentArgs, common: &Common, out: &mut dyn Write) -> Result<ExitCode> {
+    run_saving(
+        Task::Segment,
+        args.shared,
+        args.mask.as_deref(),
+        common,
+        out,
+    )
 }
 
 pub fn run(task: Task, args: Args, common: &Common, out: &mut dyn Write) -> Result<ExitCode> {
-    let model = match &args.model {
-        Some(path) => read_model(path)?,
-        None => match args.images.iter().find(|path| {
-            path.extension()
-                .is_some_and(|extension| extension == "tflite")
-        }) {
-            Some(path) => bail!(BadUsage(format!(
-                "{} is no image; put --model before it",
-                path.display()
-            ))),
-            None => Model::from_bytes(DIGIT_MODEL)?,
-        },
+    run_saving(task, args, None, common, out)
+}
+
+fn run_saving(
+    task: Task,
+    mut args: Args,
+    mask: Option<&Path>,
+    common: &Common,
+    out: &mut dyn Write,
+) -> Result<ExitCode> {
+    args.settle(task)?;
+    let (model, model_name) = match &args.model {
+        Some(path) => (read_model(path)?, path.to_string_lossy().into_owned()),
+        None => (Model::from_bytes(demo::MODEL)?, demo::MODEL_NAME.to_owned()),
     };
     let settings = args.settings()?;
-    let mut runner = Runner::new(task, common.load(&model)?, settings)?;
+    let runner = Runner::new(task, common.load(&model)?, settings)?;
 
-    let mut status = ExitCode::SUCCESS;
-    let mut fail = |error: anyhow::Error| {
-        terminal::report(&error);
-        status = ExitCode::FAILURE;
-    };
+    let mut failures = Failures::default();
     let mut photos = Vec::new();
-    for path in &args.images {
-        files::expand(path).map_or_else(&mut fail, |found| photos.extend(found));
+    for path in args.images.iter().filter(|_| !args.is_video()) {
+        match files::expand(path) {
+            Ok(found) => photos.extend(found),
+            Err(error) => failures.report(&error),
+        }
     }
-    let embedded = args.images.is_empty();
-    photos.extend(embedded.then(|| SAMPLE_NAME.into()));
-    let outputs = Outputs::default()
+    let count = if args.is_video() {
+        usize::MAX
+    } else {
+        photos.len().max(1)
+    };
+    let mut outputs = Outputs::default()
         .sparing("photo", &photos)
-        .sparing("input", args.model.iter().chain(&args.labels))
+        .sparing("input", args.model.iter().chain(&args.reading.labels))
         .sparing("twin", &common.twin);
-    let drawings = args
-        .output
-        .map(|output| Drawings::new(&output, photos.len(), outputs))
-        .transpose()?;
-    let mut out = output::results_beside(drawings.as_ref().and_then(Drawings::named), out);
+    let mut claim = |path| Drawings::new(path, count, &mut outputs);
+    let mut job = Job {
+        runner,
+        model: model_name,
+        is_demo: args.model.is_none(),
+        drawings: args.output.as_deref().map(&mut claim).transpose()?,
+        masks: mask.map(&mut claim).transpose()?,
+        json: common.json,
+    };
+    let named = job
+        .drawings
+        .iter()
+        .chain(&job.masks)
+        .filter_map(Drawings::named);
+    let mut out = output::results_beside(named, out);
 
+    if args.is_video() {
+        answer_video(&mut job, &mut out)?;
+    } else if args.images.is_empty() {
+        let sample = tasks::decode_photo(demo::SAMPLE)?;
+        let mut text = Vec::new();
+        let outcome = job.run(
+            Source::Photo(demo::SAMPLE_NAME.as_ref()),
+            (&sample).into(),
+            &mut text,
+        );
+        let printed = print(&job, &text, &mut out);
+        outcome.and(printed)?;
+    } else {
+        answer_photos(&mut job, &photos, &mut failures, &mut out)?;
+    }
+    Ok(failures.status.into())
+}
+
+/// Reports what goes wrong with one picture, so that the others can go on.
+#[derive(Default)]
+struct Failures {
+    status: u8,
+}
+
+impl Failures {
+    fn report(&mut self, error: &anyhow::Error) {
+        terminal::report(error);
+        self.status = self.status.max(if error.is::<BadUsage>() { 2 } else { 1 });
+    }
+}
+
+fn answer_video(job: &mut Job, out: &mut dyn Write) -> Result<()> {
+    let mut text = Vec::new();
+    stream::for_each_frame(io::stdin().lock(), |number, frame| {
+        text.clear();
+        let outcome = job.run(Source::Frame(number), frame, &mut text);
+        let printed = print(job, &text, out);
+        outcome.and(printed)
+    })
+}
+
+fn answer_photos(
+    job: &mut Job,
+    photos: &[PathBuf],
+    failures: &mut Failures,
+    out: &mut dyn Write,
+) -> Result<()> {
     let progress = if photos.len() > 1 {
         ProgressBar::new(photos.len() as u64)
     } else {
@@ -170,87 +236,35 @@ pub fn run(task: Task, args: Args, common: &Common, out: &mut dyn Write) -> Resu
         "{wide_bar} {pos}/{len}, {eta} left",
     )?);
     for path in progress.wrap_iter(photos.iter()) {
-        let photo = if embedded {
-            tasks::decode_photo(SAMPLE)
-        } else {
-            tasks::open_photo(path)
-        };
-        let job = Job {
-            path,
-            drawings: drawings.as_ref(),
-            json: common.json,
-        };
         // Printing waits until the bar is out of the way.
         let mut text = Vec::new();
-        let outcome = photo
-            .map_err(Into::into)
-            .and_then(|photo| job.run(&mut runner, photo, &mut text));
+        let outcome = answer_photo(job, path, &mut text);
         let printed = progress.suspend(|| {
-            let printed = out.write_all(&text);
-            outcome.unwrap_or_else(&mut fail);
+            let printed = print(job, &text, out);
+            outcome.unwrap_or_else(|error| failures.report(&error));
             printed
         });
-        match printed {
-            // The drawings are still wanted, and earlier failures still decide the status.
-            Err(error) if error.kind() == ErrorKind::BrokenPipe => {
-                if drawings.is_none() {
-                    break;
-                }
-            }
-            other => other?,
+        if printed? == Next::Stop {
+            break;
         }
     }
     progress.finish_and_clear();
-    Ok(status)
+    Ok(())
 }
 
-struct Job<'a> {
-    path: &'a Path,
-    drawings: Option<&'a Drawings>,
-    json: bool,
+fn answer_photo(job: &mut Job, path: &Path, out: &mut dyn Write) -> Result<()> {
+    let photo = tasks::open_photo(path)?;
+    if job.is_demo {
+        demo::check(&photo).with_context(|| path.display().to_string())?;
+    }
+    job.run(Source::Photo(path), (&photo).into(), out)
 }
 
-impl Job<'_> {
-    fn run(
-        &self,
-        runner: &mut Runner,
-        mut photo: tasks::image::RgbImage,
-        out: &mut dyn Write,
-    ) -> Result<()> {
-        let name = self.path.to_string_lossy();
-        let started = Instant::now();
-        let answer = runner.answer(&photo).with_context(|| name.to_string())?;
-        let total = milliseconds(started.elapsed());
-        let (backend, timing) = runner.last_call();
-        let inference = milliseconds(timing.inference);
-        let saved = self.drawings.map(|drawings| {
-            draw::draw(&mut photo, &answer);
-            drawings.save(self.path, &photo)
-        });
-        let drawing = saved.iter().flatten().next();
-        let drawing = drawing.map(|path| path.to_string_lossy());
-        if self.json {
-            let line = json!({
-                "image": name,
-                "backend": backend.to_string(),
-                "results": answer.to_json(),
-                "preprocess_ms": milliseconds(timing.preprocess),
-                "inference_ms": inference,
-                "output": drawing,
-            });
-            print_json(out, &line)?;
-        } else {
-            writeln!(
-                out,
-                "{}: {backend}, {total:.2} ms ({inference:.2} ms in the model)",
-                printable(&name)
-            )?;
-            answer.print(out)?;
-            if let Some(drawing) = drawing {
-                writeln!(out, "  wrote {}", printable(&drawing))?;
-            }
-        }
-        saved.transpose()?;
-        Ok(())
+/// After the reader has gone, files are still wanted, and earlier failures still decide the status.
+fn print(job: &Job, text: &[u8], out: &mut dyn Write) -> Result<Next> {
+    match out.write_all(text) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
+        Err(_) if !job.writes_files() => Ok(Next::Stop),
+        _ => Ok(Next::Continue),
     }
 }

@@ -2,7 +2,10 @@
 
 use std::{fs, io::Write, process::Stdio};
 
-use runecoral::tasks::open_photo;
+use runecoral::tasks::{
+    image::{Rgb, RgbImage},
+    open_photo,
+};
 
 use crate::support::{Scratch, assert_fails, command, json, runecoral};
 
@@ -18,10 +21,15 @@ crate::tests!(
     survives_a_closed_pipe,
     reads_a_photo_from_a_pipe,
     bad_usage_exits_with_2,
+    the_demo_answers_only_for_digits,
+    names_the_pictures_of_a_folder_that_it_cannot_read,
+    every_command_takes_the_model_in_both_ways,
+    inspect_gives_each_decision_its_evidence,
+    generates_completions,
 );
 
 pub const DIGITS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/assets/digits.tflite");
-const SAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/assets/digit.png");
+pub const SAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/assets/digit.png");
 const FORMS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data");
 
 fn names_the_embedded_digit() {
@@ -229,5 +237,87 @@ fn bad_usage_exits_with_2() {
         ["--timeout", "0"],
     ] {
         assert_fails(&["classify", option, value], 2, &[option]);
+    }
+}
+
+fn the_demo_answers_only_for_digits() {
+    let scratch = Scratch::new();
+    let photo = scratch.path("photo.png");
+    let colour = |x: u32, y: u32| Rgb([4 * x as u8, 4 * y as u8, 90]);
+    RgbImage::from_fn(60, 60, colour).save(&photo).unwrap();
+    assert_fails(&["classify", &photo], 2, &["digit demo", "--model"]);
+    assert_eq!(runecoral(&["classify", "-m", DIGITS, &photo]).status, 0);
+    assert!(
+        runecoral(&["classify", SAMPLE])
+            .stdout
+            .contains("digit demo")
+    );
+}
+
+fn names_the_pictures_of_a_folder_that_it_cannot_read() {
+    let scratch = Scratch::new();
+    scratch.write("a.HEIC", b"\0\0\0\x18ftypheic\0\0\0\0");
+    scratch.write("b", b"II*\0\x08\0\0\0\0\0\0\0\0\0\0\0");
+    scratch.write("c.png", fs::read(SAMPLE).unwrap());
+    scratch.write("labels.txt", "BMW\nAudi\nFiat\nVolvo\n");
+    let finished = runecoral(&["classify", "--json", &scratch.path("")]);
+    assert_eq!((finished.status, finished.lines().len()), (1, 1));
+    let errors: Vec<_> = finished.stderr.lines().collect();
+    assert!(
+        matches!(errors[..], [heic, tiff] if heic.contains("a.HEIC: it is HEIC") && tiff.contains("TIFF")),
+        "{errors:?}"
+    );
+}
+
+fn every_command_takes_the_model_in_both_ways() {
+    let missing = "/nonexistent/model.tflite";
+    for (name, rest) in [
+        ("classify", &[SAMPLE][..]),
+        ("detect", &[SAMPLE]),
+        ("segment", &[SAMPLE]),
+        ("pose", &[SAMPLE]),
+        ("run", &["--input", "a.npy", "--output-dir", "/nonexistent"]),
+        ("bench", &[]),
+        ("inspect", &[]),
+        ("doctor", &[]),
+        ("pack", &[DIGITS, "--output", "/nonexistent/packed.tflite"]),
+        (
+            "pack",
+            &["--twin", DIGITS, "--output", "/nonexistent/packed.tflite"],
+        ),
+    ] {
+        for model in [&["-m", missing][..], &["--model", missing], &[missing]] {
+            assert_fails(&[&[name], model, rest].concat(), 1, &[missing]);
+        }
+    }
+    assert_fails(&["inspect"], 2, &["--model"]);
+}
+
+fn inspect_gives_each_decision_its_evidence() {
+    let decisions = json(&["inspect", "-m", DIGITS, "--fit", "crop"])["decisions"].take();
+    let find = |subject: &str| {
+        let mut all = decisions.as_array().unwrap().iter();
+        let found = all.find(|decision| decision["subject"] == subject).unwrap();
+        ["choice", "evidence"].map(|key| found[key].as_str().unwrap())
+    };
+    assert_eq!(find("fit"), ["crop", "from the settings"]);
+    assert_eq!(
+        find("scores"),
+        ["probabilities", "the graph ends in SOFTMAX"]
+    );
+    assert!(
+        runecoral(&["inspect", DIGITS])
+            .stdout
+            .contains("labels: 10 (embedded in the model)")
+    );
+}
+
+fn generates_completions() {
+    for shell in ["bash", "zsh", "fish"] {
+        let script = runecoral(&["completions", shell]).stdout;
+        assert!(
+            script.contains("letterbox") && script.contains("inspect"),
+            "{shell}"
+        );
     }
 }

@@ -8,6 +8,7 @@ mod outputs;
 mod support;
 mod tensors;
 mod twins;
+mod video;
 
 use std::{path::Path, process::ExitCode};
 
@@ -33,6 +34,7 @@ fn main() -> ExitCode {
         no_google.then_some("there is no $RUNECORAL_TEST_LIBEDGETPU/16/libedgetpu.so.1");
     let modules = [
         ("images", images::TESTS, None),
+        ("video", video::TESTS, None),
         ("tensors", tensors::TESTS, None),
         #[cfg(target_os = "linux")]
         ("outputs", outputs::TESTS, None),

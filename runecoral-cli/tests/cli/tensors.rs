@@ -272,7 +272,7 @@ fn a_misplaced_model_or_a_wrong_size_is_named() {
         2,
         &["no MODEL"],
     );
-    assert_fails(&["classify", DIGITS], 2, &["put --model before it"]);
+    assert_fails(&["detect", DIGITS], 2, &["no IMAGE"]);
 }
 
 fn inspect_describes_a_model() {

@@ -1,4 +1,4 @@
-//! Antialiased resizing of RGB pictures.
+//! Antialiased resizing of pictures with one to four bytes in a pixel.
 //!
 //! Video needs what general image libraries lack: rows with any stride, and no allocation after the
 //! first frame.
@@ -24,6 +24,7 @@ const LARGE_PICTURE: usize = 1_500_000;
 #[derive(Debug)]
 pub struct Resampler {
     cpu: Cpu,
+    channels: usize,
     rows: Vec<Taps>,
     columns: Vec<Taps>,
     /// One block of each source row under a band. Several target rows read each, so it is
@@ -47,7 +48,12 @@ struct Taps {
 
 impl Resampler {
     /// Sizes are `[width, height]`.
-    pub fn new(cpu: Cpu, source: [usize; 2], target: [usize; 2]) -> Resampler {
+    ///
+    /// # Panics
+    ///
+    /// Unless a pixel has 1 to 4 `channels`.
+    pub fn new(cpu: Cpu, channels: usize, source: [usize; 2], target: [usize; 2]) -> Resampler {
+        assert!((1..=4).contains(&channels), "a pixel has 1 to 4 channels");
         let lobes = if source[0].saturating_mul(source[1]) > LARGE_PICTURE {
             2.0
         } else {
@@ -56,10 +62,11 @@ impl Resampler {
         let rows: Vec<Taps> = taps(source[1], target[1], lobes).collect();
         Resampler {
             cpu,
+            channels,
             staged: vec![Line([0.0; BLOCK]); rows.chunks(BAND).map(source_rows).max().unwrap_or(0)],
             rows,
             columns: taps(source[0], target[0], lobes).collect(),
-            between: vec![[0.0; BAND]; 3 * source[0]],
+            between: vec![[0.0; BAND]; channels * source[0]],
         }
     }
 
@@ -111,6 +118,7 @@ impl Resampler {
         target_stride: usize,
     ) {
         let Resampler {
+            channels,
             rows,
             columns,
             staged,
@@ -130,13 +138,12 @@ impl Resampler {
                 blend_rows::<FUSED>(staged, band, between);
             }
             let target = &mut target[index * BAND * target_stride..];
-            for (x, column) in columns.iter().enumerate() {
-                let bytes =
-                    blend_pixels(between[3 * column.first..].as_chunks().0, &column.weights);
-                for y in 0..band.len() {
-                    let pixel = [bytes[y], bytes[BAND + y], bytes[2 * BAND + y]];
-                    target[y * target_stride + 3 * x..][..3].copy_from_slice(&pixel);
-                }
+            let rows = band.len();
+            match channels {
+                1 => blend_columns::<1>(between, columns, rows, target, target_stride),
+                2 => blend_columns::<2>(between, columns, rows, target, target_stride),
+                3 => blend_columns::<3>(between, columns, rows, target, target_stride),
+                _ => blend_columns::<4>(between, columns, rows, target, target_stride),
             }
         }
     }
@@ -213,20 +220,44 @@ fn blend_rows<const FUSED: bool>(staged: &[Line], band: &[Taps], between: &mut [
     }
 }
 
-/// One target pixel in each row of the band: all the reds, then the greens, then the blues.
+/// The horizontal pass over the first `rows` rows of a band.
 #[inline(always)]
-fn blend_pixels(pixels: &[[[f32; BAND]; 3]], weights: &[f32]) -> [u8; 3 * BAND] {
+fn blend_columns<const CHANNELS: usize>(
+    between: &[[f32; BAND]],
+    columns: &[Taps],
+    rows: usize,
+    target: &mut [u8],
+    stride: usize,
+) {
+    let pixels = between.as_chunks::<CHANNELS>().0;
+    for (x, column) in columns.iter().enumerate() {
+        let bytes = blend_pixels(&pixels[column.first..], &column.weights);
+        for y in 0..rows {
+            let pixel = &mut target[y * stride + CHANNELS * x..][..CHANNELS];
+            for (byte, channel) in pixel.iter_mut().zip(&bytes) {
+                *byte = channel[y];
+            }
+        }
+    }
+}
+
+/// One target pixel in each row of the band: all the rows' first channel, then their second.
+#[inline(always)]
+fn blend_pixels<const CHANNELS: usize>(
+    pixels: &[[[f32; BAND]; CHANNELS]],
+    weights: &[f32],
+) -> [[u8; BAND]; CHANNELS] {
     // Adding this leaves a value from 0 to 255, rounded, in the low byte. It vectorises, unlike `as
     // u8`.
     const ROUNDER: f32 = (1 << 23) as f32;
-    let mut sums = [0.0; 3 * BAND];
+    let mut sums = [[0.0; BAND]; CHANNELS];
     for (pixel, weight) in pixels.iter().zip(weights) {
-        for (sum, value) in sums.iter_mut().zip(pixel.as_flattened()) {
+        for (sum, value) in sums.as_flattened_mut().iter_mut().zip(pixel.as_flattened()) {
             *sum += weight * value;
         }
     }
-    let mut bytes = [0; 3 * BAND];
-    for (byte, sum) in bytes.iter_mut().zip(sums) {
+    let mut bytes = [[0; BAND]; CHANNELS];
+    for (byte, sum) in bytes.as_flattened_mut().iter_mut().zip(sums.as_flattened()) {
         *byte = (sum.clamp(0.0, 255.0) + ROUNDER).to_bits() as u8;
     }
     bytes
@@ -240,27 +271,32 @@ mod tests {
 
     fn resize(
         cpu: Cpu,
+        channels: usize,
         pixels: &[u8],
         stride: usize,
         source: [usize; 2],
         target: [usize; 2],
     ) -> Vec<u8> {
-        let mut result = vec![0; 3 * target[0] * target[1]];
-        Resampler::new(cpu, source, target).run(pixels, stride, &mut result, 3 * target[0]);
+        let mut result = vec![0; channels * target[0] * target[1]];
+        let mut resampler = Resampler::new(cpu, channels, source, target);
+        resampler.run(pixels, stride, &mut result, channels * target[0]);
         result
     }
 
     #[test]
     fn an_equal_size_changes_nothing() {
         let pixels: Vec<u8> = (0..3 * 30 * 7).map(|at| (at * 89) as u8).collect();
-        assert_eq!(resize(Cpu::best(), &pixels, 90, [30, 7], [30, 7]), pixels);
+        assert_eq!(
+            resize(Cpu::best(), 3, &pixels, 90, [30, 7], [30, 7]),
+            pixels
+        );
     }
 
     #[test]
     fn fine_stripes_turn_grey() {
         for side in [90, 1300] {
             let stripes = [0, 0, 0, 200, 200, 200].repeat(side * side / 2);
-            let small = resize(Cpu::best(), &stripes, 3 * side, [side, side], [10, 10]);
+            let small = resize(Cpu::best(), 3, &stripes, 3 * side, [side, side], [10, 10]);
             assert!(
                 small.iter().all(|value| value.abs_diff(100) <= 6),
                 "{small:?}"
@@ -274,25 +310,27 @@ mod tests {
         fn every_cpu_gives_the_plain_double_sum(
             source in [1..70usize, 1..20usize],
             target in [1..30usize, 1..12usize],
+            channels in 1..=4usize,
             padding in 0..5usize,
             seed: u8,
         ) {
-            let stride = 3 * source[0] + padding;
+            let stride = channels * source[0] + padding;
             let noise = |at: usize| (at * at / 7 + at * usize::from(seed)) as u8;
             let pixels: Vec<u8> = (0..stride * source[1] - padding).map(noise).collect();
-            let result = resize(Cpu::SCALAR, &pixels, stride, source, target);
+            let result = resize(Cpu::SCALAR, channels, &pixels, stride, source, target);
             for cpu in Cpu::available() {
-                prop_assert_eq!(&resize(cpu, &pixels, stride, source, target), &result);
+                let same = resize(cpu, channels, &pixels, stride, source, target);
+                prop_assert_eq!(&same, &result);
             }
             let mut bytes = result.iter();
             for row in taps(source[1], target[1], 3.0) {
                 for column in taps(source[0], target[0], 3.0) {
-                    for channel in 0..3 {
+                    for channel in 0..channels {
                         let mut sum = 0.0;
                         for (y, down) in (row.first..).zip(&row.weights) {
                             for (x, across) in (column.first..).zip(&column.weights) {
                                 sum += f64::from(down * across)
-                                    * f64::from(pixels[y * stride + 3 * x + channel]);
+                                    * f64::from(pixels[y * stride + channels * x + channel]);
                             }
                         }
                         prop_assert!(

@@ -1,13 +1,14 @@
 //! Checks the flow of data through a graph.
 
-use super::Graph;
-use crate::{error::GraphError, memory::SharedBytes, text::Printable};
+use super::{Graph, NodeDef};
+use crate::{error::GraphError, memory::SharedBytes, schema::ETHOS_U_OP, text::Printable};
 
 impl Graph {
     /// Checks the flow of data, and settles which tensors are constants.
     pub fn check(&mut self) -> Result<(), GraphError> {
         self.check_ids()?;
         let is_computed = self.check_single_assignment()?;
+        self.mark_ethos_u_scratch(&is_computed);
         for (tensor, is_computed) in self.tensors.iter_mut().zip(is_computed) {
             if is_computed {
                 tensor.data = None;
@@ -16,6 +17,18 @@ impl Graph {
             }
         }
         self.check_order()
+    }
+
+    /// Vela gives an Ethos-U operator working memory as inputs that have no value.
+    fn mark_ethos_u_scratch(&mut self, is_computed: &[bool]) {
+        let compiled = self
+            .nodes
+            .iter()
+            .filter(|node| &*node.operator == ETHOS_U_OP);
+        for input in compiled.flat_map(NodeDef::present_inputs) {
+            let tensor = &mut self.tensors[input];
+            tensor.is_variable |= tensor.data.is_none() && !is_computed[input];
+        }
     }
 
     fn check_ids(&self) -> Result<(), GraphError> {

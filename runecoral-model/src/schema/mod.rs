@@ -10,6 +10,8 @@ use crate::tensor::{ElementType, ElementType::*};
 
 /// The custom operator that the Edge TPU compiler puts in place of all that it could map.
 pub const EDGETPU_OP: &str = "edgetpu-custom-op";
+/// The custom operator that Arm's compiler Vela makes for an Ethos-U.
+pub const ETHOS_U_OP: &str = "ethos-u";
 
 pub(crate) const IDENTIFIER: &str = "TFL3";
 pub(crate) const VERSION: u32 = 3;

@@ -1,0 +1,147 @@
+//! What the image tasks use of a model's `TFLITE_METADATA`.
+
+use runecoral_model::flatbuffer::{FlatBuffer, Table};
+
+use crate::{
+    error::Error,
+    model::{Description, Model},
+    tasks::normalization::Normalization,
+};
+
+// Field slots and enum values of TensorFlow Lite's metadata schema.
+const MODEL_SUBGRAPHS: u16 = 3;
+const SUBGRAPH_INPUTS: u16 = 2;
+const SUBGRAPH_OUTPUTS: u16 = 3;
+const TENSOR_CONTENT: u16 = 3;
+const TENSOR_PROCESS_UNITS: u16 = 4;
+const TENSOR_FILES: u16 = 6;
+const UNION_KIND: u16 = 0;
+const UNION_VALUE: u16 = 1;
+const IMAGE_DEFAULT_SIZE: u16 = 1;
+const SIZE_WIDTH: u16 = 0;
+const SIZE_HEIGHT: u16 = 1;
+const NORMALIZATION_MEAN: u16 = 0;
+const NORMALIZATION_STD: u16 = 1;
+const CALIBRATION_TRANSFORMATION: u16 = 0;
+const CALIBRATION_DEFAULT_SCORE: u16 = 1;
+const THRESHOLDING_SCORE: u16 = 0;
+const FILE_NAME: u16 = 0;
+const FILE_KIND: u16 = 2;
+const IMAGE_CONTENT: u8 = 2;
+const AUDIO_CONTENT: u8 = 4;
+const NORMALIZATION_UNIT: u8 = 1;
+const CALIBRATION_UNIT: u8 = 2;
+const THRESHOLDING_UNIT: u8 = 3;
+const LABEL_FILES: [u8; 2] = [2, 3];
+const CALIBRATION_FILE: u8 = 4;
+
+#[derive(Debug, Default)]
+pub struct Metadata {
+    /// Of the first input.
+    pub normalization: Option<Normalization>,
+    /// The width and height that a free input should get.
+    pub size: Option<[usize; 2]>,
+    pub takes_audio: bool,
+    /// The first that an output names, which is the default language's.
+    pub label_file: Option<String>,
+    pub calibration: Option<StatedCalibration>,
+    /// The lowest score of a result.
+    pub threshold: Option<f32>,
+}
+
+#[derive(Debug)]
+pub struct StatedCalibration {
+    /// The embedded file with each class's parameters.
+    pub file: String,
+    /// The schema's `ScoreTransformationType`.
+    pub transformation: u8,
+    pub default_score: f32,
+}
+
+impl Metadata {
+    /// Damaged metadata counts as none, since the network itself still runs.
+    pub fn of(model: &Model) -> Metadata {
+        let mut buffers = model.describer(Description::Metadata).metadata();
+        let Some((_, bytes)) = buffers.find(|&(name, _)| name == "TFLITE_METADATA") else {
+            return Metadata::default();
+        };
+        Metadata::read(bytes).unwrap_or_else(|_| {
+            log::warn!("the model's TFLITE_METADATA is damaged and is ignored");
+            Metadata::default()
+        })
+    }
+
+    fn read(bytes: &[u8]) -> Result<Metadata, Error> {
+        let mut metadata = Metadata::default();
+        let buffer = FlatBuffer::new(bytes);
+        let Some(&graph) = buffer.root()?.tables(MODEL_SUBGRAPHS)?.first() else {
+            return Ok(metadata);
+        };
+        if let Some(input) = graph.tables(SUBGRAPH_INPUTS)?.first() {
+            metadata.read_input(input)?;
+        }
+        for output in graph.tables(SUBGRAPH_OUTPUTS)? {
+            metadata.read_output(&output)?;
+        }
+        Ok(metadata)
+    }
+
+    fn read_input(&mut self, input: &Table) -> Result<(), Error> {
+        let per_channel = |values: Vec<f32>| match values[..] {
+            [all] => Some([all; 3]),
+            _ => values.try_into().ok(),
+        };
+        if let Some(options) = process_unit(input, NORMALIZATION_UNIT)? {
+            let mean = per_channel(options.vector(NORMALIZATION_MEAN)?);
+            let std = per_channel(options.vector(NORMALIZATION_STD)?);
+            let stated = mean.zip(std).map(|(mean, std)| Normalization { mean, std });
+            self.normalization = stated.filter(Normalization::is_usable);
+        }
+        let Some(content) = input.table(TENSOR_CONTENT)? else {
+            return Ok(());
+        };
+        let kind: u8 = content.scalar(UNION_KIND)?;
+        self.takes_audio = kind == AUDIO_CONTENT;
+        if kind == IMAGE_CONTENT
+            && let Some(image) = content.table(UNION_VALUE)?
+            && let Some(size) = image.table(IMAGE_DEFAULT_SIZE)?
+        {
+            let size: [u32; 2] = [size.scalar(SIZE_WIDTH)?, size.scalar(SIZE_HEIGHT)?];
+            self.size = Some(size.map(|length| length as usize));
+        }
+        Ok(())
+    }
+
+    fn read_output(&mut self, output: &Table) -> Result<(), Error> {
+        for file in output.tables(TENSOR_FILES)? {
+            let kind = file.scalar(FILE_KIND)?;
+            if LABEL_FILES.contains(&kind) && self.label_file.is_none() {
+                self.label_file = Some(file.text(FILE_NAME)?);
+            }
+            if kind == CALIBRATION_FILE
+                && let Some(options) = process_unit(output, CALIBRATION_UNIT)?
+            {
+                self.calibration = Some(StatedCalibration {
+                    file: file.text(FILE_NAME)?,
+                    transformation: options.scalar(CALIBRATION_TRANSFORMATION)?,
+                    default_score: options.scalar(CALIBRATION_DEFAULT_SCORE)?,
+                });
+            }
+        }
+        if let Some(options) = process_unit(output, THRESHOLDING_UNIT)? {
+            let score: f32 = options.scalar(THRESHOLDING_SCORE)?;
+            self.threshold = (0.0..=1.0).contains(&score).then_some(score);
+        }
+        Ok(())
+    }
+}
+
+/// The options of the tensor's first process unit of this kind.
+fn process_unit<'a>(tensor: &Table<'a>, kind: u8) -> Result<Option<Table<'a>>, Error> {
+    for unit in tensor.tables(TENSOR_PROCESS_UNITS)? {
+        if unit.scalar::<u8>(UNION_KIND)? == kind {
+            return Ok(unit.table(UNION_VALUE)?);
+        }
+    }
+    Ok(None)
+}
