@@ -11,8 +11,8 @@ use runecoral::{
 use runecoral_testing::heap::assert_reuses_buffers;
 
 use crate::support::{
-    assert_says, give, giving, load, load_with, model, node, objects, percent, picture, read,
-    wide_frame,
+    assert_says, give, giving, load, load_with, model, node, objects, percent, picture, quantized,
+    read, wide_frame,
 };
 
 const INPUT: [usize; 4] = [1, 32, 32, 3];
@@ -457,5 +457,33 @@ fn a_mask_follows_a_free_size_through_computed_shapes() {
             .unwrap()
             .mask,
         [1]
+    );
+}
+
+#[test]
+fn a_yolox_that_was_quantized_to_probabilities_is_refused() {
+    let yolox = model(picture(&INPUT), |graph| {
+        let spec = |fields| quantized(ElementType::Int8, &[1, CELLS, fields], 1.0 / 256.0, -128);
+        let parts =
+            [4, 1, 2].map(|fields| graph.constant_as(spec(fields), &vec![0i8; CELLS * fields]));
+        let joined = graph.tensor(spec(7));
+        graph.operator(
+            "CONCATENATION",
+            &parts,
+            &[joined],
+            Options::new().with("axis", 2),
+        );
+        let reals = node(
+            graph,
+            "DEQUANTIZE",
+            &[joined],
+            &[1, CELLS, 7],
+            Options::new(),
+        );
+        graph.output(reals);
+    });
+    assert_says(
+        Detector::new(load(yolox), Settings::new()),
+        &["YOLOX", "float model"],
     );
 }

@@ -57,6 +57,14 @@ fn a_jpeg_that_lacks_data_is_refused_with_or_without_the_marker() {
 }
 
 #[test]
+fn zeros_do_not_stand_in_for_data() {
+    let whole = baseline();
+    let padded = |length: usize| decode_photo(&[&whole[..length], &[0; 20_000]].concat());
+    assert_eq!(padded(whole.len() - END.len()), decode_photo(&whole));
+    assert_says(padded(whole.len() / 2), &["cut short"]);
+}
+
+#[test]
 fn the_orientation_may_be_a_short_or_a_long() {
     let whole = baseline();
     let entries: [&[u8]; 4] = [

@@ -6,7 +6,7 @@ use std::fs;
 use runecoral::{
     InferenceContext,
     tasks::{
-        Bounds, Detector, PoseEstimator, Segmenter, Settings,
+        Bounds, Detector, Frame, PixelFormat, PoseEstimator, Segmenter, Settings,
         image::{
             DynamicImage, ImageEncoder, ImageFormat, RgbImage, codecs::jpeg::JpegEncoder, imageops,
         },
@@ -30,6 +30,7 @@ crate::tests!(
     posenet_matches_the_recorded_keypoints,
     each_model_names_its_own_command,
     later_frames_allocate_nothing,
+    an_nv12_frame_gives_the_objects_of_its_rgb_original,
 );
 
 pub const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../shared/coral");
@@ -323,5 +324,43 @@ fn each_model_names_its_own_command() {
             1,
             &[&format!("`runecoral {advice}`")],
         );
+    }
+}
+
+fn an_nv12_frame_gives_the_objects_of_its_rgb_original() {
+    let photo = open_photo(file("grace_hopper.bmp")).unwrap();
+    let enlarged = |x, y| photo[(x * photo.width() / 1920, y * photo.height() / 1080)];
+    let original = RgbImage::from_fn(1920, 1080, enlarged);
+    // BT.601's weights for the limited range, in 256ths.
+    let sample = |pixel: &[u8], [red, green, blue]: [i32; 3], offset: i32| {
+        let sum =
+            red * i32::from(pixel[0]) + green * i32::from(pixel[1]) + blue * i32::from(pixel[2]);
+        (((sum + 128) >> 8) + offset) as u8
+    };
+    let mut nv12: Vec<u8> = original
+        .chunks(3)
+        .map(|pixel| sample(pixel, [66, 129, 25], 16))
+        .collect();
+    for pixel in original
+        .chunks(3 * 1920)
+        .step_by(2)
+        .flat_map(|row| row.chunks(6))
+    {
+        nv12.extend([[-38, -74, 112], [112, -94, -18]].map(|weights| sample(pixel, weights, 128)));
+    }
+
+    let context = InferenceContext::builder().load_file(model(SSD)).unwrap();
+    let mut detector = Detector::new(context, Settings::new().threshold(0.5)).unwrap();
+    let expected = detector.detect(&original).unwrap().to_vec();
+    let frame = Frame::from_bytes(PixelFormat::Nv12, &nv12, 1920, 1080, 1920);
+    let found = detector.detect(frame).unwrap();
+    assert!(
+        !found.is_empty() && found.len() == expected.len(),
+        "{found:?} {expected:?}"
+    );
+    for (found, expected) in found.iter().zip(&expected) {
+        let overlap = found.bounds.intersection_over_union(&expected.bounds);
+        let is_same = found.index == expected.index && (found.score - expected.score).abs() < 0.05;
+        assert!(is_same && overlap > 0.9, "{found:?} {expected:?}");
     }
 }

@@ -233,7 +233,10 @@ impl<'a> Outline<'a> {
     /// The real numbers that output `index` can hold, if it is quantized.
     pub fn span(&self, index: usize) -> Option<[f32; 2]> {
         let inner = || quantized_span(self.back.info(self.before_pooling(index)?));
-        quantized_span(self.outputs.get(index)?).or_else(inner)
+        let last = || self.back.span(self.tensor(index)?);
+        quantized_span(self.outputs.get(index)?)
+            .or_else(last)
+            .or_else(inner)
     }
 
     /// Whether an operator after which no number is negative or capped at 1 computes output

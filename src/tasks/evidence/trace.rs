@@ -90,6 +90,13 @@ impl<'a> Trace<'a> {
         self.origin_past(tensor, &[])
     }
 
+    /// The real numbers that the tensor can hold, if it is quantized or has just been.
+    pub fn span(&self, tensor: usize) -> Option<[f32; 2]> {
+        let dequantizing = self.producers[tensor].filter(|node| &*node.operator == "DEQUANTIZE");
+        let quantized = dequantizing.and_then(|node| node.input(0));
+        quantized_span(self.info(quantized.unwrap_or(tensor)))
+    }
+
     /// The node that computes the tensor's values.
     pub fn source(&self, tensor: usize) -> Option<&'a NodeDef> {
         self.producers[self.origin(tensor)]

@@ -169,9 +169,17 @@ fn next_marker(bytes: &[u8], from: usize) -> Option<usize> {
     Some(from + bytes.get(from..)?.windows(2).position(is_marker)?)
 }
 
-/// Leaves out fill bytes and half an end marker.
+/// Leaves out fill bytes, half an end marker, and the zeros that stand for what a download or a
+/// memory card did not get.
 fn end_of_scan(bytes: &[u8], start: usize) -> usize {
-    let mut data = &bytes[..next_marker(bytes, start).unwrap_or(bytes.len())];
+    /// A picture's own data may end in a few zeros.
+    const MOST_ZEROS: usize = 64;
+    let marker = next_marker(bytes, start);
+    let mut data = &bytes[..marker.unwrap_or(bytes.len())];
+    let zeros = data.iter().rev().take_while(|&&byte| byte == 0).count();
+    if marker.is_none() && zeros > MOST_ZEROS {
+        return data.len() - zeros + MOST_ZEROS;
+    }
     while let [rest @ .., 0xff] = data {
         data = rest;
     }
