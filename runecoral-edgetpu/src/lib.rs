@@ -11,6 +11,7 @@
 extern crate runecoral_model;
 
 pub mod connection;
+pub mod deadline;
 pub mod device;
 pub mod doctor;
 pub mod emulator;

@@ -1,6 +1,7 @@
 //! The node that the Edge TPU compiler puts in place of all that it could map.
 
 use std::{
+    collections::BTreeSet,
     mem,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::{Duration, Instant},
@@ -17,6 +18,7 @@ use runecoral_sys::edgetpu as sys;
 
 use crate::{
     connection::{Connection, LoadedProgram},
+    deadline::{Deadline, Warmth},
     device::DeviceInfo,
     error::DeviceError,
     program::{Program, Role},
@@ -29,26 +31,29 @@ use crate::{
 #[derive(Debug, Clone)]
 pub struct OnDevice {
     programs: Arc<Mutex<Programs>>,
-    timeout: Option<Duration>,
+    deadline: Deadline,
 }
 
 #[derive(Debug)]
 struct Programs {
     /// A program is not loaded if it was prepared for a device that has since been replaced.
     entries: Vec<(Program, Option<LoadedProgram>)>,
+    /// The entries that have run on this device.
+    warm: BTreeSet<usize>,
     connection: Arc<Connection>,
 }
 
 impl OnDevice {
-    /// `timeout` is for each item of a batch, if a worker process has the device.
-    pub fn new(connection: Arc<Connection>, timeout: Option<Duration>) -> Self {
+    /// `deadline` is for each item of a batch, if a worker process has the device.
+    pub fn new(connection: Arc<Connection>, deadline: Deadline) -> Self {
         let programs = Programs {
             entries: Vec::new(),
+            warm: BTreeSet::new(),
             connection,
         };
         Self {
             programs: Arc::new(Mutex::new(programs)),
-            timeout,
+            deadline,
         }
     }
 
@@ -71,6 +76,7 @@ impl OnDevice {
             let same = other.entries.iter_mut().find(|entry| entry.0 == *program);
             *loaded = same.and_then(|(_, loaded)| loaded.take());
         }
+        own.warm.clear();
         mem::swap(&mut own.connection, &mut other.connection);
     }
 
@@ -223,11 +229,17 @@ impl CompiledNode {
     fn run(&self, run: &mut Run<'_>) -> OpResult {
         let mut programs = self.operator.programs();
         let has_own_deadline = programs.connection.in_process().is_none();
-        let program = programs.loaded(self.program)?;
+        let deadline = &self.operator.deadline;
         for item in 0..self.items {
             run.check_interrupt()?;
+            let is_first = programs.warm.insert(self.program);
+            let warmth = if is_first { Warmth::Cold } else { Warmth::Warm };
+            let program = programs.loaded(self.program)?;
             let started = Instant::now();
-            self.run_item(program, item, run)?;
+            let timeout = deadline.time(self.program, warmth);
+            let outcome = self.run_item(program, item, timeout, run);
+            deadline.note(self.program, warmth, started.elapsed());
+            outcome?;
             if has_own_deadline {
                 interrupt::postpone_deadline(started.elapsed());
             }
@@ -235,12 +247,18 @@ impl CompiledNode {
         Ok(())
     }
 
-    fn run_item(&self, program: &mut LoadedProgram, item: usize, run: &mut Run<'_>) -> OpResult {
+    fn run_item(
+        &self,
+        program: &mut LoadedProgram,
+        item: usize,
+        timeout: Option<Duration>,
+        run: &mut Run<'_>,
+    ) -> OpResult {
         let part = |length: usize| {
             let size = length / self.items;
             item * size..(item + 1) * size
         };
-        let mut inference = program.begin(self.operator.timeout)?;
+        let mut inference = program.begin(timeout)?;
         for input in 0..self.input_count {
             let bytes = match self.states.binary_search(&input) {
                 Ok(state) => run.outputs.bytes(self.output_count + state)?,

@@ -2,6 +2,7 @@
 
 use runecoral_cpu::{interpreter, operator::Canceller};
 use runecoral_edgetpu::{
+    deadline::Deadline,
     device::Workload,
     error::DeviceError,
     operator::OnDevice,
@@ -21,6 +22,7 @@ pub(super) struct Loader {
     pub model: Model,
     pub settings: Settings,
     pub canceller: Canceller,
+    pub deadline: Deadline,
 }
 
 /// A compiled model that is loaded on a device.
@@ -30,6 +32,21 @@ pub(super) struct Attached {
 }
 
 impl Loader {
+    pub fn new(model: Model, settings: Settings, canceller: Canceller) -> Loader {
+        let timeout = settings.interpreter.timeout;
+        let deadline = if settings.device.learns_timeout {
+            Deadline::learned(timeout)
+        } else {
+            Deadline::fixed(timeout)
+        };
+        Loader {
+            model,
+            settings,
+            canceller,
+            deadline,
+        }
+    }
+
     /// libedgetpu trusts these bytes, and damage is no reason to blame the device.
     pub fn check_programs(&self) -> Result<(), Error> {
         let graphs = &self.model.file.def.graphs;
@@ -58,7 +75,7 @@ impl Loader {
 
     fn attach(&self, search: &mut Search) -> Result<Attached, Error> {
         let settings = &self.settings.interpreter;
-        let operator = OnDevice::new(search.open()?, settings.timeout);
+        let operator = OnDevice::new(search.open()?, self.deadline.clone());
         let settings = interpreter::Settings {
             registry: operator.added_to(&settings.registry),
             ..settings.clone()

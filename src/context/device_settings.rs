@@ -53,6 +53,16 @@ impl ContextBuilder {
         self
     }
 
+    /// Gives a device three times as long as its slowest recent inference, and at least 50 ms more,
+    /// before the CPU answers for it. That is for a program whose frames cannot wait for seconds.
+    ///
+    /// The [`timeout`](Self::timeout) is still the most that it gets, and all that it gets at
+    /// first.
+    pub fn learn_timeout(mut self) -> Self {
+        self.device.learns_timeout = true;
+        self
+    }
+
     /// Makes loading a compiled model wait up to `time` for a device that is not there yet, before
     /// it falls back or fails. [`Duration::MAX`] waits for ever.
     pub fn wait_for_device(mut self, time: Duration) -> Self {
@@ -114,8 +124,9 @@ impl ContextBuilder {
         self.wait_for_device(Duration::ZERO)
     }
 
-    /// The attached devices that could run `model`. If there are none, loading it says why.
-    pub(crate) fn devices_for(&self, model: &Model) -> Result<Vec<DeviceInfo>, Error> {
+    /// The attached devices that this builder could run `model` on. If there are none, loading it
+    /// says why.
+    pub fn devices_for(&self, model: &Model) -> Result<Vec<DeviceInfo>, Error> {
         let may_use_device = matches!(self.chosen_backend()?, None | Some(Backend::EdgeTpu));
         if !model.is_compiled() || !may_use_device {
             return Ok(Vec::new());
