@@ -19,11 +19,13 @@
 //! | Choose, share and check Edge TPUs | [`device`], [`doctor`] |
 //! | Add operators and write models | [`ops`], [`ModelBuilder`] |
 //! | Load models that you do not trust | [`Limits`] |
+//! | Write a binding that follows TensorFlow Lite's API | [`interpreter`] |
 
 #![forbid(unsafe_code)]
 
 pub mod device;
 pub mod doctor;
+pub mod interpreter;
 pub mod ops;
 #[cfg(feature = "tasks")]
 pub mod tasks;

@@ -4,6 +4,7 @@ mod builder;
 mod check;
 mod compatible;
 mod device_settings;
+mod unchecked;
 
 use std::fmt;
 

@@ -32,6 +32,13 @@ pub struct Preprocessing {
     pub(super) alignment: Alignment,
 }
 
+impl Preprocessing {
+    /// The width and height of the model's picture.
+    pub fn size(&self) -> [usize; 2] {
+        self.layout.size
+    }
+}
+
 impl fmt::Display for Preprocessing {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let [width, height] = self.layout.size;

@@ -7,6 +7,7 @@ mod custom;
 mod elements;
 mod elementwise;
 mod groups;
+mod interpreter;
 mod litert;
 mod movement;
 mod rare;

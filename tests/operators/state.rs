@@ -56,7 +56,7 @@ fn read(graph: &mut GraphBuilder, handle: TensorId) -> TensorId {
 }
 
 /// The signature `add` adds its input to a total that starts at 100, and `get` only reads that.
-fn accumulator() -> InferenceContext {
+pub(super) fn accumulator() -> InferenceContext {
     let [mut add, mut get, mut setup] = [(); 3].map(|()| GraphBuilder::new());
     let inputs = [handle(&mut setup), setup.constant(&[100], &[1])];
     setup.operator("ASSIGN_VARIABLE", &inputs, &[], Options::new());
