@@ -15,6 +15,12 @@ from ai_edge_litert import schema_py_generated as schema
 ROOT = Path(__file__).resolve().parent.parent
 LONGEST = 16384
 LABELS = ["cat\ndog\n", "0 cat\n1 dog\n2 teddy bear\n", "\ufeff0:cat\r\n2;dog;\r\n"]
+CLIENT_MESSAGES = [
+    [b'{"model_request": true, "model_name": "a"}'],
+    [b'{"model_data": true, "model_name": "a"}', b"TFL3"],
+    [b'{"shape": [1, 3, 2, 2], "dtype": "float32"}', bytes(48)],
+    [b'{"shape": [1, 2, 2, 3], "dtype": "uint8"}', bytes(12)],
+]
 MESSAGES = [b"\0", b"\2\1\0\0\0a\1", b"\3\1\0\0\0c\1\0\0\0" + bytes(17), b"\1\1\0\0\0\1\1\0\0\0a"]
 
 
@@ -41,6 +47,10 @@ def archive_of(name: str, text: str) -> bytes:
     return file.getvalue()
 
 
+def zeromq_message(frames: list[bytes]) -> bytes:
+    return b"".join(bytes([count < len(frames), len(frame)]) + frame for count, frame in enumerate(frames, 1))
+
+
 def main() -> None:
     for contents in models():
         save("model", contents)
@@ -62,6 +72,12 @@ def main() -> None:
         save("metadata", archive_of(name, export))
     for message in MESSAGES:
         save("worker_messages", message)
+    for frames in CLIENT_MESSAGES:
+        save("serve_messages", zeromq_message([b"", *frames]))
+    save(
+        "serve_messages",
+        b"\xff" + bytes(8) + b"\x7f\x03\x00NULL" + bytes(48) + b"\x04\x19\x05READY\x0bSocket-Type\0\0\0\x03REQ",
+    )
     for seed in range(500):
         save("layers", random.Random(seed).randbytes(256))
         save("edgetpu_program", random.Random(seed).randbytes(5))

@@ -62,7 +62,7 @@ pub struct Common {
     /// Give up on an inference that takes longer, though the CPU answers for a Coral [default: 5
     /// for a Coral]
     #[arg(long, global = true, value_name = "SECONDS", value_parser = seconds)]
-    timeout: Option<Duration>,
+    pub timeout: Option<Duration>,
     /// Print one JSON object on each line
     #[arg(long, global = true)]
     pub json: bool,

@@ -63,7 +63,8 @@ pub fn milliseconds(time: Duration) -> f64 {
 
 /// Shows the library's warnings, or whatever `RUST_LOG` asks for.
 pub fn start_logging() {
-    env_logger::Builder::from_env(env_logger::Env::new().default_filter_or("warn"))
+    // Inside Python there may be a logger already.
+    let _ = env_logger::Builder::from_env(env_logger::Env::new().default_filter_or("warn"))
         .format(|stderr, record| {
             let level = match record.level() {
                 Level::Warn => "warning".to_owned(),
@@ -72,7 +73,7 @@ pub fn start_logging() {
             let message = printable_lines(&record.args().to_string());
             writeln!(stderr, "{level}: {message}")
         })
-        .init();
+        .try_init();
 }
 
 pub fn report(error: &anyhow::Error) {

@@ -24,6 +24,9 @@ const LOCAL_FOLDERS: [&str; 2] = ["/usr/local/lib", "/opt/homebrew/lib"];
 /// Tells a worker process the executable of its application, which need not be its own.
 pub(crate) const APPLICATION_VARIABLE: &str = "RUNECORAL_WORKER_APPLICATION";
 
+/// Marks runecoral's C library, which stands in for these. Calling it from here would never end.
+const OWN_SYMBOL: &CStr = c"runecoral_version";
+
 static OPEN: Mutex<Vec<(Library, Opened)>> = Mutex::new(Vec::new());
 
 #[derive(Clone)]
@@ -176,7 +179,12 @@ impl Library {
     fn open_file(&self, file: &Path) -> Result<Opened, LibraryError> {
         let handle =
             open_eagerly(file).map_err(|error| LibraryError::diagnose(self, file, &error))?;
-        let address = address_of(&handle, self.required_symbol());
+        let address = match address_of(&handle, OWN_SYMBOL) {
+            Ok(_) => Err(Cause::Refused(
+                "it is runecoral's own library under that name".into(),
+            )),
+            Err(_) => address_of(&handle, self.required_symbol()),
+        };
         let address = address.map_err(|cause| LibraryError {
             library: self.clone(),
             path: file.into(),

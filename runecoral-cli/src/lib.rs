@@ -1,4 +1,4 @@
-//! The `runecoral` command.
+//! The `runecoral` command, for its executable and for the Python package. It is no stable API.
 
 #![forbid(unsafe_code)]
 
@@ -14,13 +14,16 @@ mod output;
 mod pack;
 mod profile;
 mod run;
+mod serve;
 mod terminal;
 
-use std::{io::Write, process::ExitCode};
+use std::{ffi::OsString, io::Write, process::ExitCode};
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser};
 use runecoral::tasks::Task;
+#[cfg(fuzzing)]
+pub use serve::check_client_bytes;
 
 /// Run TensorFlow Lite models on a Coral Edge TPU, or exactly and fast on the CPU
 #[derive(Parser)]
@@ -43,6 +46,8 @@ enum Command {
     Segment(images::SegmentArgs),
     /// Find people's joints in photos, with MoveNet, PoseNet or YOLO
     Pose(images::Args),
+    /// Detect objects for Frigate, over ZeroMQ
+    Serve(serve::Args),
     /// Run one inference, from .npy files to .npy files
     Run(run::Args),
     /// Time inferences
@@ -66,6 +71,7 @@ fn execute(Arguments { command, common }: Arguments, out: &mut dyn Write) -> Res
         Command::Segment(args) => return images::segment(args, &common, out),
         Command::Pose(args) => return images::run(Task::Pose, args, &common, out),
         Command::Doctor(args) => return doctor::run(args, &common, out),
+        Command::Serve(args) => serve::run(args, &common, out)?,
         Command::Pack(args) => pack::run(args, &common, out)?,
         Command::Run(args) => run::run(args, &common, out)?,
         Command::Bench(args) => bench::run(args, &common, out)?,
@@ -76,9 +82,9 @@ fn execute(Arguments { command, common }: Arguments, out: &mut dyn Write) -> Res
     Ok(ExitCode::SUCCESS)
 }
 
-fn parse_and_execute() -> Result<ExitCode> {
+fn parse_and_execute(words: Vec<OsString>) -> Result<ExitCode> {
     let out = &mut terminal::Stdout;
-    let status = match Arguments::try_parse() {
+    let status = match Arguments::try_parse_from(words) {
         Ok(arguments) => execute(arguments, out)?,
         Err(mistake) if mistake.use_stderr() => mistake.exit(),
         // clap's own exit has status 0 even if the help could not be written.
@@ -88,9 +94,10 @@ fn parse_and_execute() -> Result<ExitCode> {
     Ok(status)
 }
 
-fn main() -> ExitCode {
+/// Runs the command line `words`, of which the first is the program's name.
+pub fn main(words: Vec<OsString>) -> ExitCode {
     terminal::start_logging();
-    parse_and_execute().unwrap_or_else(|error| {
+    parse_and_execute(words).unwrap_or_else(|error| {
         if terminal::is_closed_pipe(&error) {
             return ExitCode::SUCCESS;
         }

@@ -1,0 +1,1 @@
+"""Devices, interpreters and label files."""
