@@ -208,7 +208,7 @@ mod tests {
     #[test]
     fn a_message_of_too_many_frames_keeps_only_its_envelope() {
         let message = round_trip(&[Vec::new()], &vec![vec![1]; MAX_FRAMES]);
-        assert_eq!(message.envelope, [[]; 1]);
+        assert_eq!(message.envelope, [b""]);
         assert_eq!(message.body, None);
     }
 
