@@ -119,6 +119,13 @@ impl Inference<'_> {
         Ok(())
     }
 
+    /// Gives the device at most `time`. Nothing can interrupt it in this process.
+    pub(crate) fn shorten_deadline(&mut self, time: Duration) {
+        if let Self::Remote(inference) = self {
+            inference.shorten_deadline(time);
+        }
+    }
+
     pub(crate) fn run(&mut self) -> Result<(), DeviceError> {
         match self {
             Self::Local(kernel) => kernel.invoke().map_err(DeviceError::refused),

@@ -11,7 +11,6 @@
 extern crate runecoral_model;
 
 pub mod connection;
-pub mod deadline;
 pub mod device;
 pub mod doctor;
 pub mod emulator;
@@ -24,5 +23,6 @@ mod program;
 pub mod search;
 mod selector;
 pub mod twin;
+mod usual_time;
 #[cfg_attr(not(unix), path = "worker/unsupported.rs")]
 pub mod worker;

@@ -1,7 +1,6 @@
 //! The node that the Edge TPU compiler puts in place of all that it could map.
 
 use std::{
-    collections::BTreeSet,
     mem,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::{Duration, Instant},
@@ -18,10 +17,10 @@ use runecoral_sys::edgetpu as sys;
 
 use crate::{
     connection::{Connection, LoadedProgram},
-    deadline::{Deadline, Warmth},
     device::DeviceInfo,
     error::DeviceError,
     program::{Program, Role},
+    usual_time::UsualTime,
 };
 
 /// The operator that runs one interpreter's compiled nodes on an open device.
@@ -31,29 +30,52 @@ use crate::{
 #[derive(Debug, Clone)]
 pub struct OnDevice {
     programs: Arc<Mutex<Programs>>,
-    deadline: Deadline,
+    timeout: Option<Duration>,
+    learns_timeout: bool,
 }
 
 #[derive(Debug)]
 struct Programs {
     /// A program is not loaded if it was prepared for a device that has since been replaced.
-    entries: Vec<(Program, Option<LoadedProgram>)>,
-    /// The entries that have run on this device.
-    warm: BTreeSet<usize>,
+    entries: Vec<(Program, Option<Loaded>)>,
     connection: Arc<Connection>,
 }
 
+#[derive(Debug)]
+struct Loaded {
+    program: LoadedProgram,
+    usual_time: UsualTime,
+}
+
+impl From<LoadedProgram> for Loaded {
+    fn from(program: LoadedProgram) -> Loaded {
+        let usual_time = UsualTime::default();
+        Loaded {
+            program,
+            usual_time,
+        }
+    }
+}
+
 impl OnDevice {
-    /// `deadline` is for each item of a batch, if a worker process has the device.
-    pub fn new(connection: Arc<Connection>, deadline: Deadline) -> Self {
+    /// `timeout` is for each item of a batch, if a worker process has the device.
+    pub fn new(connection: Arc<Connection>, timeout: Option<Duration>) -> Self {
         let programs = Programs {
             entries: Vec::new(),
-            warm: BTreeSet::new(),
             connection,
         };
         Self {
             programs: Arc::new(Mutex::new(programs)),
-            deadline,
+            timeout,
+            learns_timeout: false,
+        }
+    }
+
+    /// Gives the device only a multiple of each program's usual time, once it has that program.
+    pub fn learning_timeout(self) -> Self {
+        Self {
+            learns_timeout: true,
+            ..self
         }
     }
 
@@ -76,7 +98,6 @@ impl OnDevice {
             let same = other.entries.iter_mut().find(|entry| entry.0 == *program);
             *loaded = same.and_then(|(_, loaded)| loaded.take());
         }
-        own.warm.clear();
         mem::swap(&mut own.connection, &mut other.connection);
     }
 
@@ -101,14 +122,14 @@ impl Programs {
             operands,
         };
         let loaded = self.connection.load(&program)?;
-        self.entries.push((program, Some(loaded)));
+        self.entries.push((program, Some(loaded.into())));
         Ok(self.entries.len() - 1)
     }
 
-    fn loaded(&mut self, position: usize) -> Result<&mut LoadedProgram, DeviceError> {
+    fn loaded(&mut self, position: usize) -> Result<&mut Loaded, DeviceError> {
         match &mut self.entries[position] {
             (_, Some(loaded)) => Ok(loaded),
-            (program, absent) => Ok(absent.insert(self.connection.load(program)?)),
+            (program, absent) => Ok(absent.insert(self.connection.load(program)?.into())),
         }
     }
 }
@@ -229,17 +250,11 @@ impl CompiledNode {
     fn run(&self, run: &mut Run<'_>) -> OpResult {
         let mut programs = self.operator.programs();
         let has_own_deadline = programs.connection.in_process().is_none();
-        let deadline = &self.operator.deadline;
+        let program = programs.loaded(self.program)?;
         for item in 0..self.items {
             run.check_interrupt()?;
-            let is_first = programs.warm.insert(self.program);
-            let warmth = if is_first { Warmth::Cold } else { Warmth::Warm };
-            let program = programs.loaded(self.program)?;
             let started = Instant::now();
-            let timeout = deadline.time(self.program, warmth);
-            let outcome = self.run_item(program, item, timeout, run);
-            deadline.note(self.program, warmth, started.elapsed());
-            outcome?;
+            self.run_item(program, item, run)?;
             if has_own_deadline {
                 interrupt::postpone_deadline(started.elapsed());
             }
@@ -247,18 +262,12 @@ impl CompiledNode {
         Ok(())
     }
 
-    fn run_item(
-        &self,
-        program: &mut LoadedProgram,
-        item: usize,
-        timeout: Option<Duration>,
-        run: &mut Run<'_>,
-    ) -> OpResult {
+    fn run_item(&self, loaded: &mut Loaded, item: usize, run: &mut Run<'_>) -> OpResult {
         let part = |length: usize| {
             let size = length / self.items;
             item * size..(item + 1) * size
         };
-        let mut inference = program.begin(timeout)?;
+        let mut inference = loaded.program.begin(self.operator.timeout)?;
         for input in 0..self.input_count {
             let bytes = match self.states.binary_search(&input) {
                 Ok(state) => run.outputs.bytes(self.output_count + state)?,
@@ -266,7 +275,14 @@ impl CompiledNode {
             };
             inference.write(input, &bytes[part(bytes.len())])?;
         }
+        if let Some(time) = loaded.usual_time.deadline() {
+            inference.shorten_deadline(time);
+        }
+        let started = Instant::now();
         inference.run()?;
+        if self.operator.learns_timeout {
+            loaded.usual_time.note(started.elapsed());
+        }
         let outputs = self.input_count..self.input_count + self.output_count;
         for (target, operand) in outputs.chain(self.states.iter().copied()).enumerate() {
             let bytes = run.outputs.bytes(target)?;

@@ -2,7 +2,6 @@
 
 use runecoral_cpu::{interpreter, operator::Canceller};
 use runecoral_edgetpu::{
-    deadline::Deadline,
     device::Workload,
     error::DeviceError,
     operator::OnDevice,
@@ -11,18 +10,20 @@ use runecoral_edgetpu::{
 use runecoral_model::schema::EDGETPU_OP;
 
 use super::{
-    Backend, Fallback, Settings,
+    Backend, Engine, Fallback, Settings,
     interpreted::Interpreted,
     retry::{Retry, Schedule},
 };
-use crate::{error::Error, model::Model};
+use crate::{
+    error::{Error, InferError},
+    model::Model,
+};
 
 #[derive(Clone)]
 pub(super) struct Loader {
     pub model: Model,
     pub settings: Settings,
     pub canceller: Canceller,
-    pub deadline: Deadline,
 }
 
 /// A compiled model that is loaded on a device.
@@ -32,21 +33,6 @@ pub(super) struct Attached {
 }
 
 impl Loader {
-    pub fn new(model: Model, settings: Settings, canceller: Canceller) -> Loader {
-        let timeout = settings.interpreter.timeout;
-        let deadline = if settings.device.learns_timeout {
-            Deadline::learned(timeout)
-        } else {
-            Deadline::fixed(timeout)
-        };
-        Loader {
-            model,
-            settings,
-            canceller,
-            deadline,
-        }
-    }
-
     /// libedgetpu trusts these bytes, and damage is no reason to blame the device.
     pub fn check_programs(&self) -> Result<(), Error> {
         let graphs = &self.model.file.def.graphs;
@@ -75,13 +61,23 @@ impl Loader {
 
     fn attach(&self, search: &mut Search) -> Result<Attached, Error> {
         let settings = &self.settings.interpreter;
-        let operator = OnDevice::new(search.open()?, self.deadline.clone());
+        let learns_timeout = self.settings.device.learns_timeout;
+        let mut operator = OnDevice::new(search.open()?, settings.timeout);
+        if learns_timeout {
+            operator = operator.learning_timeout();
+        }
         let settings = interpreter::Settings {
             registry: operator.added_to(&settings.registry),
             ..settings.clone()
         };
         let canceller = self.canceller.clone();
-        let engine = Interpreted::new(&self.model, settings, Backend::EdgeTpu, canceller)?;
+        let mut engine = Interpreted::new(&self.model, settings, Backend::EdgeTpu, canceller)?;
+        // The device is timed before any frame depends on it.
+        if learns_timeout
+            && let Err(InferError::Device(cause)) = engine.invoke().and(engine.reset())
+        {
+            return Err(cause.into());
+        }
         Ok(Attached { engine, operator })
     }
 

@@ -157,7 +157,11 @@ pub(crate) fn open(
     // An application may put an operator of its own in the device's place.
     let registry = &settings.interpreter.registry;
     let is_replaced = registry.get(EDGETPU_OP).is_some() && !registry.is_builtin(EDGETPU_OP);
-    let loader = || Loader::new(model.clone(), settings.clone(), canceller.clone());
+    let loader = || Loader {
+        model: model.clone(),
+        settings: settings.clone(),
+        canceller: canceller.clone(),
+    };
     let requires_device = settings.backend == Some(Backend::EdgeTpu);
     if !model.is_compiled() {
         if requires_device {

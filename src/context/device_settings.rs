@@ -56,8 +56,8 @@ impl ContextBuilder {
     /// Gives a device three times as long as its slowest recent inference, and at least 50 ms more,
     /// before the CPU answers for it. That is for a program whose frames cannot wait for seconds.
     ///
-    /// The [`timeout`](Self::timeout) is still the most that it gets, and all that it gets at
-    /// first.
+    /// The [`timeout`](Self::timeout) is still the most that it gets, and bounds the wait for other
+    /// contexts. A device is timed with one inference whenever it is opened.
     pub fn learn_timeout(mut self) -> Self {
         self.device.learns_timeout = true;
         self

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -111,6 +112,7 @@ def test_each_of_frigates_layouts_and_types_gives_the_same(servers):
     for axes in (0, 3, 1, 2), (1, 2, 0, 3), (1, 2, 3, 0):
         for values in frame, frame.astype(np.float32), frame.astype(np.float32) / 255:
             np.testing.assert_array_equal(client.detect(values.transpose(axes)), expected)
+    assert client.box(models.picture(0, 0, 1).astype(np.float32)) == LEFT
 
 
 def test_two_files_of_one_name_are_two_models(servers):
@@ -123,14 +125,28 @@ def test_two_files_of_one_name_are_two_models(servers):
 
 def test_a_client_gets_no_model_but_its_own(servers):
     endpoint = servers.start()
-    Client(endpoint).shake_hands(models.detector(LEFT), "a.tflite")
+    owner = Client(endpoint).shake_hands(models.detector(LEFT), "a.tflite")
     other = Client(endpoint)
     other.offer("b.tflite")
     other.assert_unanswered()
+    Client(endpoint).assert_unanswered()
 
     refused = Client(endpoint).shake_hands(models.detector(LEFT))
     assert "not a valid" in refused.upload(b"junk", "model.tflite")["error"]
     assert "refused" in refused.send(BLUE)[0]["error"]
+    assert "128 MiB" in owner.upload(bytes(129 << 20), "a.tflite")["error"]
+    assert "refused" in owner.send(BLUE)[0]["error"]
+    servers.stop()
+    servers.start(endpoint)
+    refused.assert_unanswered()
+
+
+def test_a_client_that_lost_its_connection_is_served(servers):
+    endpoint = servers.start()
+    client = Client(endpoint).shake_hands(models.detector(LEFT))
+    client.socket.close()
+    time.sleep(0.5)
+    assert Client(endpoint).box() == LEFT
 
 
 def test_after_a_restart_a_client_is_served_if_its_model_is_not_in_doubt(servers):
@@ -179,16 +195,12 @@ def test_a_malformed_request_gets_an_error_and_the_client_goes_on(servers):
         ([{**good, "shape": [1, 16, 64, 3]}, pixels], "width to 32"),
         ([{**good, "dtype": "int64"}, pixels], "int64"),
         ([{**good, "dtype": "float32"}, np.full(3072, np.nan, np.float32).tobytes()], "from 0 to 1"),
-    ]:
-        header, [rows] = client.ask(*request)
-        assert phrase in header["error"] and rows == bytes(480)
-    for request, phrase in [
-        ([{"model_request": True}], "model_name"),
         ([good, *[b"x"] * 20], "too many frames"),
         ([good, bytes(129 << 20)], "128 MiB"),
     ]:
-        header, _ = client.ask(*request)
-        assert phrase in header["error"] and header["model_loaded"] is False
+        header, [rows] = client.ask(*request)
+        assert phrase in header["error"] and rows == bytes(480)
+    assert "model_name" in client.ask({"model_request": True})[0]["error"]
     assert client.box() == LEFT
     assert not client.upload(models.plus_one(), "sum.tflite")["model_loaded"]
 
@@ -260,12 +272,18 @@ def backend(client):
     return "cpu" if client.detect()[0].tolist() == [1, 0.75, *LEFT] else "edgetpu"
 
 
+def ask_until(client, wanted):
+    deadline = time.monotonic() + 60
+    while backend(client) != wanted:
+        assert time.monotonic() < deadline
+
+
 def test_frames_are_spread_over_the_devices(servers, with_device, packed, tmp_path):
-    client = Client(servers.start(environment=with_device(DEVICES=3, LOG=tmp_path / "log"))).shake_hands(packed)
+    client = Client(servers.start(environment=with_device(DEVICES=4, LOG=tmp_path / "log"))).shake_hands(packed)
     before = (tmp_path / "log").read_text()
-    assert {backend(client) for _ in range(6)} == {"edgetpu"}
+    assert {backend(client) for _ in range(8)} == {"edgetpu"}
     during = (tmp_path / "log").read_text().removeprefix(before)
-    assert [during.count(f"device={device}") for device in range(3)] == [2, 2, 2]
+    assert [during.count(f"device={device}") for device in range(4)] == [2] * 4
 
 
 def test_four_clients_lose_no_frame_to_a_replug(servers, with_device, packed, tmp_path):
@@ -275,13 +293,8 @@ def test_four_clients_lose_no_frame_to_a_replug(servers, with_device, packed, tm
     clients = [Client(endpoint).shake_hands(packed) for _ in range(4)]
 
     def until(wanted):
-        def ask(client):
-            deadline = time.monotonic() + 60
-            while backend(client) != wanted:
-                assert time.monotonic() < deadline
-
         with ThreadPoolExecutor() as threads:
-            list(threads.map(ask, clients))
+            list(threads.map(ask_until, clients, [wanted] * 4))
 
     until("edgetpu")
     plug.unlink()
@@ -290,8 +303,32 @@ def test_four_clients_lose_no_frame_to_a_replug(servers, with_device, packed, tm
     until("edgetpu")
 
 
-def test_a_hung_device_gets_only_a_multiple_of_its_usual_time(servers, with_device, packed, capfd):
-    client = Client(servers.start(environment=with_device(HANG_AFTER=6))).shake_hands(packed)
-    assert "cpu" in [backend(client) for _ in range(4)]
-    log = capfd.readouterr().err
-    assert "Edge TPU" in log and "10s" not in log
+def test_a_device_that_keeps_hanging_gets_only_a_multiple_of_its_usual_time(servers, with_device, packed, capfd):
+    client = Client(servers.start(environment=with_device(HANG_AFTER=8))).shake_hands(packed)
+    units = []
+    # Each context reports each hang.
+    while len(units) < 10:
+        ask_until(client, "edgetpu")
+        ask_until(client, "cpu")
+        units += re.findall(r"within [\d.]+(m?s)", capfd.readouterr().err)
+    assert set(units) == {"ms"}
+
+
+def test_a_device_that_comes_late_and_hangs_gets_no_frame(servers, with_device, packed, tmp_path):
+    environment = with_device(PRESENT_FILE=tmp_path / "plug", HANG_AFTER=0, LOG=tmp_path / "log")
+    client = Client(servers.start(environment=environment)).shake_hands(packed)
+    (tmp_path / "plug").touch()
+    (tmp_path / "log").touch()
+    deadline = time.monotonic() + 60
+    while "hung" not in (tmp_path / "log").read_text():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    assert backend(client) == "cpu"
+
+
+def test_a_wait_for_other_models_does_not_count_against_the_device(servers, with_device, packed, capfd):
+    endpoint = servers.start(environment=with_device(LATENCY_MS=100))
+    clients = [Client(endpoint).shake_hands(packed + bytes(number)) for number in range(5)]
+    with ThreadPoolExecutor() as threads:
+        assert list(threads.map(lambda client: {backend(client) for _ in range(4)}, clients)) == [{"edgetpu"}] * 5
+    assert "busy" not in capfd.readouterr().err

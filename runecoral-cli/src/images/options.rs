@@ -56,10 +56,19 @@ enum ScoresName {
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum BoxesName {
+pub enum BoxesName {
     #[value(alias = "centers")]
     Centres,
     Corners,
+}
+
+impl BoxesName {
+    pub fn format(self) -> BoxFormat {
+        match self {
+            BoxesName::Centres => BoxFormat::Centres,
+            BoxesName::Corners => BoxFormat::Corners,
+        }
+    }
 }
 
 fn per_channel(text: &str) -> Result<[f32; 3], &'static str> {
@@ -111,10 +120,7 @@ impl ReadingOptions {
             ScoresName::Probabilities => Scores::Probabilities,
             ScoresName::Logits => Scores::Logits,
         });
-        let boxes = self.boxes.map(|name| match name {
-            BoxesName::Centres => BoxFormat::Centres,
-            BoxesName::Corners => BoxFormat::Corners,
-        });
+        let boxes = self.boxes.map(BoxesName::format);
         let labels = self.labels.as_ref().map(Labels::from_file).transpose()?;
         let mut settings = with(Settings::new(), labels, Settings::labels);
         settings = with(settings, self.mean, Settings::mean);

@@ -2,16 +2,17 @@
 
 use std::{
     io::{self, BufRead, BufReader, ErrorKind, Write},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex},
     thread,
     time::{Duration, Instant},
 };
 
 use super::{
     endpoint::Stream,
+    lock::lock,
     protocol::{self, Purpose},
     service::{Claim, Client, Outcome, Service},
-    zmtp::{self, Incoming, Message, Peer},
+    zmtp::{self, Incoming, Peer},
 };
 
 /// Requests of one proxy that are answered at once.
@@ -21,10 +22,6 @@ const PROXY_THREADS: usize = 8;
 const DOUBT_DELAY: Duration = Duration::from_secs(11);
 const DOUBT: &str = "a client has not sent its model, and the store cannot tell which it is; \
                      Frigate sends it after one frame";
-
-fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 pub struct Connection {
     stream: Arc<dyn Stream>,
@@ -74,6 +71,7 @@ impl Connection {
             }
             work();
         });
+        service.note_departure(*lock(&self.claim));
     }
 
     fn end(&self, service: &Service, error: &io::Error) {
@@ -91,17 +89,18 @@ impl Connection {
         output: &Mutex<impl Write>,
     ) -> io::Result<()> {
         let incoming = zmtp::receive(&mut *lock(input))?;
-        let Message { envelope, body } = match incoming {
+        let message = match incoming {
             Incoming::Message(message) => message,
             Incoming::Ping(context) => return zmtp::send_pong(&mut *lock(output), &context),
         };
         *lock(&self.last_request) = Some(Instant::now());
+        let envelope = &message.envelope;
         let client = if peer == Peer::Dealer && envelope.len() > 1 {
-            Client::Proxied(&envelope)
+            Client::Proxied(envelope)
         } else {
             Client::Direct(&self.claim)
         };
-        let reply = match service.answer(&client, body.as_deref()) {
+        let reply = match service.answer(&client, &message) {
             Outcome::Reply(reply) => reply,
             Outcome::InDoubt => {
                 service.complain(DOUBT);
@@ -113,6 +112,6 @@ impl Connection {
                 protocol::refusal(Purpose::Detection, DOUBT)
             }
         };
-        zmtp::send(&mut *lock(output), &envelope, &reply)
+        zmtp::send(&mut *lock(output), envelope, &reply)
     }
 }

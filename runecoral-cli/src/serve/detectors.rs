@@ -4,7 +4,7 @@ use std::{
     collections::VecDeque,
     num::NonZero,
     sync::{
-        Arc, Mutex, MutexGuard, PoisonError,
+        Arc, Mutex,
         mpsc::{self, Receiver, Sender},
     },
     thread,
@@ -17,19 +17,17 @@ use runecoral::{
     tasks::{Detector, Frame, Settings},
 };
 
-use super::protocol::{self, Picture, Reply, Size};
+use super::{
+    lock::lock,
+    protocol::{self, Picture, Reply, Size},
+};
 
 const MAX_LOADED: usize = 8;
-/// Contexts of a model that no Coral runs.
+/// A model has a context for each core up to this many, for when the CPU answers. They share the
+/// devices.
 const MAX_ON_CPU: usize = 4;
-/// The first sends a device the weights, and the others show its usual time.
-const WARM_UP_FRAMES: usize = 3;
 /// Frigate's own limit on both scores and overlap.
 const CUT_OFF: f32 = 0.4;
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// The detectors of one model. They are used in turn, which spreads frames over their devices.
 pub struct Detectors {
@@ -39,16 +37,17 @@ pub struct Detectors {
 }
 
 impl Detectors {
-    fn load(builder: &ContextBuilder, model: &Model) -> Result<Detectors> {
+    fn load(builder: &ContextBuilder, settings: &Settings, model: &Model) -> Result<Detectors> {
         let model = builder.resolve_twin(model);
         let cores = thread::available_parallelism().map_or(1, NonZero::get);
-        let count = match builder.devices_for(&model)?.len() {
-            0 => cores.min(MAX_ON_CPU),
-            devices => devices,
-        };
+        let count = builder
+            .devices_for(&model)?
+            .len()
+            .max(cores.min(MAX_ON_CPU));
         // Each context takes a free device, and an open takes seconds.
         let detectors: Vec<_> = thread::scope(|scope| {
-            let start = |_| thread::Builder::new().spawn_scoped(scope, || warm(builder, &model));
+            let start =
+                |_| thread::Builder::new().spawn_scoped(scope, || warm(builder, settings, &model));
             let loading = (0..count).map(start).collect_vec().into_iter();
             loading
                 .map(|thread| thread?.join().map_err(|_| anyhow!("loading panicked"))?)
@@ -82,13 +81,12 @@ impl Detectors {
     }
 }
 
-fn warm(builder: &ContextBuilder, model: &Model) -> Result<Detector> {
-    let settings = Settings::new().top_k(protocol::ROWS);
+/// The first frame is slow, and shows whether the model runs at all.
+fn warm(builder: &ContextBuilder, settings: &Settings, model: &Model) -> Result<Detector> {
+    let settings = settings.clone().top_k(protocol::ROWS);
     let settings = settings.threshold(CUT_OFF).overlap(CUT_OFF);
     let mut detector = Detector::new(builder.load(model)?, settings)?;
-    for _ in 0..WARM_UP_FRAMES {
-        detector.detect(Frame::new(&[0; 3], 1, 1, 3))?;
-    }
+    detector.detect(Frame::new(&[0; 3], 1, 1, 3))?;
     Ok(detector)
 }
 
@@ -97,14 +95,16 @@ type Slot = Mutex<Option<Arc<Detectors>>>;
 
 pub struct LoadedModels {
     builder: ContextBuilder,
+    settings: Settings,
     /// By the hash of their contents, with the last used first.
     slots: Mutex<VecDeque<(u64, Arc<Slot>)>>,
 }
 
 impl LoadedModels {
-    pub fn new(builder: ContextBuilder) -> LoadedModels {
+    pub fn new(builder: ContextBuilder, settings: Settings) -> LoadedModels {
         LoadedModels {
             builder,
+            settings,
             slots: Mutex::default(),
         }
     }
@@ -120,7 +120,8 @@ impl LoadedModels {
         if let Some(detectors) = &*loaded {
             return Ok(Arc::clone(detectors));
         }
-        let outcome = read().and_then(|model| Detectors::load(&self.builder, &model));
+        let outcome =
+            read().and_then(|model| Detectors::load(&self.builder, &self.settings, &model));
         let mut slots = lock(&self.slots);
         if outcome.is_err() {
             slots.retain(|(_, other)| !Arc::ptr_eq(other, &slot));

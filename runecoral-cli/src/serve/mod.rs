@@ -3,6 +3,7 @@
 mod connection;
 mod detectors;
 mod endpoint;
+mod lock;
 mod protocol;
 mod service;
 mod store;
@@ -11,23 +12,27 @@ mod zmtp;
 use std::{
     io::Write,
     path::PathBuf,
-    sync::{Arc, Mutex, PoisonError, Weak},
+    sync::{Arc, Mutex, Weak},
     thread,
     time::Duration,
 };
 
 use anyhow::{Context, Result};
 use itertools::Itertools;
+use runecoral::tasks::Settings;
 use serde_json::json;
 
 use self::{
     connection::Connection,
+    detectors::LoadedModels,
     endpoint::{Endpoint, Listener},
+    lock::lock,
     service::Service,
     store::Store,
 };
 use crate::{
-    common::{BadUsage, Common},
+    common::{BadUsage, Common, with},
+    images::options::BoxesName,
     terminal::{print_json, printable},
 };
 
@@ -51,6 +56,9 @@ pub struct Args {
     /// ~/.local/state/runecoral]
     #[arg(long, value_name = "FOLDER")]
     store: Option<PathBuf>,
+    /// What the four numbers of a box are, for a model that does not tell
+    #[arg(long)]
+    boxes: Option<BoxesName>,
 }
 
 pub fn run(args: Args, common: &Common, out: &mut dyn Write) -> Result<()> {
@@ -58,7 +66,13 @@ pub fn run(args: Args, common: &Common, out: &mut dyn Write) -> Result<()> {
     let folder = folder.ok_or(BadUsage("there is no home folder, so give --store".into()))?;
     let timeout = common.timeout.unwrap_or(DEFAULT_TIMEOUT);
     let builder = common.builder()?.timeout(timeout).learn_timeout();
-    let service = Arc::new(Service::new(builder, Store::open(&folder)?));
+    let settings = with(
+        Settings::new(),
+        args.boxes.map(BoxesName::format),
+        Settings::box_format,
+    );
+    let models = LoadedModels::new(builder, settings);
+    let service = Arc::new(Service::new(models, Store::open(&folder)?));
 
     let listen = |endpoint: &Endpoint| {
         let listener = endpoint.listen();
@@ -105,7 +119,7 @@ fn accept_for_ever(listener: &Listener, service: &Arc<Service>, open: &Open) {
 /// Past the limit, the connection that has been quiet for longest gives way. If its client is still
 /// there, ZeroMQ connects it again.
 fn admit(connection: &Arc<Connection>, open: &Open) {
-    let mut open = open.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut open = lock(open);
     let mut alive = open.iter().filter_map(Weak::upgrade).collect_vec();
     if alive.len() >= MAX_CONNECTIONS
         && let Some(quietest) = alive
@@ -127,7 +141,7 @@ pub fn check_client_bytes(mut bytes: &[u8]) {
     let _ = zmtp::greet(&mut &*bytes, &mut std::io::sink());
     while let Ok(incoming) = zmtp::receive(&mut bytes) {
         if let zmtp::Incoming::Message(message) = incoming {
-            let _ = protocol::parse(&message.body.unwrap_or_default());
+            let _ = protocol::parse(&message.body);
         }
     }
 }

@@ -32,7 +32,8 @@ pub enum Request<'a> {
 /// What a request is for, which decides the form of its refusal.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
-    Model,
+    Offer,
+    Upload,
     Detection,
 }
 
@@ -64,7 +65,7 @@ pub fn parse(frames: &[Vec<u8>]) -> (Purpose, Result<Request<'_>>) {
         _ => bail!("the request needs 2 frames, and has {}", frames.len()),
     };
     if header["model_request"] == true {
-        (Purpose::Model, name().map(|name| Request::Offer { name }))
+        (Purpose::Offer, name().map(|name| Request::Offer { name }))
     } else if header["model_data"] == true {
         let upload = |file| {
             Ok(Request::Upload {
@@ -72,7 +73,7 @@ pub fn parse(frames: &[Vec<u8>]) -> (Purpose, Result<Request<'_>>) {
                 file,
             })
         };
-        (Purpose::Model, payload().and_then(upload))
+        (Purpose::Upload, payload().and_then(upload))
     } else {
         let picture = payload().and_then(|tensor| parse_picture(&header, tensor));
         (Purpose::Detection, picture.map(Request::Detect))
@@ -126,17 +127,17 @@ fn parse_picture<'a>(header: &Value, tensor: &'a [u8]) -> Result<Picture<'a>> {
     Ok(Picture { size, pixels })
 }
 
-/// Frigate makes floats of its bytes, and may divide them by 255. It does not say which, but only
-/// the division leaves fractions.
+/// Frigate makes floats of its bytes, and may divide them by 255. It does not say which, but no
+/// scene is so dark that its bytes are all 0 or 1.
 fn bytes_of_floats(tensor: &[u8]) -> Result<Vec<u8>> {
     let (values, rest) = tensor.as_chunks();
     ensure!(rest.is_empty(), "the tensor ends within a float32");
     let values = values.iter().map(|&bytes| f32::from_le_bytes(bytes));
-    let is_divided = values.clone().any(|value| value > 0.0 && value < 1.0);
+    let is_divided = values.clone().all(|value| value <= 1.0);
     let largest = if is_divided { 1.0 } else { 255.0 };
     ensure!(
         values.clone().all(|value| (0.0..=largest).contains(&value)),
-        "the pixels are neither from 0 to 1 nor whole numbers up to 255"
+        "the pixels are neither from 0 to 1 nor from 0 to 255"
     );
     let factor = 255.0 / largest;
     Ok(values.map(|value| (value * factor + 0.5) as u8).collect())
@@ -180,7 +181,7 @@ pub fn detections(detections: &[Detection], size: Size) -> Reply {
 
 pub fn refusal(purpose: Purpose, reason: &str) -> Reply {
     match purpose {
-        Purpose::Model => vec![json_frame(&json!({
+        Purpose::Offer | Purpose::Upload => vec![json_frame(&json!({
             "model_available": false,
             "model_saved": false,
             "model_loaded": false,

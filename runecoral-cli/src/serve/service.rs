@@ -1,15 +1,16 @@
 //! Answers requests, each with its own client's model.
 
-use std::sync::{Mutex, PoisonError};
+use std::{collections::BTreeSet, sync::Mutex};
 
 use anyhow::{Context, Result, anyhow};
-use runecoral::{ContextBuilder, Model};
+use runecoral::Model;
 
 use super::{
     detectors::LoadedModels,
+    lock::lock,
     protocol::{self, Picture, Purpose, Reply, Request, Size},
-    store::{self, Entry, Store},
-    zmtp::MAX_MESSAGE_BYTES,
+    store::{self, Entry, Mark, Store},
+    zmtp::{MAX_MESSAGE_BYTES, Message},
 };
 
 /// What a client has said of its model on one connection.
@@ -39,14 +40,17 @@ pub enum Outcome {
 pub struct Service {
     store: Store,
     models: LoadedModels,
+    /// The contents of the models whose clients may return without a handshake.
+    expected: Mutex<BTreeSet<u64>>,
     last_complaint: Mutex<String>,
 }
 
 impl Service {
-    pub fn new(builder: ContextBuilder, store: Store) -> Service {
+    pub fn new(models: LoadedModels, store: Store) -> Service {
         Service {
             store,
-            models: LoadedModels::new(builder),
+            models,
+            expected: Mutex::default(),
             last_complaint: Mutex::default(),
         }
     }
@@ -54,6 +58,7 @@ impl Service {
     /// Loads the models that returning clients would get, since a frame cannot wait for that.
     pub fn preload(&self) -> Result<()> {
         for entry in self.store.entries()? {
+            lock(&self.expected).insert(entry.content);
             if self.store.only_model(entry.size, None) == Some(entry)
                 && let Err(error) = self.models.get(entry.content, || self.read(entry))
             {
@@ -63,59 +68,78 @@ impl Service {
         Ok(())
     }
 
-    /// `body` is `None` if the request was past a limit.
-    pub fn answer(&self, client: &Client, body: Option<&[Vec<u8>]>) -> Outcome {
-        let (purpose, request) = match body {
-            Some(frames) => protocol::parse(frames),
-            None => {
-                let megabytes = MAX_MESSAGE_BYTES >> 20;
-                let error = anyhow!("the request is over {megabytes} MiB, or has too many frames");
-                (Purpose::Model, Err(error))
-            }
-        };
+    pub fn answer(&self, client: &Client, message: &Message) -> Outcome {
+        let (purpose, mut request) = protocol::parse(&message.body);
+        if message.is_past_limit {
+            let megabytes = MAX_MESSAGE_BYTES >> 20;
+            request = Err(anyhow!(
+                "the request is over {megabytes} MiB, or has too many frames"
+            ));
+        }
         let outcome = request.and_then(|request| match request {
             Request::Offer { name } => {
                 self.record(client, Claim::Name(store::hash(&name)))?;
                 Ok(Outcome::Reply(protocol::ask_for_model()))
             }
             Request::Upload { name, file } => {
-                self.record(client, Claim::Refused)?;
-                let entry = self
-                    .accept(&name, file)
-                    .with_context(|| format!("{name:?}"))?;
-                self.record(client, Claim::Model(entry))?;
+                let accepted = self.accept(client, store::hash(&name), file);
+                accepted.with_context(|| format!("{name:?}"))?;
                 Ok(Outcome::Reply(protocol::model_loaded()))
             }
             Request::Detect(picture) => self.detect(client, &picture),
         });
         outcome.unwrap_or_else(|error| {
+            if purpose == Purpose::Upload {
+                let _ = self.record(client, Claim::Refused);
+            }
             let reason = format!("{error:#}");
             self.complain(&reason);
             Outcome::Reply(protocol::refusal(purpose, &reason))
         })
     }
 
+    /// Notes that a connection has ended, so that its client may come back on another.
+    pub fn note_departure(&self, claim: Claim) {
+        if let Claim::Model(entry) = claim {
+            lock(&self.expected).insert(entry.content);
+        }
+    }
+
     /// Frigate ignores errors, so the log is where its user finds them. They come with every frame.
     pub fn complain(&self, reason: &str) {
-        let last = self.last_complaint.lock();
-        let mut last = last.unwrap_or_else(PoisonError::into_inner);
+        let mut last = lock(&self.last_complaint);
         if *last != reason {
             log::warn!("{reason}");
             reason.clone_into(&mut last);
         }
     }
 
-    fn accept(&self, name: &str, file: &[u8]) -> Result<Entry> {
+    fn accept(&self, client: &Client, name: u64, file: &[u8]) -> Result<()> {
         let content = store::hash(file);
-        let detectors = self.models.get(content, || Ok(Model::from_bytes(file)?))?;
+        let detectors = match self.models.get(content, || Ok(Model::from_bytes(file)?)) {
+            Ok(detectors) => detectors,
+            Err(error) => {
+                for older in self.store.entries()? {
+                    if older.name == name {
+                        self.store.mark(older, Mark::Refused)?;
+                    }
+                }
+                return Err(error);
+            }
+        };
+        let size = detectors.size;
         let entry = Entry {
             content,
-            name: store::hash(name),
-            size: detectors.size,
+            name,
+            size,
         };
         let saved = self.store.save(entry, file);
         saved.context("cannot store the model")?;
-        Ok(entry)
+        // Its offer went to another server.
+        if matches!(client, Client::Direct(claim) if !matches!(*lock(claim), Claim::Name(_))) {
+            self.store.mark(entry, Mark::Spread)?;
+        }
+        self.record(client, Claim::Model(entry))
     }
 
     fn read(&self, entry: Entry) -> Result<Model> {
@@ -124,7 +148,7 @@ impl Service {
 
     fn record(&self, client: &Client, claim: Claim) -> Result<()> {
         match (client, claim) {
-            (Client::Direct(own), _) => *own.lock().unwrap_or_else(PoisonError::into_inner) = claim,
+            (Client::Direct(own), _) => *lock(own) = claim,
             (Client::Proxied(envelope), Claim::Model(entry)) => {
                 self.store.set_client(envelope, Some(entry))?;
             }
@@ -135,15 +159,21 @@ impl Service {
 
     fn model_of(&self, client: &Client, size: Size) -> Result<Option<Entry>> {
         let claim = match client {
-            Client::Direct(claim) => *claim.lock().unwrap_or_else(PoisonError::into_inner),
+            Client::Direct(claim) => *lock(claim),
             Client::Proxied(envelope) => return Ok(self.store.client(envelope)),
         };
-        match claim {
-            Claim::Nothing => Ok(self.store.only_model(size, None)),
-            Claim::Name(name) => Ok(self.store.only_model(size, Some(name))),
-            Claim::Model(entry) => Ok(Some(entry)),
-            Claim::Refused => Err(anyhow!("this client's model was refused")),
-        }
+        let name = match claim {
+            Claim::Nothing => None,
+            Claim::Name(name) => Some(name),
+            Claim::Model(entry) => return Ok(Some(entry)),
+            Claim::Refused => return Err(anyhow!("this client's model was refused")),
+        };
+        // A model whose clients are all still connected cannot be a stranger's.
+        let may_be_meant = |entry: &Entry| {
+            lock(&self.expected).contains(&entry.content)
+                || self.store.is_marked(*entry, Mark::Spread)
+        };
+        Ok(self.store.only_model(size, name).filter(may_be_meant))
     }
 
     fn detect(&self, client: &Client, picture: &Picture) -> Result<Outcome> {

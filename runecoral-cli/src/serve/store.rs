@@ -3,6 +3,7 @@
 //! | File | Holds |
 //! | --- | --- |
 //! | `CONTENT-NAME-WIDTHxHEIGHT.tflite` | A model. Its contents and its name are hashes here |
+//! | The same with `.spread`, `.refused` | Nothing. They are that model's [`Mark`]s |
 //! | `CLIENT.client` | The file name of the model of one client of a proxy |
 //! | `incomplete` | Nothing. It says that a model has been deleted to make room |
 
@@ -58,6 +59,24 @@ impl Entry {
             size: [width.parse().ok()?, height.parse().ok()?],
         };
         (entry.to_string() == file_name).then_some(entry)
+    }
+}
+
+/// What every server should know of a stored model.
+#[derive(Debug, Clone, Copy)]
+pub enum Mark {
+    /// Its client spreads its requests over several servers, so most have not met it.
+    Spread,
+    /// A later file of its name was refused, and its client may think that that one runs.
+    Refused,
+}
+
+impl Mark {
+    fn file_name(self, model: impl fmt::Display) -> String {
+        match self {
+            Mark::Spread => format!("{model}.spread"),
+            Mark::Refused => format!("{model}.refused"),
+        }
     }
 }
 
@@ -136,6 +155,7 @@ impl Store {
 
     /// Keeps a model, and deletes the oldest that are past the limits.
     pub fn save(&self, entry: Entry, file: &[u8]) -> io::Result<()> {
+        self.delete(&Mark::Refused.file_name(entry))?;
         let path = self.path(entry);
         if fs::read(&path).is_ok_and(|stored| stored == file) {
             let stored = File::options().append(true).open(path)?;
@@ -150,9 +170,19 @@ impl Store {
             if count > MAX_MODELS || total > MAX_MODEL_BYTES {
                 self.write(INCOMPLETE, &[])?;
                 self.delete(&name)?;
+                self.delete(&Mark::Spread.file_name(&name))?;
+                self.delete(&Mark::Refused.file_name(&name))?;
             }
         }
         Ok(())
+    }
+
+    pub fn mark(&self, entry: Entry, mark: Mark) -> io::Result<()> {
+        self.write(&mark.file_name(entry), &[])
+    }
+
+    pub fn is_marked(&self, entry: Entry, mark: Mark) -> bool {
+        self.folder.join(mark.file_name(entry)).exists()
     }
 
     /// Newest first.
@@ -166,9 +196,13 @@ impl Store {
     pub fn only_model(&self, size: Size, name: Option<u64>) -> Option<Entry> {
         let suits =
             |entry: &Entry| entry.size == size && name.is_none_or(|name| name == entry.name);
-        let candidates = self.entries().ok()?.into_iter().filter(suits);
-        let only = candidates.unique_by(|entry| entry.content).exactly_one();
-        only.ok().filter(|_| !self.folder.join(INCOMPLETE).exists())
+        let mut candidates = self.entries().ok()?;
+        candidates.retain(suits);
+        let only = *candidates.first()?;
+        let agrees =
+            |&other: &Entry| other.content == only.content && !self.is_marked(other, Mark::Refused);
+        let is_certain = candidates.iter().all(agrees) && !self.folder.join(INCOMPLETE).exists();
+        is_certain.then_some(only)
     }
 
     /// Notes the model of a proxy's client, or that it has none.

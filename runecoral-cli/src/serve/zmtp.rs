@@ -35,8 +35,9 @@ pub enum Incoming {
 pub struct Message {
     /// The frames that route the reply, up to and with the empty one.
     pub envelope: Vec<Vec<u8>>,
-    /// `None` if it was past a limit.
-    pub body: Option<Vec<Vec<u8>>>,
+    pub body: Vec<Vec<u8>>,
+    /// The body then has only the frames before the limit.
+    pub is_past_limit: bool,
 }
 
 fn invalid(reason: &str) -> io::Error {
@@ -164,7 +165,8 @@ pub fn receive(stream: &mut dyn BufRead) -> io::Result<Incoming> {
     let body = frames.split_off(delimiter.map_or(0, |at| at + 1));
     Ok(Incoming::Message(Message {
         envelope: frames,
-        body: fits.then_some(body),
+        body,
+        is_past_limit: !fits,
     }))
 }
 
@@ -202,14 +204,14 @@ mod tests {
         let body = [vec![1; 300], Vec::new()];
         let message = round_trip(&envelope, &body);
         assert_eq!(message.envelope, envelope);
-        assert_eq!(message.body.unwrap(), body);
+        assert_eq!(message.body, body);
     }
 
     #[test]
-    fn a_message_of_too_many_frames_keeps_only_its_envelope() {
+    fn a_message_of_too_many_frames_keeps_its_envelope() {
         let message = round_trip(&[Vec::new()], &vec![vec![1]; MAX_FRAMES]);
         assert_eq!(message.envelope, [b""]);
-        assert_eq!(message.body, None);
+        assert!(message.is_past_limit);
     }
 
     #[test]

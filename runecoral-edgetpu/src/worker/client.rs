@@ -209,7 +209,7 @@ impl Session {
 pub(super) struct Turn<'a> {
     session: MutexGuard<'a, Session>,
     /// The part of the caller's timeout that went on waiting for this.
-    waited: Duration,
+    pub waited: Duration,
     _ticket: Ticket<'a>,
 }
 

@@ -93,6 +93,10 @@ impl RemoteInference<'_> {
         self.memory.write(self.operands[operand].start, bytes);
     }
 
+    pub fn shorten_deadline(&mut self, time: Duration) {
+        self.deadline = self.deadline.min(self.turn.waited + time);
+    }
+
     pub fn run(&mut self) -> Result<(), DeviceError> {
         let request = Request::Invoke {
             program: self.number,

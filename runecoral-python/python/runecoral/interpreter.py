@@ -57,8 +57,10 @@ class Interpreter:
         experimental_disable_delegate_clustering: bool = False,
         experimental_default_delegate_latest_features: bool = False,
         experimental_compress_quantization_zero_points: bool = False,
+        experimental_disable_delegate_node_fusion: bool = False,
+        experimental_force_delegate_node_profiling: bool = False,
     ) -> None:
-        """The last three arguments tune parts that only LiteRT has, and change nothing."""
+        """The last five arguments tune parts that only LiteRT has, and change nothing."""
         if not isinstance(experimental_op_resolver_type, OpResolverType):
             raise ValueError(f"Unrecognized passed in op resolver type: {experimental_op_resolver_type}")
         self._native = _native.Interpreter(
