@@ -210,7 +210,7 @@ impl<'a> Reader<'a> {
         let outline = self.outline(ends)?;
         let family = self.family(&outline)?;
         let preprocessing = self.preprocessing(&outline, &family)?;
-        let (labels, classes) = self.labels(&outline, &family);
+        let (labels, classes) = self.labels(&outline, &family)?;
         let output = |(info, shape): (TensorInfo, &Vec<usize>)| Output {
             info,
             length: (family.lengths == Lengths::Fixed).then(|| shape.iter().product()),
@@ -318,7 +318,11 @@ impl<'a> Reader<'a> {
     }
 
     /// The labels, and the number of classes that results can have.
-    fn labels(&mut self, outline: &Outline, family: &Family) -> (Labels, Option<usize>) {
+    fn labels(
+        &mut self,
+        outline: &Outline,
+        family: &Family,
+    ) -> Result<(Labels, Option<usize>), TaskError> {
         self.subject = "labels";
         let embedded = || {
             let found = Labels::from_model(outline.model);
@@ -328,16 +332,16 @@ impl<'a> Reader<'a> {
         let given = self.settings.labels.clone().map(Decided::given);
         let Some(labels) = given.or_else(embedded) else {
             let names = family.default_labels.iter().copied().enumerate();
-            return (names.collect(), family.classes);
+            return Ok((names.collect(), family.classes));
         };
         let is_one_sigmoid = family.head.task() == Task::Classify && family.classes == Some(1);
         if is_one_sigmoid && labels.value.len() == 2 {
             let evidence = format!("{}; the one score is the second's", labels.evidence);
             self.note(2, &evidence);
-            return (labels.value, Some(2));
+            return Ok((labels.value, Some(2)));
         }
-        let (fitted, change) = labels.value.fitted(family.classes, family.first_class);
+        let (fitted, change) = labels.value.fitted(family.classes, family.first_class)?;
         self.note(fitted.len(), &(labels.evidence + change));
-        (fitted, family.classes)
+        Ok((fitted, family.classes))
     }
 }

@@ -5,6 +5,7 @@ use std::{collections::HashSet, time::Duration};
 use runecoral::{
     Backend, InferError, Model, Tensor,
     device::{Answer, DeviceEvent, Pipeline, Pool},
+    tasks::{Class, ClassDecoder, Frame, Settings, TaskQueue},
 };
 use runecoral_testing::fixtures::*;
 
@@ -53,6 +54,7 @@ pub fn tests() -> Vec<Test> {
         test!(a_pool_refuses_what_it_cannot_do, DEVICES = 2),
         test!(a_pipeline_matches_tensors_by_name, DEVICES = 1).variant("on_one_device"),
         test!(a_pipeline_matches_tensors_by_name, DEVICES = 3).variant("on_three_devices"),
+        test!(a_task_runs_on_a_pool_and_a_pipeline, DEVICES = 2),
         test!(segments_that_do_not_fit_are_refused),
         test!(
             a_pipeline_goes_on_after_a_segments_device_returns,
@@ -272,4 +274,33 @@ fn a_pipeline_goes_on_after_a_segments_device_returns() {
             answer.output(0).unwrap().buffer == device_answer(&device_answer(&frame(0)))
         })
     });
+}
+
+fn a_task_runs_on_a_pool_and_a_pipeline() {
+    let first = node("", &[bytes("x", &[1, 2, 2, 3])], &[bytes("a", &SHAPE)]);
+    let segments = [first.clone(), segment(&["a"], &["y"])];
+    let settings = || Settings::new().top_k(SHAPE[1]);
+    let pool = TaskQueue::<ClassDecoder>::on_pool(&builder(), &first, settings());
+    let pipeline = TaskQueue::on_pipeline(&builder(), &segments, settings());
+    let codes = |classes: &[Class]| {
+        let mut codes = vec![0; SHAPE[1]];
+        for class in classes {
+            codes[class.index] = (class.score * 256.0) as u8;
+        }
+        codes
+    };
+    for (queue, passes) in [(pool, 1), (pipeline, 2)] {
+        let mut queue = queue.unwrap();
+        let mut answers = Vec::new();
+        for number in 0..20 {
+            let earlier = queue.push(Frame::new(&frame(number), 2, 2, 6));
+            answers.extend(earlier.map(|classes| codes(classes.unwrap())));
+        }
+        while let Some(classes) = queue.pop() {
+            answers.push(codes(classes.unwrap()));
+        }
+        let expected = |number| (0..passes).fold(frame(number), |input, _| device_answer(&input));
+        assert_eq!(answers, (0..20).map(expected).collect::<Vec<_>>());
+    }
+    assert_eq!(logged("inference").len(), 60);
 }

@@ -407,3 +407,50 @@ fn an_ethos_u_model_is_named() {
     let loaded = InferenceContext::builder().load(&read(ModelBuilder::new(graph)));
     assert_says(loaded, &["Ethos-U", "before Vela"]);
 }
+
+#[test]
+fn names_sizes_and_spans_tell_other_numbers_from_logits() {
+    let reading = |side, last, output: TensorSpec, settings: &Settings| {
+        let mut graph = GraphBuilder::new();
+        let input = graph.input(quantized(
+            ElementType::UInt8,
+            &[1, side, side, 3],
+            1.0 / 255.0,
+            0,
+        ));
+        let output = graph.tensor(output);
+        graph.operator(last, &[input], &[output], Options::new());
+        graph.output(output);
+        Reading::new(Task::Classify, &read(ModelBuilder::new(graph)), settings)
+    };
+    let named = |name, count| TensorSpec::new(name, ElementType::Float32, &[1, count]);
+    let one = |zero_point| quantized(ElementType::UInt8, &[1, 1], 0.45, zero_point);
+    const DENSE: &str = "FULLY_CONNECTED";
+    for (side, last, output, kind) in [
+        (
+            8,
+            DENSE,
+            named("net/Bottleneck_BatchNorm/add_1", 64),
+            "embedding",
+        ),
+        (8, DENSE, named("image_embeds", 64), "embedding"),
+        (112, DENSE, named("Identity", 192), "embedding"),
+        (8, DENSE, named("steering_angle", 1), "regression"),
+        (8, "TANH", named("Identity", 2), "regression"),
+        (8, EDGETPU_OP, one(0), "regression"),
+    ] {
+        assert_says(
+            reading(side, last, output.clone(), &Settings::new()),
+            &[kind, "--scores"],
+        );
+        assert!(reading(side, last, output, &Settings::new().scores(Scores::Logits)).is_ok());
+    }
+    for (side, last, output) in [
+        (8, DENSE, named("feature_net/dense/BiasAdd", 128)),
+        (8, DENSE, named("triangle", 1)),
+        (112, "SOFTMAX", named("Identity", 128)),
+        (8, EDGETPU_OP, one(120)),
+    ] {
+        assert!(reading(side, last, output, &Settings::new()).is_ok());
+    }
+}

@@ -487,3 +487,65 @@ fn a_yolox_that_was_quantized_to_probabilities_is_refused() {
         &["YOLOX", "float model"],
     );
 }
+
+#[test]
+fn raw_grids_are_refused_by_name() {
+    let grids = |shapes: &[&[usize]]| {
+        load(model(picture(&[1, 64, 64, 3]), |graph| {
+            for shape in shapes {
+                give(graph, &vec![0.0f32; shape.iter().product()], shape);
+            }
+        }))
+    };
+    let told = || Settings::new().mean([0.0; 3]).std([255.0; 3]);
+    for shapes in [
+        &[&[1, 8, 8, 255][..], &[1, 4, 4, 255], &[1, 2, 2, 255]][..],
+        &[&[1, 18, 2, 2], &[1, 18, 8, 8], &[1, 18, 4, 4]],
+        &[&[1, 3, 4, 4, 7], &[1, 3, 2, 2, 7]],
+        &[&[1, 4, 4, 30]],
+    ] {
+        assert_says(Detector::new(grids(shapes), told()), &["YOLO", "anchors"]);
+        assert_says(Segmenter::new(grids(shapes), told()), &["YOLO", "anchors"]);
+    }
+    let heat_maps = Segmenter::new(grids(&[&[1, 16, 16, 17]]), told());
+    assert_says(heat_maps, &["heat map"]);
+    let labels = Labels::parse(&"thing\n".repeat(21)).unwrap();
+    assert!(Segmenter::new(grids(&[&[1, 4, 4, 21]]), told().labels(labels)).is_ok());
+}
+
+#[test]
+fn raw_grids_that_are_only_joined_are_refused_too() {
+    let mut graph = GraphBuilder::new();
+    let input = graph.input(picture(&INPUT));
+    let filter = graph.constant(&[0.5f32; 18 * 3], &[18, 1, 1, 3]);
+    let bias = graph.constant(&[0.0f32; 18], &[18]);
+    let grids = [8, 16, 32].map(|stride| {
+        let side = 32 / stride as usize;
+        let options = Options::new()
+            .with("stride_w", stride)
+            .with("stride_h", stride);
+        let grid = node(
+            &mut graph,
+            "CONV_2D",
+            &[input, filter, bias],
+            &[1, side, side, 18],
+            options,
+        );
+        let shape = graph.constant(&[1, -1, 6], &[3]);
+        node(
+            &mut graph,
+            "RESHAPE",
+            &[grid, shape],
+            &[1, 3 * side * side, 6],
+            Options::new(),
+        )
+    });
+    let joined = join(&mut graph, &grids, &[1, 3 * CELLS, 6], 1);
+    graph.output(joined);
+    let reading = Reading::new(
+        Task::Detect,
+        &read(ModelBuilder::new(graph)),
+        &Settings::new(),
+    );
+    assert_says(reading, &["YOLO", "anchors"]);
+}

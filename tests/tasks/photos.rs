@@ -62,6 +62,36 @@ fn zeros_do_not_stand_in_for_data() {
     let padded = |length: usize| decode_photo(&[&whole[..length], &[0; 20_000]].concat());
     assert_eq!(padded(whole.len() - END.len()), decode_photo(&whole));
     assert_says(padded(whole.len() / 2), &["cut short"]);
+
+    let ended =
+        |length: usize, zeros| decode_photo(&[&whole[..length], &vec![0; zeros], END].concat());
+    assert_eq!(ended(whole.len() - END.len(), 300), decode_photo(&whole));
+    for zeros in [200, whole.len() / 2, 20_000] {
+        assert_says(ended(whole.len() / 2, zeros), &["cut short"]);
+    }
+    let mut holed = whole.clone();
+    holed[whole.len() / 2..][..512].fill(0);
+    assert_says(decode_photo(&holed), &["part of its data is missing"]);
+}
+
+#[test]
+fn a_plain_area_may_be_coded_as_zeros() {
+    // 512×512 in grey. As optimised tables have it, each block after the first is two zero bits.
+    let table = |id| [&[0xff, 0xc4, 0, 21, id, 1, 1][..], &[0; 15], &[7]].concat();
+    let head = [
+        &b"\xff\xd8\xff\xdb\0\x43\0"[..],
+        &[1; 64],
+        b"\xff\xc0\0\x0b\x08\x02\0\x02\0\x01\x01\x11\0",
+        &table(0x00),
+        &table(0x10),
+        b"\xff\xda\0\x08\x01\x01\0\0\x3f\0\xbf\x80",
+    ]
+    .concat();
+    for end in [END, &[]] {
+        let with = |zeros| decode_photo(&[&head, &vec![0; zeros], end].concat());
+        assert_eq!(with(1023).unwrap()[(511, 511)], Rgb([144; 3]));
+        assert_says(with(512), &["cut short"]);
+    }
 }
 
 #[test]

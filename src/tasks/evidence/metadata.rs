@@ -12,6 +12,7 @@ use crate::{
 const MODEL_SUBGRAPHS: u16 = 3;
 const SUBGRAPH_INPUTS: u16 = 2;
 const SUBGRAPH_OUTPUTS: u16 = 3;
+const TENSOR_NAME: u16 = 0;
 const TENSOR_CONTENT: u16 = 3;
 const TENSOR_PROCESS_UNITS: u16 = 4;
 const TENSOR_FILES: u16 = 6;
@@ -42,6 +43,8 @@ pub struct Metadata {
     /// The width and height that a free input should get.
     pub size: Option<[usize; 2]>,
     pub takes_audio: bool,
+    /// Of the first output.
+    pub output_name: Option<String>,
     /// The first that an output names, which is the default language's.
     pub label_file: Option<String>,
     pub calibration: Option<StatedCalibration>,
@@ -113,6 +116,9 @@ impl Metadata {
     }
 
     fn read_output(&mut self, output: &Table) -> Result<(), Error> {
+        if self.output_name.is_none() {
+            self.output_name = output.text(TENSOR_NAME).ok();
+        }
         for file in output.tables(TENSOR_FILES)? {
             let kind = file.scalar(FILE_KIND)?;
             if LABEL_FILES.contains(&kind) && self.label_file.is_none() {

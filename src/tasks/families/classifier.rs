@@ -6,10 +6,11 @@ use super::family::{ClassHead, Convention, Family, Head, Question};
 use crate::tasks::{
     error::TaskError,
     evidence::{calibration::Calibration, decision::Decision, outline::Outline},
-    labels::{FirstClass, Labels},
+    labels::FirstClass,
     normalization::Normalization,
     numbers::quantized_span,
     picture::geometry::Fit,
+    settings::{Scores, Settings},
 };
 
 /// Pooled features are at least this many.
@@ -90,21 +91,17 @@ fn refuse_other_kinds(question: &Question, classes: usize) -> Result<(), TaskErr
             outline.input
         )));
     }
-    let embedded = || Labels::from_model(outline.model).ok().flatten();
-    if settings.scores.is_none()
-        && let Some(evidence) = embedding_evidence(outline, classes)
-        && settings
-            .labels
-            .clone()
-            .or_else(embedded)
-            .is_none_or(|labels| labels.len() != classes)
-    {
-        return Err(TaskError::OtherKind(format!(
-            "an embedding extractor, not a classifier: {evidence}. If its {classes} numbers are \
-             classes, give `--scores logits`"
-        )));
+    let embedding = embedding_evidence(outline, classes).map(|why| ("an embedding extractor", why));
+    let regression = || regression_evidence(outline, classes).map(|why| ("a regression", why));
+    match embedding.or_else(regression) {
+        Some((kind, evidence)) if !question.is_told_classes(classes) => {
+            Err(TaskError::OtherKind(format!(
+                "{kind}, not a classifier: {evidence}. If it does give scores of classes, give \
+                 `--scores logits`"
+            )))
+        }
+        _ => Ok(()),
     }
-    Ok(())
 }
 
 /// An oblong of one channel, which has no axis for channels or no range of pixels.
@@ -141,12 +138,15 @@ fn embedding_evidence(outline: &Outline, count: usize) -> Option<&'static str> {
     if comes_from("SOFTMAX") || comes_from("LOGISTIC") {
         return None;
     }
-    let name = outline.outputs[0].name().to_lowercase();
-    if ["embedding", "feature_vector"]
-        .iter()
-        .any(|word| name.contains(word))
-    {
-        return Some("its output is named as one");
+    if !gives_probabilities(outline) {
+        if is_named(outline, &["embed", "feature", "bottleneck", "descriptor"]) {
+            return Some("its output is named as one");
+        }
+        // Those of ArcFace and MobileFaceNet, and of FaceNet.
+        let takes_face = matches!(outline.layout.size, [112 | 96, 112] | [160, 160]);
+        if takes_face && matches!(count, 128 | 192 | 256 | 512) {
+            return Some("its input and output have the sizes of a face recogniser");
+        }
     }
     // SqueezeNet pools rectified logits, for ImageNet.
     let is_many = count >= FEWEST_FEATURES && !matches!(count, 1000 | 1001);
@@ -154,4 +154,44 @@ fn embedding_evidence(outline: &Outline, count: usize) -> Option<&'static str> {
     let is_activated =
         outline.is_rectified(0) || comes_from("HARD_SWISH") || (is_pooled && comes_from("MUL"));
     (is_many && is_activated).then_some("it ends in activations, with no layer for classes")
+}
+
+fn regression_evidence(outline: &Outline, count: usize) -> Option<&'static str> {
+    const NAMES: [&str; 6] = ["regress", "steering", "angle", "bbox", "coord", "keypoint"];
+    if gives_probabilities(outline) {
+        return None;
+    }
+    if outline.comes_from(0, "TANH") {
+        return Some("the graph ends in TANH");
+    }
+    // As a logit, it would say yes to every picture.
+    let is_positive = |[low, high]: [f32; 2]| low == 0.0 && high > 2.0;
+    if count == 1 && (outline.is_rectified(0) || outline.span(0).is_some_and(is_positive)) {
+        return Some("its one number is never negative, and not limited to 1");
+    }
+    is_named(outline, &NAMES).then_some("its output is named as one")
+}
+
+fn gives_probabilities(outline: &Outline) -> bool {
+    let scores = outline.scores(0, &Settings::new());
+    scores.is_ok_and(|scores| scores.value == Scores::Probabilities)
+}
+
+/// Whether a word in a name of the output starts so, and none speaks of classes. Converters rename
+/// the tensor, but the signature and the metadata keep the author's name.
+fn is_named(outline: &Outline, starts: &[&str]) -> bool {
+    let tensor = outline.outputs[0].name();
+    // The scopes before the layer and its operation name the whole network.
+    let layer = tensor.split(';').next().unwrap_or_default().rsplit('/');
+    let signatures = outline.model.signatures().iter();
+    let names = layer
+        .take(2)
+        .chain(signatures.flat_map(|signature| signature.outputs().map(|(name, _)| name)))
+        .chain(outline.metadata.output_name.as_deref());
+    let names = names.collect::<Vec<_>>().join(" ").to_lowercase();
+    let has = |starts: &[&str]| {
+        let mut words = names.split(|letter: char| !letter.is_alphabetic());
+        words.any(|word| starts.iter().any(|start| word.starts_with(start)))
+    };
+    has(starts) && !has(&["class", "logi", "prob", "score"])
 }

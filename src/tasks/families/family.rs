@@ -11,7 +11,7 @@ use crate::tasks::{
         decision::{Decided, Decision},
         outline::Outline,
     },
-    labels::FirstClass,
+    labels::{FirstClass, Labels},
     normalization::{ChannelOrder, Normalization},
     picture::geometry::{Alignment, Fit},
     settings::{Scores, Settings},
@@ -32,6 +32,17 @@ pub struct Question<'a> {
     pub settings: &'a Settings,
     /// It decides only between readings that the file allows equally.
     pub wanted: Option<Task>,
+}
+
+impl Question<'_> {
+    /// Whether the settings or the labels say that this many numbers are scores of classes.
+    pub fn is_told_classes(&self, count: usize) -> bool {
+        let embedded = || Labels::from_model(self.outline.model).ok().flatten();
+        // One score may be the second of two labels.
+        let fits = |labels: Labels| labels.len() == count || (count, labels.len()) == (1, 2);
+        let labels = || self.settings.labels.clone().or_else(embedded);
+        self.settings.scores.is_some() || labels().is_some_and(fits)
+    }
 }
 
 /// Outputs that hold boxes.

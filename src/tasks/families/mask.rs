@@ -67,6 +67,18 @@ pub fn recognise(question: &Question) -> Result<Option<Family>, TaskError> {
         0 => Ok(None),
         // An enlarged picture.
         3 if size[0] > input_width => Ok(None),
+        3 if outline.comes_from(0, "TANH") && !question.is_told_classes(3) => {
+            other_kind("one that makes a picture, since it ends in TANH, and gives no classes")
+        }
+        17 if 4 * size[0] == input_width
+            && !outline.comes_from(0, "SOFTMAX")
+            && !question.is_told_classes(17) =>
+        {
+            other_kind(
+                "most likely for poses, with a heat map for each of 17 keypoints, which are not \
+                 decoded. If they are classes of a mask, give `--scores logits`",
+            )
+        }
         256.. if 16 * size[0] <= input_width + 16 => {
             other_kind("a feature extractor: its output is a coarse grid of many channels")
         }

@@ -10,6 +10,7 @@ mod grid;
 mod mask;
 mod movenet;
 mod posenet;
+mod raw_yolo;
 mod rt_detr;
 mod split_yolo;
 mod ssd;
@@ -20,7 +21,7 @@ use self::family::{Family, Question, Recogniser};
 use super::error::TaskError;
 
 /// Those with the most telling evidence come first.
-const RECOGNISERS: [Recogniser; 11] = [
+const RECOGNISERS: [Recogniser; 12] = [
     posenet::recognise,
     ssd::recognise,
     rt_detr::recognise,
@@ -30,6 +31,7 @@ const RECOGNISERS: [Recogniser; 11] = [
     yolox::recognise,
     split_yolo::recognise,
     yolo::recognise,
+    raw_yolo::recognise,
     fomo::recognise,
     mask::recognise,
 ];

@@ -11,6 +11,7 @@ use super::{
         Question, Reals, candidate, from_centre, from_corners, to_fractions,
     },
     grid::{Pyramid, Table, Unit},
+    raw_yolo,
 };
 use crate::tasks::{error::TaskError, evidence::outline::Outline, numbers::best, task::Task};
 
@@ -82,6 +83,7 @@ pub fn recognise(question: &Question) -> Result<Option<Family>, TaskError> {
             None => keypoints(question, table).map_or(Extra::Nothing, Extra::Keypoints),
         };
         if let Some((format, evidence)) = format(outline, table, extra) {
+            raw_yolo::refuse_joined_grids(outline, table)?;
             refuse_other_tasks(outline, table, format, extra)?;
             return Ok(Some(family(outline, table, format, extra, evidence)));
         }

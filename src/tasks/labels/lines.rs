@@ -61,17 +61,43 @@ pub fn read(text: &str) -> Result<List, String> {
 
 fn bare(lines: &[Line]) -> List {
     let parted = match lines {
-        [only] => only.text.split([',', ';', '\t']).collect(),
+        [only] => only.text.split([',', ';', '\t']).map(str::trim).collect(),
         _ => Vec::new(),
     };
     // A spreadsheet quotes the names of one column that hold a comma.
     let name = |text: &str| unquoted(text).filter(|name| name.contains([',', ';', '"']));
-    let entry = |line: &Line| (line.position, name(line.text).unwrap_or(line.text.into()));
+    let texts = without_list_marks(lines.iter().map(|line| line.text).collect());
+    let entry = |(line, text): (&Line, &str)| (line.position, name(text).unwrap_or(text.into()));
     List {
-        names: lines.iter().map(entry).collect(),
+        names: lines.iter().zip(texts).map(entry).collect(),
         has_ids: false,
-        alternative: parted.iter().map(|name| name.trim().to_owned()).collect(),
+        alternative: without_list_marks(parted)
+            .into_iter()
+            .map(str::to_owned)
+            .collect(),
     }
+}
+
+/// Leaves out the commas and quotes that every name has, as in a list copied from a program.
+fn without_list_marks(mut names: Vec<&str>) -> Vec<&str> {
+    fn inside(name: &str) -> Option<&str> {
+        ['"', '\''].into_iter().find_map(|quote| {
+            let inner = name.strip_prefix(quote)?.strip_suffix(quote)?;
+            (!inner.contains(quote)).then_some(inner)
+        })
+    }
+    if let [earlier @ .., _] = &names[..]
+        && !earlier.is_empty()
+        && earlier
+            .iter()
+            .all(|name| name.len() > 1 && name.ends_with([',', ';']))
+    {
+        for name in &mut names {
+            *name = name.trim_end_matches([',', ';']);
+        }
+    }
+    let unquoted: Option<_> = names.iter().map(|name| inside(name)).collect();
+    unquoted.unwrap_or(names)
 }
 
 /// What keeps the lines from being ids and names.
@@ -115,7 +141,7 @@ fn refuse_markup(lines: &[Line]) -> Result<(), String> {
     }
 }
 
-/// Splits `0 cat`, `0: cat` or `0,cat`. An id alone has an empty name.
+/// Splits `0 cat`, `0: cat`, `0 - cat`, `1. cat` or `0,cat`. An id alone has an empty name.
 fn split_id(line: &str) -> Option<(usize, &str)> {
     let (id, rest) = match line.strip_prefix('"') {
         Some(quoted) => quoted.split_once('"')?,
@@ -125,9 +151,11 @@ fn split_id(line: &str) -> Option<(usize, &str)> {
         ),
     };
     let id = id.parse().ok()?;
-    let name = rest
-        .trim_start()
-        .strip_prefix([':', ',', ';'])
+    let marks = [":", ",", ";", "=", "- ", ". ", ") "];
+    let after = |mark| rest.trim_start().strip_prefix(mark);
+    let name = marks
+        .into_iter()
+        .find_map(after)
         .unwrap_or(rest)
         .trim_start();
     // A spreadsheet may end rows with empty cells.

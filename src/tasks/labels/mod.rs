@@ -52,6 +52,8 @@ pub struct Labels {
     alternative: Vec<String>,
     /// Whether it is a label map, whose id 1 has become class 0.
     is_label_map: bool,
+    /// The error for a model that this leaves without a name for class 0.
+    doubt: Option<Box<str>>,
 }
 
 impl PartialEq for Labels {
@@ -123,8 +125,24 @@ impl Labels {
             tree::names(&tree::parse(&text)?)?.into_iter().collect()
         } else if extension == "pbtxt" {
             return Err("it does not start with an `item {`, as a label map does".into());
-        } else if let Some(names) = table::read(&text)? {
-            names.into_iter().collect()
+        } else if table::has_only_ids(&text, extension) {
+            return Err(
+                "it has ids but no names; add a column of names, or if the numbers are the names, \
+                 put the heading `name` above them"
+                    .into(),
+            );
+        } else if let Some(table) = table::read(&text)? {
+            let doubt = |row| {
+                format!(
+                    "class 0 has no name, and the row {row:?} has no id; give it one, or if it is \
+                     a header, call its columns `id` and `name`"
+                )
+                .into()
+            };
+            Labels {
+                doubt: table.doubtful_header.map(doubt),
+                ..table.names.into_iter().collect()
+            }
         } else {
             Labels::from_lines(&text)?
         };
@@ -197,10 +215,24 @@ impl Labels {
     /// Settles what the labels mean for a model with this many classes, if it tells. The text says
     /// what was done.
     pub(super) fn fitted(
-        self,
+        mut self,
         classes: Option<usize>,
         first: FirstClass,
-    ) -> (Labels, &'static str) {
+    ) -> Result<(Labels, &'static str), TaskError> {
+        let doubt = self.doubt.take();
+        let (labels, change) = self.shifted(classes, first);
+        match doubt {
+            Some(cause) if labels.get(0).is_none() && first != FirstClass::Background => {
+                Err(TaskError::Labels {
+                    name: "the labels".into(),
+                    cause: cause.into(),
+                })
+            }
+            _ => Ok((labels, change)),
+        }
+    }
+
+    fn shifted(self, classes: Option<usize>, first: FirstClass) -> (Labels, &'static str) {
         let count = self.len();
         if self.is_empty() || classes == Some(count) {
             return (self, "");

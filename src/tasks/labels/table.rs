@@ -35,21 +35,59 @@ const DELIMITERS: [u8; 4] = *b",;\t|";
 
 type Row = Vec<String>;
 
-/// The id and the name of each class, or `None` if the text is no such table.
-pub fn read(text: &str) -> Result<Option<Vec<(usize, String)>>, String> {
+pub struct Table {
+    pub names: Vec<(usize, String)>,
+    /// A header without any known heading. It may be a class whose id is damaged.
+    pub doubtful_header: Option<String>,
+}
+
+/// `None` if the text is no such table.
+pub fn read(text: &str) -> Result<Option<Table>, String> {
+    let headless = |names| Table {
+        names,
+        doubtful_header: None,
+    };
     for delimiter in DELIMITERS {
         if !text.as_bytes().contains(&delimiter) {
             continue;
         }
         let rows = rows(text, delimiter);
         if let Some(position) = (0..rows.len().min(HEADER_ROWS)).find(|&at| is_header(&rows, at)) {
-            return under_header(&rows[position], &rows[position + 1..]).map(Some);
+            let header = &rows[position];
+            let is_known = |cell: &String| {
+                let heading = heading(cell);
+                ID_HEADINGS.contains(&&*heading) || NAME_HEADINGS.contains(&&*heading)
+            };
+            return Ok(Some(Table {
+                names: under_header(header, &rows[position + 1..])?,
+                doubtful_header: (!header.iter().any(is_known)).then(|| header.join(", ")),
+            }));
         }
         if let Some(names) = with_ids_last(&rows) {
-            return Ok(Some(names));
+            return Ok(Some(headless(names)));
         }
     }
-    Ok(None)
+    Ok(with_ids_last(&rows(text, b':')).map(headless))
+}
+
+/// Whether it is one column of ids, as its heading or its kind of file says. Elsewhere numbers
+/// are names, as the ten digits always are.
+pub fn has_only_ids(text: &str, extension: &str) -> bool {
+    let mut cells = text
+        .lines()
+        .map(|line| line.trim().trim_matches('"'))
+        .peekable();
+    let heads_ids = |cell: &&str| {
+        let heading = heading(cell);
+        ID_HEADINGS.contains(&&*heading) && !NAME_HEADINGS.contains(&&*heading)
+    };
+    let is_headed = cells.next_if(heads_ids).is_some();
+    let Some(ids) = cells.map(id).collect::<Option<Vec<_>>>() else {
+        return false;
+    };
+    let counts_from = |first| ids.iter().copied().eq(first..first + ids.len());
+    let counts_up = (counts_from(0) && ids.len() != 10) || counts_from(1);
+    is_headed || (counts_up && matches!(extension, "csv" | "tsv"))
 }
 
 /// The trimmed cells of the rows that are not empty.
@@ -177,10 +215,11 @@ fn under_header(header: &Row, body: &[Row]) -> Result<Vec<(usize, String)>, Stri
         .copied()
         .filter(|&column| is_numeric(column))
         .collect_vec();
-    // Other numbers, such as counts, are not ids.
+    // Other numbers, such as counts and colours, are not ids.
     let could_be_ids = |&column: &usize| {
-        let lowest = body.iter().filter_map(|row| id(cell(row, column))).min();
-        column == columns[0] || lowest.is_some_and(|lowest| lowest <= 1)
+        let mut numbers = body.iter().filter_map(|row| id(cell(row, column)));
+        let is_dense = numbers.clone().all(|number| number <= 2 * body.len());
+        column == columns[0] || (is_dense && numbers.any(|number| number <= 1))
     };
     let ids = headed(&ID_HEADINGS, &numeric).or(numeric.iter().copied().find(could_be_ids));
     let others = columns

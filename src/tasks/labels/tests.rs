@@ -5,7 +5,7 @@ use super::*;
 /// The names for a model of `classes` classes, joined by `|`.
 fn names(text: &str, classes: usize) -> String {
     let labels = Labels::parse(text).unwrap();
-    let (labels, _) = labels.fitted(Some(classes), FirstClass::Either);
+    let (labels, _) = labels.fitted(Some(classes), FirstClass::Either).unwrap();
     (0..labels.len())
         .map(|index| labels.get(index).unwrap_or("-"))
         .join("|")
@@ -109,6 +109,17 @@ fn every_format_gives_the_same_names() {
         "???\ncat\nno\ncafé",
         "__background__\ncat\nno\ncafé",
         "1 cat\n2 no\n3 café",
+        "1. cat\n2. no\n3. café",
+        "0 - cat\n1 - no\n2 - café",
+        "0=cat\n1=no\n2=café",
+        "no:1\ncat:0\ncafé:2",
+        "\"cat\",\n\"no\",\n\"café\"",
+        "cat,\nno,\ncafé,",
+        "'cat', 'no', 'café'",
+        "Nr;Tier\n1;cat\n2;no\n3;café",
+        "name,r,g,b\ncat,0,0,0\nno,128,0,0\ncafé,64,64,0",
+        "label,count\ncat,1\nno,40\ncafé,7",
+        r#"{"idx_to_class": {"0": "cat", "1": "no", "2": "café"}}"#,
         "cat, no, café",
         "```yaml\nnames:\u{a0}\n\t0: cat\n\t1: no\n\t2: café\n```",
         "// Classes\n{\"0\": \" cat\", \"1\": \"no\", \"2\": \"café\", \"3\": null, \"note\": \
@@ -147,4 +158,38 @@ fn structured_text_is_never_taken_for_names() {
         let message = Labels::parse(text).unwrap_err().to_string();
         assert!(message.contains(cause), "{text}: {message}");
     }
+}
+
+#[test]
+fn a_damaged_first_id_is_no_header() {
+    for text in [
+        "O,cat\n1,dog\n2,cow",
+        "#REF!;cat\n2;dog\n3;cow",
+        "cat,x\ndog,1\ncow,2",
+    ] {
+        let fitted = Labels::parse(text)
+            .unwrap()
+            .fitted(Some(3), FirstClass::Either);
+        let message = fitted.unwrap_err().to_string();
+        assert!(
+            message.contains("cat") && message.contains("has no id"),
+            "{message}"
+        );
+    }
+}
+
+#[test]
+fn ids_alone_are_no_names() {
+    for (text, file) in [
+        ("0\n1\n2", "a.csv"),
+        ("1\n2\n3", "a.csv"),
+        ("id\n0\n1\n5", "a.txt"),
+    ] {
+        let message = Labels::from_text(text, file).unwrap_err().to_string();
+        assert!(message.contains("ids but no names"), "{message}");
+    }
+    let digits = Labels::from_text(&(0..10).join("\n"), "a.csv").unwrap();
+    assert_eq!(digits.get(9), Some("9"));
+    assert_eq!(names("0\n1\n2", 3), "0|1|2");
+    assert_eq!(names("name\n1\n2\n3", 3), "1|2|3");
 }

@@ -5,7 +5,7 @@ use saphyr_parser::{Event, Parser, ScalarStyle};
 use serde_json::{Map, Value};
 
 /// The keys under which a larger document keeps its classes, likeliest first.
-const NAME_KEYS: [&str; 12] = [
+const NAME_KEYS: [&str; 14] = [
     "names",
     "id2label",
     "labels",
@@ -18,6 +18,8 @@ const NAME_KEYS: [&str; 12] = [
     "class_indices",
     "label2id",
     "class_to_idx",
+    "idx_to_class",
+    "index_to_class",
 ];
 /// Other keys that mark a data set's YAML.
 const DATA_SET_KEYS: [&str; 4] = ["nc", "path", "train", "val"];

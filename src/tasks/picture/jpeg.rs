@@ -12,34 +12,55 @@ use zune_jpeg::{
 
 const CUT_SHORT: &str = "the file is cut short, or part of its data is missing";
 const END_OF_IMAGE: u8 = 0xd9;
+const END: &[u8] = &[0xff, END_OF_IMAGE];
+const HUFFMAN_TABLES: u8 = 0xc4;
 const START_OF_SCAN: u8 = 0xda;
 const RESTART_INTERVAL: u8 = 0xdd;
+/// A picture's own data may end in a few zeros.
+const FEW_ZEROS: usize = 64;
 
-pub fn decode(mut bytes: Vec<u8>) -> Result<RgbImage, String> {
-    let markers = Markers::read(&bytes);
-    if !markers.has_all_scans() || markers.lacks_restarts {
+pub fn decode(bytes: &[u8]) -> Result<RgbImage, String> {
+    let markers = Markers::read(bytes);
+    if !markers.has_all_scans() || markers.has_gap {
         return Err(CUT_SHORT.into());
     }
-    let mut decode_before = |filler: &[u8], options| {
-        bytes.truncate(markers.data_end);
-        bytes.extend_from_slice(filler);
-        bytes.extend([0xff, END_OF_IMAGE]);
-        decode_with(&bytes, options)
-    };
-    let lenient = DecoderOptions::default().set_strict_mode(false);
+    let data = &bytes[..markers.data_end];
+    // Zeros stand for what a download or a memory card did not get, with or without a marker after.
+    let surplus = trailing_zeros(data).saturating_sub(FEW_ZEROS);
+    let trimmed = &data[..data.len() - surplus];
     // Strict decoding does not notice that a progressive scan ends early.
     if !markers.is_progressive
-        && let Ok(photo) = decode_before(&[], lenient.set_strict_mode(true))
+        && let Ok(photo) = decode_with(&[trimmed, END].concat(), options().set_strict_mode(true))
     {
         return Ok(photo);
     }
-    // A whole picture does not depend on what follows its data.
-    let photo = decode_before(&[], lenient)?;
+    let photo = decode_whole(trimmed);
+    if photo.is_ok() || surplus == 0 {
+        return photo;
+    }
+    // Optimised codes make zeros of a plain area too, but those end just where the picture does.
+    match decode_whole(&data[..data.len() - FEW_ZEROS / 4]) {
+        Ok(_) => Err(CUT_SHORT.into()),
+        Err(_) => decode_whole(data),
+    }
+}
+
+/// A whole picture does not depend on what follows its data.
+fn decode_whole(data: &[u8]) -> Result<RgbImage, String> {
+    let photo = decode_with(&[data, END].concat(), options())?;
     let filler: Vec<u8> = (0..4096u32).map(|at| (at * 73 % 128) as u8).collect();
-    if decode_before(&filler, lenient).as_ref() != Ok(&photo) {
+    if decode_with(&[data, &filler, END].concat(), options()).as_ref() != Ok(&photo) {
         return Err(CUT_SHORT.into());
     }
     Ok(photo)
+}
+
+fn options() -> DecoderOptions {
+    DecoderOptions::default().set_strict_mode(false)
+}
+
+fn trailing_zeros(data: &[u8]) -> usize {
+    data.iter().rev().take_while(|&&byte| byte == 0).count()
 }
 
 fn decode_with(bytes: &[u8], options: DecoderOptions) -> Result<RgbImage, String> {
@@ -66,7 +87,9 @@ struct Markers {
     units: usize,
     /// The units from one restart marker to the next, or 0.
     restart_interval: usize,
-    lacks_restarts: bool,
+    /// Whether zeros would decode to blocks with every coefficient set, which no picture has.
+    zeros_are_noise: bool,
+    has_gap: bool,
 }
 
 impl Markers {
@@ -90,11 +113,9 @@ impl Markers {
                 START_OF_SCAN => {
                     markers.start_scan(segment);
                     markers.data_end = end_of_scan(bytes, at);
-                    markers.count_restarts(
-                        segment,
-                        bytes.get(at..markers.data_end).unwrap_or_default(),
-                    );
+                    markers.find_gaps(segment, bytes.get(at..markers.data_end).unwrap_or_default());
                 }
+                HUFFMAN_TABLES => markers.read_tables(segment),
                 RESTART_INTERVAL => {
                     let interval = segment.first_chunk().copied().unwrap_or_default();
                     markers.restart_interval = u16::from_be_bytes(interval).into();
@@ -125,17 +146,30 @@ impl Markers {
         self.units = units([wide_0, wide_1], 4) * units([high_0, high_1], 0);
     }
 
+    /// A table's first symbol has the code that is all zeros.
+    fn read_tables(&mut self, mut segment: &[u8]) {
+        const LUMA_COEFFICIENTS: u8 = 0x10;
+        const END_OF_BLOCK: u8 = 0;
+        while let Some(([id, counts @ ..], symbols)) = segment.split_first_chunk::<17>() {
+            if *id == LUMA_COEFFICIENTS {
+                self.zeros_are_noise = symbols.first().is_some_and(|&first| first != END_OF_BLOCK);
+            }
+            let count: usize = counts.iter().map(|&count| usize::from(count)).sum();
+            segment = symbols.get(count..).unwrap_or_default();
+        }
+    }
+
     /// A decoder goes on at the next restart marker, so it does not notice a gap before it.
-    fn count_restarts(&mut self, segment: &[u8], data: &[u8]) {
+    fn find_gaps(&mut self, segment: &[u8], data: &[u8]) {
         let has_all = segment
             .first()
             .is_some_and(|&count| usize::from(count) == self.unfinished.len());
+        self.has_gap |= has_all && !self.is_progressive && self.zeros_are_noise && has_hole(data);
         if has_all && self.restart_interval > 0 {
             let restarts = data
                 .windows(2)
                 .filter(|pair| matches!(pair, [0xff, 0xd0..=0xd7]));
-            self.lacks_restarts |=
-                restarts.count() + 1 < self.units.div_ceil(self.restart_interval);
+            self.has_gap |= restarts.count() + 1 < self.units.div_ceil(self.restart_interval);
         }
     }
 
@@ -169,19 +203,22 @@ fn next_marker(bytes: &[u8], from: usize) -> Option<usize> {
     Some(from + bytes.get(from..)?.windows(2).position(is_marker)?)
 }
 
-/// Leaves out fill bytes, half an end marker, and the zeros that stand for what a download or a
-/// memory card did not get.
+/// Leaves out fill bytes and half an end marker.
 fn end_of_scan(bytes: &[u8], start: usize) -> usize {
-    /// A picture's own data may end in a few zeros.
-    const MOST_ZEROS: usize = 64;
-    let marker = next_marker(bytes, start);
-    let mut data = &bytes[..marker.unwrap_or(bytes.len())];
-    let zeros = data.iter().rev().take_while(|&&byte| byte == 0).count();
-    if marker.is_none() && zeros > MOST_ZEROS {
-        return data.len() - zeros + MOST_ZEROS;
-    }
+    let mut data = &bytes[..next_marker(bytes, start).unwrap_or(bytes.len())];
     while let [rest @ .., 0xff] = data {
         data = rest;
     }
     data.len()
+}
+
+/// Whether data goes on after a disk sector's worth of zeros. Before a marker they are padding.
+fn has_hole(data: &[u8]) -> bool {
+    const SECTOR: usize = 512;
+    let mut zeros = 0;
+    data.iter().any(|&byte| {
+        let ends_hole = zeros >= SECTOR && !matches!(byte, 0 | 0xff);
+        zeros = if byte == 0 { zeros + 1 } else { 0 };
+        ends_hole
+    })
 }

@@ -78,7 +78,7 @@ fn decode(file: &mut dyn Source) -> Result<RgbImage, String> {
         let mut bytes = Vec::new();
         let read = file.rewind().and_then(|()| file.read_to_end(&mut bytes));
         read.map_err(|error| error.to_string())?;
-        jpeg::decode(bytes).map_err(|cause| format!("the image cannot be decoded: {cause}"))?
+        jpeg::decode(&bytes).map_err(|cause| format!("the image cannot be decoded: {cause}"))?
     } else {
         on_white(DynamicImage::from_decoder(decoder).map_err(unreadable)?)
     };
