@@ -549,3 +549,30 @@ fn raw_grids_that_are_only_joined_are_refused_too() {
     );
     assert_says(reading, &["YOLO", "anchors"]);
 }
+
+#[test]
+fn yolov4_has_three_rows_for_each_cell_and_a_product_of_sigmoids() {
+    const ROWS: usize = 3 * (4 + 1);
+    let yolo = model(picture(&INPUT), |graph| {
+        let mut last_row = |operator, filler, numbers: &[f32]| {
+            let values = table(ROWS, filler, &[(ROWS - 1, numbers)]);
+            let constant = graph.constant(&values, &[1, ROWS, numbers.len()]);
+            graph.apply(operator, &[constant], Options::new())
+        };
+        let centres = last_row("ABS", 0.0, &[16.0, 16.0]);
+        let sizes = last_row("EXP", 0.0, &[16f32.ln(), 16f32.ln()]);
+        let objectness = last_row("LOGISTIC", -9.0, &[9f32.ln()]);
+        let classes = last_row("LOGISTIC", -9.0, &[-9.0, 9f32.ln()]);
+        let boxes = join(graph, &[centres, sizes], &[1, ROWS, 4], 2);
+        let scores = node(
+            graph,
+            "MUL",
+            &[objectness, classes],
+            &[1, ROWS, 2],
+            Options::new(),
+        );
+        graph.output(boxes);
+        graph.output(scores);
+    });
+    assert_eq!(objects(load(yolo), Settings::new()), [(1, 81, MIDDLE)]);
+}

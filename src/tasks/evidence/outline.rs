@@ -276,8 +276,17 @@ impl<'a> Outline<'a> {
             let divides_powers = node
                 .input(0)
                 .is_some_and(|top| self.back.comes_from(top, "EXP"));
+            let is_sigmoid = |factor| {
+                let factor = self.back.origin_past(factor, &SELECTING);
+                self.back.comes_from(factor, "LOGISTIC")
+            };
             return Ok(if matches!(&**last, "SOFTMAX" | "LOGISTIC") {
                 Decided::new(Scores::Probabilities, format!("the graph ends in {last}"))
+            } else if &**last == "MUL" && node.present_inputs().all(is_sigmoid) {
+                Decided::new(
+                    Scores::Probabilities,
+                    "the graph ends in a product of sigmoids",
+                )
             } else if divides_powers && matches!(&**last, "DIV" | "MUL") {
                 Decided::new(Scores::Probabilities, "the graph ends in a softmax's steps")
             } else {

@@ -1,5 +1,6 @@
 //! YOLO with boxes and scores in separate outputs, which quantizes better. The grids' rows are in
-//! one pair of outputs, or each grid has its own.
+//! one pair of outputs, or each grid has its own. Exports of YOLOv3 and v4 have three rows for each
+//! cell.
 
 use std::sync::Arc;
 
@@ -17,11 +18,13 @@ use crate::tasks::{
     error::TaskError,
     evidence::outline::Outline,
     numbers::{best, sigmoid, softmax},
+    picture::geometry::Fit,
     settings::{BoxFormat, Scores, Settings},
 };
 
 /// The bins for the distance to each side of a box.
 const BINS: usize = 16;
+const ANCHORS: usize = 3;
 
 #[derive(Debug, Clone, Copy)]
 struct Pair {
@@ -86,8 +89,17 @@ pub fn recognise(question: &Question) -> Result<Option<Family>, TaskError> {
         "separate boxes and scores for {} cells; {boxes}",
         pyramid.cell_count()
     );
+    let has_anchors = first.boxes.rows > pyramid.cell_count();
+    let convention = if has_anchors {
+        Convention {
+            fit: Some(Fit::Stretch),
+            ..Convention::YOLO
+        }
+    } else {
+        Convention::YOLO
+    };
     let family = Family {
-        convention: Convention::YOLO,
+        convention,
         classes: Some(first.scores.fields),
         ..Family::new("YOLO", evidence, Head::Boxes(Arc::new(head)))
     };
@@ -99,6 +111,11 @@ fn pairs(outline: &Outline, pyramid: Pyramid) -> Option<Vec<Pair>> {
     let whole = tables(outline, pyramid.cell_count());
     if whole.len() == outline.outputs.len() {
         return Some(vec![Pair::among(outline, whole)?]);
+    }
+    let anchored = tables(outline, ANCHORS * pyramid.cell_count());
+    if anchored.len() == 2 && outline.outputs.len() == 2 {
+        let pair = Pair::among(outline, anchored).filter(|pair| pair.boxes.fields == 4);
+        return Some(vec![pair?]);
     }
     let grids = pyramid
         .strides
@@ -170,17 +187,18 @@ impl Pair {
     }
 }
 
-/// A decoder ends its boxes with a difference of corners, or with the far corner as a sum.
+/// A decoder ends its boxes with a difference of corners or an exponential, or with the far corner
+/// as a sum.
 fn box_format(question: &Question, boxes: Table) -> Result<BoxFormat, TaskError> {
     let back = &question.outline.back;
     let traced = || {
         let joined = back.origin_past(question.outline.tensor(boxes.output)?, &["MUL", "DIV"]);
         let last = back.joined_fields(joined, 4).pop()?;
         match &*back
-            .source(back.origin_past(last, &["MUL", "DIV"]))?
+            .source(back.origin_past(last, &["MUL", "DIV", "CONCATENATION"]))?
             .operator
         {
-            "SUB" => Some(BoxFormat::Centres),
+            "SUB" | "EXP" => Some(BoxFormat::Centres),
             "ADD" => Some(BoxFormat::Corners),
             _ => None,
         }
@@ -215,12 +233,14 @@ impl SplitYolo {
 
 impl BoxHead for SplitYolo {
     fn candidates(&self, outputs: &Reals, threshold: f32, found: &mut Vec<Candidate>) {
-        found.reserve(self.pyramid.cell_count());
+        found.reserve(self.pairs.iter().map(|pair| pair.boxes.rows).sum());
         let rows = self
             .pairs
             .iter()
             .flat_map(|pair| (0..pair.boxes.rows).map(move |row| (pair, row)));
-        for ((pair, row), cell) in rows.zip(self.pyramid.cells()) {
+        let mut cells = self.pyramid.cells();
+        for (pair, row) in rows {
+            let cell = cells.next();
             let (class, number) = best((0..pair.scores.fields).map(pair.scores.row(outputs, row)));
             let score = match self.scores {
                 Scores::Probabilities => number,
@@ -229,10 +249,17 @@ impl BoxHead for SplitYolo {
             if score >= threshold {
                 let field = pair.boxes.row(outputs, row);
                 let decoded = |extent| to_fractions([0, 1, 2, 3].map(field), extent);
-                let rectangle = match self.encoding {
-                    Encoding::Bins => from_corners(self.corners_from_bins(field, &cell)),
-                    Encoding::Decoded(BoxFormat::Centres, extent) => from_centre(decoded(extent)),
-                    Encoding::Decoded(BoxFormat::Corners, extent) => from_corners(decoded(extent)),
+                let rectangle = match (self.encoding, cell) {
+                    (Encoding::Bins, Some(cell)) => {
+                        from_corners(self.corners_from_bins(field, &cell))
+                    }
+                    (Encoding::Bins, None) => break,
+                    (Encoding::Decoded(BoxFormat::Centres, extent), _) => {
+                        from_centre(decoded(extent))
+                    }
+                    (Encoding::Decoded(BoxFormat::Corners, extent), _) => {
+                        from_corners(decoded(extent))
+                    }
                 };
                 found.push(candidate(row, class, score, rectangle));
             }

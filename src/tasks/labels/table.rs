@@ -218,7 +218,8 @@ fn under_header(header: &Row, body: &[Row]) -> Result<Vec<(usize, String)>, Stri
     // Other numbers, such as counts and colours, are not ids.
     let could_be_ids = |&column: &usize| {
         let mut numbers = body.iter().filter_map(|row| id(cell(row, column)));
-        let is_dense = numbers.clone().all(|number| number <= 2 * body.len());
+        let highest = numbers.clone().max().unwrap_or_default();
+        let is_dense = (body.len() / 2..=2 * body.len()).contains(&highest);
         column == columns[0] || (is_dense && numbers.any(|number| number <= 1))
     };
     let ids = headed(&ID_HEADINGS, &numeric).or(numeric.iter().copied().find(could_be_ids));
