@@ -101,6 +101,7 @@ fn every_format_gives_the_same_names() {
         "{\n \"no\": 1,\n \"cat\": 0,\n \"café\": 2\n}",
         r#"{"0": ["n01", "cat"], "1": ["n02", "no"], "2": ["n03", "café"]}"#,
         r#"{"categories": [{"id": 1, "name": "cat"}, {"id": 2, "name": "no"}, {"id": 3, "name": "café"}]}"#,
+        r#"["cat\u0000", "no", "café"]"#,
         "{0: 'cat', 1: 'no', 2: 'café'}",
         "id,name\n0,cat\n1,no\n2,café",
         "index,mid,display_name\n0,/m/1,cat\n1,/m/2,\"no\"\n2,/m/3,café",

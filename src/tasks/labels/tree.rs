@@ -186,7 +186,7 @@ pub fn names(document: &Value) -> Result<Vec<(usize, String)>, String> {
         None => {
             let trimmed = names
                 .into_iter()
-                .map(|(id, name)| (id, name.trim().to_owned()));
+                .map(|(id, name)| (id, name.trim_end_matches('\0').trim().to_owned()));
             Ok(trimmed.filter(|(_, name)| !name.is_empty()).collect())
         }
     }
