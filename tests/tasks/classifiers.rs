@@ -201,23 +201,25 @@ fn an_ultralytics_classifier_sees_the_centre_from_0_to_1() {
 
 #[test]
 fn teachable_machine_is_known_by_its_layers() {
-    let mut graph = GraphBuilder::new();
-    let input = graph.input(picture(&[1, 224, 224, 3]));
-    let pooled = pool(&mut graph, input, &[1, 3]);
-    let name = "sequential_3/dense_Dense2/Softmax";
-    let scores = graph.tensor(TensorSpec::new(name, ElementType::Float32, &[1, 3]));
-    graph.operator(
-        "SOFTMAX",
-        &[pooled],
-        &[scores],
-        Options::new().with("beta", 1.0f32),
-    );
-    graph.output(scores);
-    let found = preprocessing(ModelBuilder::new(graph));
-    assert_eq!(
-        (found.fit, found.normalization.mean),
-        (Fit::Crop, [127.5; 3])
-    );
+    // Its newer exports name only a bias so.
+    for name in ["sequential_3/dense_Dense2/Softmax", "dense_Dense1/bias"] {
+        let mut graph = GraphBuilder::new();
+        let input = graph.input(picture(&[1, 224, 224, 3]));
+        let pooled = pool(&mut graph, input, &[1, 3]);
+        let scores = graph.tensor(TensorSpec::new(name, ElementType::Float32, &[1, 3]));
+        graph.operator(
+            "SOFTMAX",
+            &[pooled],
+            &[scores],
+            Options::new().with("beta", 1.0f32),
+        );
+        graph.output(scores);
+        let found = preprocessing(ModelBuilder::new(graph));
+        assert_eq!(
+            (found.fit, found.normalization.mean),
+            (Fit::Crop, [127.5; 3])
+        );
+    }
 }
 
 #[test]

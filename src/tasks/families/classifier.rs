@@ -64,7 +64,7 @@ fn maker(outline: &Outline) -> (&'static str, &'static str, Convention) {
         .tensors
         .iter()
         .map(|tensor| tensor.info.name());
-    if outline.layout.size == [224, 224] && names.any(|name| name.contains("/dense_Dense")) {
+    if outline.layout.size == [224, 224] && names.any(|name| name.contains("dense_Dense")) {
         let convention = Convention::new(Normalization::SIGNED, Fit::Crop);
         return (
             "Teachable Machine classifier",
