@@ -59,8 +59,8 @@ pub struct Common {
     /// or the fastest]
     #[arg(long, global = true)]
     pub isa: Option<Isa>,
-    /// Give up on an inference that takes longer, though the CPU answers for a Coral [default: 5
-    /// for a Coral]
+    /// Give up on an inference that takes longer, unless it is a Coral's: the CPU then has as long
+    /// again [default: 5 for a Coral]
     #[arg(long, global = true, value_name = "SECONDS", value_parser = seconds)]
     pub timeout: Option<Duration>,
     /// Print one JSON object on each line

@@ -8,8 +8,7 @@ use std::{
 use anyhow::Result;
 use itertools::Itertools;
 use runecoral::{
-    Backend, ContextBuilder, Error, Fallback, InferenceContext, Model, Signature, TensorInfo,
-    TwinCheck,
+    Backend, Error, Fallback, InferenceContext, Model, Signature, TensorInfo, TwinCheck,
     ops::Registry,
     tasks::{Decision, Labels, Preprocessing, Reading, Task},
 };
@@ -39,7 +38,7 @@ pub fn run(args: Args, common: &Common, out: &mut dyn Write) -> Result<()> {
     let model = builder.resolve_twin(&model);
     let report = Report {
         loaded: builder.load(&model),
-        program: model.is_compiled().then(|| check_program(builder, &model)),
+        program: model.is_compiled().then(|| check_program(&model)),
         is_twin_unused: common.no_twin,
         decisions: Reading::explain(&model, &settings),
         preprocessing: Preprocessing::with_settings(&model, &settings),
@@ -54,8 +53,8 @@ pub fn run(args: Args, common: &Common, out: &mut dyn Write) -> Result<()> {
 }
 
 /// Whether the CPU can run a compiled model's own program, and if not, why.
-fn check_program(builder: ContextBuilder, model: &Model) -> Result<(), String> {
-    let alone = builder.backend(Backend::Cpu).no_twin();
+fn check_program(model: &Model) -> Result<(), String> {
+    let alone = InferenceContext::builder().backend(Backend::Cpu).no_twin();
     match alone.load(model) {
         Ok(_) => Ok(()),
         Err(Error::NoTwin { refusal, .. }) => Err(refusal),

@@ -1,4 +1,4 @@
-//! Runs a batch on the CPU as a device does: one item at a time.
+//! Runs a compiled model's batch one item at a time, on a device and on the CPU alike.
 //!
 //! Most models that were made for the Edge TPU have the batch size in their constants, so they
 //! cannot be resized.
@@ -13,10 +13,19 @@ use runecoral_model::{
 };
 
 use super::{Backend, Engine, Fallback, interpreted::Interpreted};
-use crate::error::InferError;
+use crate::{error::InferError, model::Model};
+
+/// `engine`, taking batches unless `model` has state.
+pub(super) fn around(engine: Interpreted, model: &Model, limits: Limits) -> Box<dyn Engine> {
+    if model.file.has_state() {
+        Box::new(engine)
+    } else {
+        Box::new(Batching::new(engine, limits))
+    }
+}
 
 /// An engine without state. While it has a batch, the engine inside has the shapes of one item.
-pub(super) struct Batching {
+struct Batching {
     engine: Interpreted,
     /// Empty if the model can take no batch.
     item_shapes: Vec<Vec<usize>>,
@@ -59,7 +68,7 @@ fn outputs_of(engine: &Interpreted) -> impl Iterator<Item = &TensorInfo> {
 }
 
 impl Batching {
-    pub fn new(engine: Interpreted, limits: Limits) -> Self {
+    fn new(engine: Interpreted, limits: Limits) -> Self {
         let stacks =
             |info: &TensorInfo| info.rank() > 0 && info.element_type() != ElementType::String;
         let takes_batches = inputs_of(&engine).chain(outputs_of(&engine)).all(stacks)

@@ -64,7 +64,7 @@ impl Failover {
         let state = State::on_device(attached.operator);
         Self {
             standby,
-            ..Self::new(loader, Box::new(attached.engine), state)
+            ..Self::new(loader, attached.engine, state)
         }
     }
 
@@ -238,7 +238,7 @@ impl Failover {
             operator.move_to(attached.operator);
             self.state = State::on_device(operator.clone());
         } else {
-            let Some(engine) = self.prepare_to_take_over(Box::new(attached.engine)) else {
+            let Some(engine) = self.prepare_to_take_over(attached.engine) else {
                 return self.start_retrying(Schedule::After(self.backoff.first_delay()));
             };
             self.standby = Standby::Ready(mem::replace(&mut self.active, engine));

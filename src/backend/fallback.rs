@@ -9,10 +9,9 @@ use runecoral_edgetpu::{emulator, error::DeviceError};
 use runecoral_sys::fork::{self, ProcessLocal};
 
 use super::{
-    Backend, Engine, Fallback, background, batching::Batching, interpreted::Interpreted,
-    loader::Loader,
+    Backend, Engine, Fallback, background, batching, interpreted::Interpreted, loader::Loader,
 };
-use crate::error::Error;
+use crate::{error::Error, model::Model};
 
 type Prepared = Result<Box<dyn Engine>, Error>;
 
@@ -21,25 +20,40 @@ fn prepare(loader: &Loader, cause: &DeviceError) -> Prepared {
     if loader.settings.backend == Some(Backend::EdgeTpu) {
         return Err(cause.clone().into());
     }
-    let mut settings = loader.settings.interpreter.clone();
-    let limits = settings.limits;
-    let (model, fallback) = match loader.usable_twin() {
-        Some(twin) => (twin, Fallback::Twin),
-        None => {
-            settings.registry = emulator::on_cpu(&settings.registry);
-            (loader.model.clone(), Fallback::Program)
-        }
+    let Some(twin) = loader.usable_twin() else {
+        return prepare_program(loader, cause);
     };
-    let canceller = loader.canceller.clone();
-    let engine = match Interpreted::new(&model, settings, Backend::Cpu, canceller) {
-        Ok(engine) => engine.standing_in_as(fallback),
-        Err(Error::NoTwin { refusal, .. }) => return Err(loader.no_fallback(cause, refusal)),
-        Err(error) => return Err(error),
+    let failure = match load(loader, &twin, Fallback::Twin) {
+        Err(failure) if loader.settings.device.twin.given.is_none() => failure,
+        outcome => return outcome,
     };
-    if model.file.has_state() {
-        return Ok(Box::new(engine));
+    // Its weights agree, but that says nothing of its operators.
+    let Ok(program) = prepare_program(loader, cause) else {
+        return Err(failure);
+    };
+    fork::without_fork(|| log::warn!("the twin cannot run, and is set aside: {failure}"));
+    Ok(program)
+}
+
+fn prepare_program(loader: &Loader, cause: &DeviceError) -> Prepared {
+    match load(loader, &loader.model, Fallback::Program) {
+        Err(Error::NoTwin { refusal, .. }) => Err(loader.no_fallback(cause, refusal)),
+        outcome => outcome,
     }
-    Ok(Box::new(Batching::new(engine, limits)))
+}
+
+fn load(loader: &Loader, model: &Model, fallback: Fallback) -> Prepared {
+    let mut settings = loader.settings.interpreter.clone();
+    if fallback == Fallback::Program {
+        settings.registry = emulator::on_cpu(&settings.registry);
+    }
+    let limits = settings.limits;
+    let engine = Interpreted::new(model, settings, Backend::Cpu, loader.canceller.clone())?;
+    Ok(batching::around(
+        engine.standing_in_as(fallback),
+        model,
+        limits,
+    ))
 }
 
 /// The fallback while it is not in use.

@@ -10,7 +10,7 @@ use runecoral_edgetpu::{
 use runecoral_model::schema::EDGETPU_OP;
 
 use super::{
-    Backend, Engine, Fallback, Settings,
+    Backend, Engine, Fallback, Settings, batching,
     interpreted::Interpreted,
     retry::{Retry, Schedule},
 };
@@ -28,7 +28,7 @@ pub(super) struct Loader {
 
 /// A compiled model that is loaded on a device.
 pub(super) struct Attached {
-    pub engine: Interpreted,
+    pub engine: Box<dyn Engine>,
     pub operator: OnDevice,
 }
 
@@ -78,6 +78,7 @@ impl Loader {
         {
             return Err(cause.into());
         }
+        let engine = batching::around(engine, &self.model, self.settings.interpreter.limits);
         Ok(Attached { engine, operator })
     }
 

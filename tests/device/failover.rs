@@ -49,6 +49,7 @@ pub fn tests() -> Vec<Test> {
             contexts_that_share_a_device_all_recover,
             PRESENT_FILE = "plugged"
         ),
+        test!(a_batch_passes_operators_that_take_one_item),
         test!(a_batch_falls_back, UNPLUG_AFTER = 2),
         test!(each_item_of_a_batch_has_the_whole_deadline, LATENCY_MS = 20),
         test!(
@@ -244,6 +245,20 @@ fn packed_for_one_item() -> Model {
 
 fn each_frame(count: u8, work: fn(&[u8]) -> Vec<u8>) -> Vec<u8> {
     (0..count).flat_map(|number| work(&frame(number))).collect()
+}
+
+fn a_batch_passes_operators_that_take_one_item() {
+    let mut graph = GraphBuilder::new();
+    let x = graph.input(bytes("x", &SHAPE));
+    let mapped = graph.tensor(bytes("mapped", &SHAPE));
+    graph.operator(EDGETPU_OP, &[x], &[mapped], program(""));
+    let shape = graph.constant(&[1, 12], &[2]);
+    let y = graph.tensor(bytes("y", &SHAPE));
+    graph.operator("RESHAPE", &[mapped, shape], &[y], Options::new());
+    graph.output(y);
+    let mut context = builder().load(&finish(graph)).unwrap();
+    let answer = try_infer(&mut context, &each_frame(3, <[u8]>::to_vec));
+    assert_eq!(answer.unwrap(), each_frame(3, device_answer));
 }
 
 fn a_batch_falls_back() {

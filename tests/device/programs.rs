@@ -1,12 +1,17 @@
 //! A model's own program stands in for the device, and is what the doctor holds the device to.
 
 use runecoral::{
-    Backend, ElementType, Fallback, Model, Tensor,
+    Backend, ElementType, Fallback, GraphBuilder, Model, Tensor, TensorInfo, TensorSpec,
     device::{DeviceEvent, Pool},
     doctor::{self, ProblemKind},
+    ops::Options,
     tasks::{Classifier, Settings, open_photo},
 };
-use runecoral_testing::{chip::samples::halving, fixtures::device_bytes, paths::shared};
+use runecoral_testing::{
+    chip::samples::halving,
+    fixtures::{device_bytes, finish},
+    paths::shared,
+};
 
 use crate::{harness::Test, support::*};
 
@@ -14,6 +19,7 @@ pub fn tests() -> Vec<Test> {
     vec![
         test!(the_program_answers_without_a_device, DEVICES = 0),
         test!(the_program_answers_the_call_in_progress, UNPLUG_AFTER = 1),
+        test!(a_twin_that_cannot_run_gives_way_to_the_program, DEVICES = 0),
         test!(a_pool_falls_back_on_the_program, PRESENT_FILE = "plugged"),
         test!(the_doctor_prints_what_a_bug_report_needs),
         test!(an_unplug_loses_no_frame_of_a_real_model, UNPLUG_AFTER = 2).on_release("16"),
@@ -53,6 +59,27 @@ fn the_program_answers_the_call_in_progress() {
     let event = events.try_recv().unwrap();
     assert!(matches!(event, DeviceEvent::Lost { fell_back, .. } if fell_back));
     eventually(|| answer() == from_device);
+}
+
+fn a_twin_that_cannot_run_gives_way_to_the_program() {
+    let compiled = halver();
+    let like = |info: &TensorInfo| {
+        let spec = TensorSpec::new(&info.name(), info.element_type(), info.shape());
+        spec.with_quantization(info.quantization().unwrap())
+    };
+    let mut graph = GraphBuilder::new();
+    let x = graph.input(like(compiled.inputs().next().unwrap()));
+    let y = graph.tensor(like(compiled.outputs().next().unwrap()));
+    graph.operator("Mystery", &[x], &[y], Options::new());
+    graph.output(y);
+    let twin = finish(graph);
+
+    let packed = compiled.pack(&twin).unwrap();
+    let mut context = builder().load_bytes(&packed).unwrap();
+    context.run(&row()).unwrap();
+    assert_eq!(context.output(0).unwrap().buffer, HALVES);
+    assert!(printed().contains("the twin cannot run"));
+    assert_error(builder().twin(twin).load(&compiled), &["Mystery"]);
 }
 
 fn a_pool_falls_back_on_the_program() {
