@@ -56,7 +56,7 @@ enum Command {
     Inspect(inspect::Args),
     /// Check devices, libraries and permissions, and say how to fix each problem
     Doctor(doctor::Args),
-    /// Join a compiled model and its uncompiled twin in one file that runs with or without a Coral
+    /// Join a compiled model and its uncompiled twin in one file
     Pack(pack::Args),
     /// List the supported operators and their types
     Ops(ops::Args),

@@ -2,10 +2,14 @@
 
 use runecoral::{
     Backend, ElementType, Fallback, GraphBuilder, Model, Tensor, TensorInfo, TensorSpec,
-    device::{DeviceEvent, Pool},
+    device::{DeviceEvent, Pipeline, Pool},
     doctor::{self, ProblemKind},
     ops::Options,
-    tasks::{Classifier, Settings, open_photo},
+    tasks::{
+        Classifier, Settings,
+        image::imageops::{self, FilterType},
+        open_photo,
+    },
 };
 use runecoral_testing::{
     chip::samples::halving,
@@ -23,6 +27,8 @@ pub fn tests() -> Vec<Test> {
         test!(a_pool_falls_back_on_the_program, PRESENT_FILE = "plugged"),
         test!(the_doctor_prints_what_a_bug_report_needs),
         test!(an_unplug_loses_no_frame_of_a_real_model, UNPLUG_AFTER = 2).on_release("16"),
+        test!(real_segments_find_the_cat, DEVICES = 0).with_shared(),
+        test!(the_real_lstm_keeps_its_state, DEVICES = 0).with_shared(),
     ]
 }
 
@@ -124,4 +130,37 @@ fn an_unplug_loses_no_frame_of_a_real_model() {
         classes.iter().any(|class| class.index == 283),
         "{classes:?}"
     );
+}
+
+fn real_segments_find_the_cat() {
+    const CAT: f32 = 16.0;
+    let segments = [0, 1].map(|number| {
+        let name = format!("ssd_mobilenet_v1_coco_quant_postprocess_segment_{number}_of_2");
+        Model::from_file(shared(&format!("coral/{name}_edgetpu.tflite"))).unwrap()
+    });
+    let mut pipeline = Pipeline::new(&builder(), &segments).unwrap();
+    let photo = open_photo(shared("coral/cat.bmp")).unwrap();
+    let pixels = imageops::resize(&photo, 300, 300, FilterType::Lanczos3).into_raw();
+    let frame = Tensor::from_slice(&pixels, &[1, 300, 300, 3]);
+    assert!(pipeline.push(&[frame]).is_none());
+    let answer = pipeline.pop().unwrap().unwrap();
+    let best = |output| answer.output(output).unwrap().as_slice::<f32>().unwrap()[0];
+    assert_eq!(best(1), CAT);
+    assert!(best(2) > 0.7, "{}", best(2));
+}
+
+fn the_real_lstm_keeps_its_state() {
+    let path = shared("coral/keras_lstm_mnist_ptq_edgetpu.tflite");
+    let mut context = builder().no_twin().load_file(path).unwrap();
+    let digit = device_bytes(&[&[1]], 28 * 28);
+    let [first, after_reset] = [(); 2].map(|()| {
+        context.reset_state().unwrap();
+        [(); 2].map(|()| {
+            let input = Tensor::from_slice(&digit, &[1, 28, 28]);
+            context.run(&[input]).unwrap();
+            context.output(0).unwrap().buffer.to_vec()
+        })
+    });
+    assert_ne!(first[0], first[1]);
+    assert_eq!(first, after_reset);
 }

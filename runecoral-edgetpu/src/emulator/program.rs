@@ -11,7 +11,7 @@ use super::{
     graph::{Graph, Stream},
     interface::Port,
     link::{Linked, link},
-    lower::lowering::Lowering,
+    lower::lowering::{Folding, Lowering},
     machine::trace::{Trace, trace},
     step::{Step, Workers},
     value::Byte,
@@ -40,7 +40,7 @@ impl Program {
         for layer in &main.inputs {
             inputs.push(graph.add_input(Port::of(layer)?.bytes)?);
         }
-        let lowering = Lowering::new(graph, cpu);
+        let lowering = Lowering::new(graph, cpu, Folding::Small);
         let Trace { outputs, lowering } = trace(&executables, inputs, lowering, limits)?;
         let outputs = outputs.into_iter().map(|bytes| Stream::of(&bytes));
         let linked = link(lowering.into_graph(), outputs.collect())?;
@@ -192,7 +192,7 @@ pub fn run_reference(
     }
     // With inputs that are known, tracing leaves no arithmetic for later.
     let graph = Graph::new(Allowance::new(limits.tensor_bytes));
-    let lowering = Lowering::new(graph, Cpu::SCALAR);
+    let lowering = Lowering::new(graph, Cpu::SCALAR, Folding::All);
     let outputs = trace(&executables, given, lowering, limits)?.outputs;
     let values = |bytes: Vec<Byte>| bytes.iter().filter_map(|byte| byte.value()).collect();
     Ok(outputs.into_iter().map(values).collect())

@@ -19,10 +19,19 @@ use crate::emulator::{
     value::{self, Byte, Word},
 };
 
+/// Which operations on known bytes are computed at once, by the plain loop.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Folding {
+    All,
+    /// Those that might make weights. A whole layer is quicker on the kernels, even in each run.
+    Small,
+}
+
 /// The graph so far, and what lets later operations join its layers.
 pub struct Lowering {
     pub graph: Graph,
     cpu: Cpu,
+    folding: Folding,
     filters: Filters,
     elementwise: Elementwise,
     channelwise: Channelwise,
@@ -30,10 +39,11 @@ pub struct Lowering {
 }
 
 impl Lowering {
-    pub fn new(graph: Graph, cpu: Cpu) -> Lowering {
+    pub fn new(graph: Graph, cpu: Cpu, folding: Folding) -> Lowering {
         Lowering {
             graph,
             cpu,
+            folding,
             filters: Filters::default(),
             elementwise: Elementwise::default(),
             channelwise: Channelwise::default(),
@@ -60,12 +70,16 @@ impl Lowering {
 
     /// The results' values, if the operation has a fast form.
     fn recognise(&mut self, operands: &Operands) -> Result<Option<Vec<Byte>>, GraphError> {
+        const MOST_FOLDED_PRODUCTS: usize = 1 << 16;
         let op = &operands.plan.op;
         let graph = &mut self.graph;
         let has_variable_weights = operands.has_variable_weights();
-        let is_known = !has_variable_weights && !operands.has_variable_inputs();
+        let products = operands.plan.steps.len() * op.products * op.channels;
+        let is_folded = (self.folding == Folding::All || products <= MOST_FOLDED_PRODUCTS)
+            && !has_variable_weights
+            && !operands.has_variable_inputs();
         let is_narrow = op.input_width == 1 && op.stage.width == 1;
-        if is_known || !is_narrow || op.continues_sums || operands.yields_sums {
+        if is_folded || !is_narrow || op.continues_sums || operands.yields_sums {
             return Ok(None);
         }
         match op.reduction {
