@@ -14,6 +14,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 ROOT = Path(__file__).resolve().parent.parent
 LONGEST = 16384
+LONGEST_PROGRAM = 40960
 LABELS = ["cat\ndog\n", "0 cat\n1 dog\n2 teddy bear\n", "\ufeff0:cat\r\n2;dog;\r\n"]
 CLIENT_MESSAGES = [
     [b'{"model_request": true, "model_name": "a"}'],
@@ -27,7 +28,7 @@ MESSAGES = [b"\0", b"\2\1\0\0\0a\1", b"\3\1\0\0\0c\1\0\0\0" + bytes(17), b"\1\1\
 def save(target: str, contents: bytes) -> None:
     folder = ROOT / "fuzz/corpus" / target
     folder.mkdir(parents=True, exist_ok=True)
-    if len(contents) <= LONGEST:
+    if len(contents) <= (LONGEST_PROGRAM if target == "edgetpu_program" else LONGEST):
         (folder / hashlib.sha1(contents).hexdigest()).write_bytes(contents)
 
 
