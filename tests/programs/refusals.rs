@@ -119,6 +119,11 @@ fn limits_stop_endless_and_huge_programs() {
     });
     assert!(message.contains("Limits::planning_time"), "{message}");
     let huge = Instruction::tensor(MULTIPLY_ADD, 1, &[2000, 2000]);
-    let message = load(with(huge), |limits| limits.tensor_bytes = 8 << 20);
-    assert!(message.contains("Limits::tensor_bytes"), "{message}");
+    let far = Instruction::on(EAST, 0xFFFF)
+        .dma(265, 0xFFF0, &[(1, 2)])
+        .flag(727);
+    for greedy in [huge, far] {
+        let message = load(with(greedy), |limits| limits.tensor_bytes = 8 << 20);
+        assert!(message.contains("Limits::tensor_bytes"), "{message}");
+    }
 }

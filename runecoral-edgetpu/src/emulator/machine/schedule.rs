@@ -68,7 +68,7 @@ impl Task {
             return Ok(Progress::Waiting("a counter that nothing advances"));
         }
         // A read that starts in the last word may end in the next.
-        chip.tiles[tile].reserve_narrow(self.footprint.narrow_end() + 1);
+        chip.tiles[tile].reserve_narrow(self.footprint.narrow_end() + 1, &chip.allowance)?;
         let progress = self.job.try_run(chip, tile)?;
         if let Progress::Done = progress {
             let advanced = &mut chip.tiles[tile].advanced;

@@ -12,6 +12,7 @@ use super::{
     tile::{RowReads, Staged, Tile},
 };
 use crate::emulator::{
+    allowance::Allowance,
     compute::requantize::{Curve, OutputStage, Spline, SplineUse},
     isa::{
         counter::{Counters, Watchers},
@@ -228,12 +229,17 @@ impl Job for TensorJob {
             yields_sums: self.yields_sums,
             stage,
         })?;
-        store(plan, &results, tile);
+        store(plan, &results, tile, &chip.allowance)?;
         Ok(Progress::Done)
     }
 }
 
-fn store(plan: &Plan, results: &Results, tile: &mut Tile) {
+fn store(
+    plan: &Plan,
+    results: &Results,
+    tile: &mut Tile,
+    allowance: &Allowance,
+) -> Result<(), GraphError> {
     let narrow = tile.narrow.as_flattened_mut();
     let mut addresses = plan.output_addresses.iter();
     for (result, values) in results.values.chunks_exact(plan.stride()).enumerate() {
@@ -244,6 +250,8 @@ fn store(plan: &Plan, results: &Results, tile: &mut Tile) {
     }
     let mut sums = results.sums.chunks_exact(4 * plan.op.channels);
     for &row in &plan.sum_rows {
-        tile.wide[row as usize] = sums.next().map(Row::new).unwrap_or_default();
+        let kept = sums.next().map(Row::new).unwrap_or_default();
+        tile.set_row(row as usize, kept, allowance)?;
     }
+    Ok(())
 }

@@ -174,10 +174,29 @@ impl Tile {
         }
     }
 
-    pub fn reserve_narrow(&mut self, words: usize) {
-        if self.narrow.len() < words {
+    pub fn reserve_narrow(
+        &mut self,
+        words: usize,
+        allowance: &Allowance,
+    ) -> Result<(), GraphError> {
+        let more = words.saturating_sub(self.narrow.len());
+        if more > 0 {
+            allowance.spend(more * size_of::<Word>())?;
+            self.narrow.reserve_exact(more);
             self.narrow.resize(words, [Byte::UNWRITTEN; 4]);
         }
+        Ok(())
+    }
+
+    pub fn set_row(
+        &mut self,
+        at: usize,
+        row: Row,
+        allowance: &Allowance,
+    ) -> Result<(), GraphError> {
+        allowance.spend(row.size())?;
+        allowance.refund(std::mem::replace(&mut self.wide[at], row).size());
+        Ok(())
     }
 
     pub fn make_queue(&mut self, row: usize) -> &mut Counters {
@@ -279,7 +298,7 @@ impl Tile {
                     queue.rows.put(std::slice::from_ref(&row), allowance)?;
                 }
             }
-            self.wide[at] = row;
+            self.set_row(at, row, allowance)?;
         }
         Ok(())
     }
