@@ -3,10 +3,13 @@
 use std::time::Duration;
 
 use runecoral::{Error, Limits};
-use runecoral_testing::chip::{
-    assembler::{Assembler, diagonal},
-    instruction::*,
-    samples::{self, RESULTS, begin, word_by_word},
+use runecoral_testing::{
+    chip::{
+        assembler::{Assembler, diagonal},
+        instruction::*,
+        samples::{self, RESULTS, begin, word_by_word},
+    },
+    heap,
 };
 
 use crate::on_cpu;
@@ -104,6 +107,7 @@ fn a_one_sided_spline_that_is_not_tanh_is_not_guessed_at() {
 
 #[test]
 fn limits_stop_endless_and_huge_programs() {
+    const WEIGHTS_READ: usize = 1;
     let load = |program: Assembler, change: fn(&mut Limits)| {
         let mut limits = Limits::default();
         change(&mut limits);
@@ -122,8 +126,12 @@ fn limits_stop_endless_and_huge_programs() {
     let far = Instruction::on(EAST, 0xFFFF)
         .dma(265, 0xFFF0, &[(1, 2)])
         .flag(727);
-    for greedy in [huge, far] {
-        let message = load(with(greedy), |limits| limits.tensor_bytes = 8 << 20);
+    let queue = Instruction::on(CONSUMER, 1).dma(60, 0, &[(0, 2000), (0, 2000)]);
+    let long = word_by_word(4).inputs(0, &[(0, 2000), (0, 2000)]);
+    for greedy in [huge, far, long, queue.watching(339, 2, WEIGHTS_READ)] {
+        let (message, usage) =
+            heap::measure(|| load(with(greedy), |limits| limits.tensor_bytes = 8 << 20));
+        assert!(usage.peak < 16 << 20, "{}", usage.peak);
         assert!(message.contains("Limits::tensor_bytes"), "{message}");
     }
 }

@@ -85,7 +85,12 @@ pub struct Plan {
 impl Plan {
     /// A bound on the memory that a plan for `op` takes.
     pub fn size(op: &TensorOp) -> usize {
-        64 * op.main.grid().iter().product::<usize>() + 16 * op.outputs.steps()
+        // A damaged walk can be longer than the loops that it goes with.
+        let walks = [&op.inputs, &op.weights, &op.sums].map(|walk| walk.steps());
+        let steps = walks
+            .into_iter()
+            .fold(op.main.grid().iter().product(), usize::max);
+        64 * steps + 16 * op.outputs.steps()
     }
 
     pub fn new(op: &Rc<TensorOp>, watchers: &Watchers, queued: Queued) -> Result<Plan, GraphError> {

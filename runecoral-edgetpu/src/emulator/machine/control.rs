@@ -96,6 +96,7 @@ impl Control<'_> {
         }
         for instruction in self.ahead() {
             if let Action::Tiles(code) = &instruction.action {
+                let _walks = chip.allowance.reserve(size(&instruction.action))?;
                 make_queues(code, chip).map_err(|error| instruction.place.blame(error))?;
             }
         }
