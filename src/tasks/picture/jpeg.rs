@@ -68,7 +68,9 @@ fn decode_with(bytes: &[u8], options: DecoderOptions) -> Result<RgbImage, String
         .set_max_width(usize::MAX)
         .set_max_height(usize::MAX)
         .jpeg_set_out_colorspace(ColorSpace::RGB);
-    let mut decoder = JpegDecoder::new_with_options(ZCursor::new(bytes), options);
+    // With the type of cursor that `image` uses, this would share its code, which need not be
+    // optimised.
+    let mut decoder = JpegDecoder::new_with_options(ZCursor::<&&[u8]>::new(&bytes), options);
     let pixels = decoder.decode().map_err(|error| error.to_string())?;
     let (width, height) = decoder.dimensions().unwrap_or_default();
     let photo = RgbImage::from_raw(width as u32, height as u32, pixels);

@@ -8,7 +8,7 @@ use std::{
 
 use image::{
     DynamicImage, ImageDecoder, ImageError, ImageFormat, ImageReader, Rgb, RgbImage,
-    metadata::Orientation,
+    buffer::ConvertBuffer, metadata::Orientation,
 };
 
 use super::jpeg;
@@ -82,11 +82,44 @@ fn decode(file: &mut dyn Source) -> Result<RgbImage, String> {
     } else {
         on_white(DynamicImage::from_decoder(decoder).map_err(unreadable)?)
     };
-    let mut photo = DynamicImage::ImageRgb8(pixels);
-    if let Some(orientation) = exif.and_then(|exif| orientation(&exif)) {
-        photo.apply_orientation(orientation);
-    }
-    Ok(photo.into_rgb8())
+    Ok(match exif.and_then(|exif| orientation(&exif)) {
+        None | Some(Orientation::NoTransforms) => pixels,
+        Some(orientation) => upright(&pixels, orientation),
+    })
+}
+
+/// The loops over pixels are in this crate, so that the build need not optimise all of `image`.
+fn upright(photo: &RgbImage, orientation: Orientation) -> RgbImage {
+    use Orientation::*;
+
+    let is_transposed = matches!(
+        orientation,
+        Rotate90 | Rotate270 | Rotate90FlipH | Rotate270FlipH
+    );
+    let reads_from_right = matches!(
+        orientation,
+        FlipHorizontal | Rotate180 | Rotate270 | Rotate270FlipH
+    );
+    let reads_from_bottom = matches!(
+        orientation,
+        FlipVertical | Rotate180 | Rotate90 | Rotate270FlipH
+    );
+    let transposed = |a, b| if is_transposed { (b, a) } else { (a, b) };
+    let (width, height) = transposed(photo.width(), photo.height());
+    RgbImage::from_fn(width, height, |x, y| {
+        let (x, y) = transposed(x, y);
+        let x = if reads_from_right {
+            photo.width() - 1 - x
+        } else {
+            x
+        };
+        let y = if reads_from_bottom {
+            photo.height() - 1 - y
+        } else {
+            y
+        };
+        *photo.get_pixel(x, y)
+    })
 }
 
 fn unreadable(error: ImageError) -> String {
@@ -137,6 +170,9 @@ fn orientation(exif: &[u8]) -> Option<Orientation> {
 
 /// Dropping alpha would turn a black drawing on a transparent ground all black.
 fn on_white(image: DynamicImage) -> RgbImage {
+    if let DynamicImage::ImageLuma8(grey) = &image {
+        return grey.convert();
+    }
     if !image.has_alpha() {
         return image.into_rgb8();
     }
@@ -145,4 +181,20 @@ fn on_white(image: DynamicImage) -> RgbImage {
         let [red, green, blue, alpha] = image.get_pixel(x, y).0.map(u16::from);
         Rgb([red, green, blue].map(|value| (255 - ((255 - value) * alpha + 127) / 255) as u8))
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_orientation_is_undone_as_the_library_does() {
+        let photo = RgbImage::from_fn(3, 2, |x, y| Rgb([x as u8, y as u8, 0]));
+        for code in 1..=8 {
+            let orientation = Orientation::from_exif(code).unwrap();
+            let mut expected = DynamicImage::from(photo.clone());
+            expected.apply_orientation(orientation);
+            assert_eq!(upright(&photo, orientation), expected.into_rgb8());
+        }
+    }
 }
