@@ -180,6 +180,12 @@ impl Interpreter {
         self.run(py, |interpreter| interpreter.invoke(subgraph))
     }
 
+    /// One call in place of two, which shows in a small model.
+    fn invoke_without_views(&self, py: Python<'_>) -> PyResult<()> {
+        self.views.require_none()?;
+        self.invoke(py, 0)
+    }
+
     fn reset_variables(&self, py: Python<'_>) -> PyResult<()> {
         self.run(py, |interpreter| interpreter.reset_variable_tensors())
     }

@@ -41,6 +41,8 @@ use crate::{
 pub struct Interpreter {
     context: Result<InferenceContext, Error>,
     subgraphs: Vec<Subgraph>,
+    /// The one that the context has.
+    selected: usize,
     file: Arc<ModelFile>,
 }
 
@@ -96,6 +98,7 @@ impl Interpreter {
         Ok(Interpreter {
             context,
             subgraphs,
+            selected: 0,
             file: Arc::clone(&model.file),
         })
     }
@@ -173,7 +176,10 @@ impl Interpreter {
         self.subgraph(index)?;
         let context = self.context.as_mut();
         let context = context.map_err(|error| InferError::Refused(error.to_string()))?;
-        context.select_graph(index)?;
+        if index != self.selected {
+            context.select_graph(index)?;
+            self.selected = index;
+        }
         Ok((context, &mut self.subgraphs[index]))
     }
 }

@@ -63,8 +63,10 @@ fn read_head(stream: &mut dyn BufRead) -> io::Result<(u8, u64)> {
 
 /// Past the size of a camera's frame, memory follows the bytes that come and not the length named.
 fn read_bytes(stream: &mut dyn BufRead, length: u64) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::with_capacity(length.min(2 << 20) as usize);
-    stream.take(length).read_to_end(&mut bytes)?;
+    let at_once = length.min(2 << 20);
+    let mut bytes = vec![0; at_once as usize];
+    stream.read_exact(&mut bytes)?;
+    stream.take(length - at_once).read_to_end(&mut bytes)?;
     if bytes.len() as u64 != length {
         return Err(ErrorKind::UnexpectedEof.into());
     }

@@ -92,8 +92,7 @@ class Interpreter:
 
     def invoke(self) -> None:
         """Runs the model, without holding the GIL."""
-        self._native.require_no_views()
-        self._native.invoke(0)
+        self._native.invoke_without_views()
 
     def reset_all_variables(self) -> None:
         """Clears the state of recurrent layers."""

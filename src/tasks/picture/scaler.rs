@@ -68,6 +68,14 @@ impl Scaler {
             let bytes = &plane.bytes[area.top * plane.stride + area.left * sampling.channels..];
             if is_final {
                 let canvas = canvas.as_flattened_mut();
+                if area.size() == target {
+                    let row = 3 * target[0];
+                    for y in 0..target[1] {
+                        let from = &bytes[y * plane.stride..][..row];
+                        canvas[3 * y * stride..][..row].copy_from_slice(from);
+                    }
+                    return;
+                }
                 return pass.resampler.run(bytes, plane.stride, canvas, 3 * stride);
             }
             let row = sampling.channels * target[0];
