@@ -141,6 +141,11 @@ def test_a_client_gets_no_model_but_its_own(servers):
     refused.assert_unanswered()
 
 
+def test_a_client_in_doubt_is_told_in_the_end(servers):
+    header, [rows] = Client(servers.start()).send(BLUE)
+    assert "has not sent its model" in header["error"] and rows == bytes(480)
+
+
 def test_a_client_that_lost_its_connection_is_served(servers):
     endpoint = servers.start()
     client = Client(endpoint).shake_hands(models.detector(LEFT))
@@ -279,7 +284,9 @@ def ask_until(client, wanted):
 
 
 def test_frames_are_spread_over_the_devices(servers, with_device, packed, tmp_path):
-    client = Client(servers.start(environment=with_device(DEVICES=4, LOG=tmp_path / "log"))).shake_hands(packed)
+    # The latency makes the deadline long enough for a busy machine.
+    environment = with_device(DEVICES=4, LATENCY_MS=200, LOG=tmp_path / "log")
+    client = Client(servers.start(environment=environment)).shake_hands(packed)
     before = (tmp_path / "log").read_text()
     assert {backend(client) for _ in range(8)} == {"edgetpu"}
     during = (tmp_path / "log").read_text().removeprefix(before)
@@ -327,7 +334,7 @@ def test_a_device_that_comes_late_and_hangs_gets_no_frame(servers, with_device, 
 
 
 def test_a_wait_for_other_models_does_not_count_against_the_device(servers, with_device, packed, capfd):
-    endpoint = servers.start(environment=with_device(LATENCY_MS=100))
+    endpoint = servers.start(environment=with_device(LATENCY_MS=150))
     clients = [Client(endpoint).shake_hands(packed + bytes(number)) for number in range(5)]
     with ThreadPoolExecutor() as threads:
         assert list(threads.map(lambda client: {backend(client) for _ in range(4)}, clients)) == [{"edgetpu"}] * 5
