@@ -9,6 +9,7 @@ use crate::{
     error::DeviceError,
     libedgetpu,
     program::Program,
+    usual_time::UsualTime,
     worker::{RemoteInference, RemoteProgram, Worker},
 };
 
@@ -95,10 +96,11 @@ impl LoadedProgram {
     pub(crate) fn begin(
         &mut self,
         timeout: Option<Duration>,
+        usual_time: &UsualTime,
     ) -> Result<Inference<'_>, DeviceError> {
         match self {
             Self::Local(kernel) => Ok(Inference::Local(kernel)),
-            Self::Remote(program) => program.begin(timeout).map(Inference::Remote),
+            Self::Remote(program) => program.begin(timeout, usual_time).map(Inference::Remote),
         }
     }
 }
@@ -117,13 +119,6 @@ impl Inference<'_> {
             Self::Remote(inference) => inference.write(operand, bytes),
         }
         Ok(())
-    }
-
-    /// Gives the device at most `time`. Nothing can interrupt it in this process.
-    pub(crate) fn shorten_deadline(&mut self, time: Duration) {
-        if let Self::Remote(inference) = self {
-            inference.shorten_deadline(time);
-        }
     }
 
     pub(crate) fn run(&mut self) -> Result<(), DeviceError> {

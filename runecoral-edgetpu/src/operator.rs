@@ -267,16 +267,15 @@ impl CompiledNode {
             let size = length / self.items;
             item * size..(item + 1) * size
         };
-        let mut inference = loaded.program.begin(self.operator.timeout)?;
+        let mut inference = loaded
+            .program
+            .begin(self.operator.timeout, &loaded.usual_time)?;
         for input in 0..self.input_count {
             let bytes = match self.states.binary_search(&input) {
                 Ok(state) => run.outputs.bytes(self.output_count + state)?,
                 Err(_) => run.inputs.bytes(input)?,
             };
             inference.write(input, &bytes[part(bytes.len())])?;
-        }
-        if let Some(time) = loaded.usual_time.deadline() {
-            inference.shorten_deadline(time);
         }
         let started = Instant::now();
         inference.run()?;

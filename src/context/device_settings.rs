@@ -56,8 +56,9 @@ impl ContextBuilder {
     /// Gives a device three times as long as its slowest recent inference, and at least 50 ms more,
     /// before the CPU answers for it. That is for a program whose frames cannot wait for seconds.
     ///
-    /// The [`timeout`](Self::timeout) is still the most that it gets, and bounds the wait for other
-    /// contexts. A device is timed with one inference whenever it is opened.
+    /// The [`timeout`](Self::timeout) is still the most that it gets. The turn of each other
+    /// context on the device is awaited as long, or for 100 ms if that is more. A device is timed
+    /// with one inference whenever it is opened.
     pub fn learn_timeout(mut self) -> Self {
         self.device.learns_timeout = true;
         self

@@ -60,6 +60,10 @@ pub fn tests() -> Vec<Test> {
             a_timeout_covers_the_wait_for_another_context,
             HANG_AFTER = 0
         ),
+        test!(
+            a_learned_timeout_covers_the_turn_of_another_context,
+            HANG_AFTER = 1
+        ),
         test!(a_call_that_gives_up_harms_no_other, LATENCY_MS = 300),
         test!(
             state_survives_while_nothing_else_answers,
@@ -318,6 +322,16 @@ fn a_timeout_covers_the_wait_for_another_context() {
     without_twin.reset_state().unwrap();
     drop(without_twin);
     assert!(is_running(pid_of(&logged("hung")[0])));
+}
+
+fn a_learned_timeout_covers_the_turn_of_another_context() {
+    let patient = builder().timeout(FOR_EVER);
+    let mut learner = patient.clone().learn_timeout().load(&packed("")).unwrap();
+    assert_eq!(learner.backend(), EdgeTpu);
+    let mut holder = patient.load(&compiled("")).unwrap();
+    thread::spawn(move || holder.invoke());
+    eventually(|| !logged("hung").is_empty());
+    assert_eq!(answered_by(&mut learner, 0), Cpu);
 }
 
 /// With more contexts than the timeout has room for, calls give up in the queue or on the device.

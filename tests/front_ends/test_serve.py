@@ -311,7 +311,7 @@ def test_four_clients_lose_no_frame_to_a_replug(servers, with_device, packed, tm
 
 
 def test_a_device_that_keeps_hanging_gets_only_a_multiple_of_its_usual_time(servers, with_device, packed, capfd):
-    client = Client(servers.start(environment=with_device(HANG_AFTER=8))).shake_hands(packed)
+    client = Client(servers.start(environment=with_device(HANG_AFTER=20))).shake_hands(packed)
     units = []
     # Each context reports each hang.
     while len(units) < 10:

@@ -108,9 +108,18 @@ impl Worker {
 
     /// Waits until the worker is idle and this thread's alone. The wait counts against `timeout`.
     pub(super) fn take_turn(&self, timeout: Option<Duration>) -> Result<Turn<'_>, DeviceError> {
+        match timeout {
+            Some(timeout) => self.wait_for_turn(timeout, Limit::WholeWait),
+            None => self.wait_for_turn(DEFAULT_DEADLINE, Limit::EachTurn),
+        }
+    }
+
+    pub(super) fn wait_for_turn(
+        &self,
+        patience: Duration,
+        limit: Limit,
+    ) -> Result<Turn<'_>, DeviceError> {
         let shared = self.0.get().ok_or(DeviceError::Forked)?;
-        let patience = timeout.unwrap_or(DEFAULT_DEADLINE);
-        let limit = timeout.map_or(Limit::EachTurn, |_| Limit::WholeWait);
         let mut countdown = Countdown::new(patience);
         let busy = DeviceError::Busy(patience);
         let ticket = shared.turns.take(&mut countdown, limit);
@@ -120,7 +129,10 @@ impl Worker {
         session.unload(&mut lock(&shared.retired));
         Ok(Turn {
             session,
-            waited: timeout.map_or(Duration::ZERO, |timeout| timeout - time_left),
+            waited: match limit {
+                Limit::WholeWait => patience - time_left,
+                Limit::EachTurn => Duration::ZERO,
+            },
             _ticket: ticket,
         })
     }
@@ -209,7 +221,7 @@ impl Session {
 pub(super) struct Turn<'a> {
     session: MutexGuard<'a, Session>,
     /// The part of the caller's timeout that went on waiting for this.
-    pub waited: Duration,
+    waited: Duration,
     _ticket: Ticket<'a>,
 }
 

@@ -13,8 +13,13 @@ use runecoral_sys::shared_memory::SharedMemory;
 use super::{
     client::{DEFAULT_DEADLINE, SETUP_DEADLINE, Turn, Worker},
     message::{Reply, Request, end_to_end},
+    turns::Limit,
 };
-use crate::{error::DeviceError, program::Program};
+use crate::{error::DeviceError, program::Program, usual_time::UsualTime};
+
+/// How long a context that has learned its deadline waits for the turn of another, whose model may
+/// be slower.
+const LEAST_PATIENCE: Duration = Duration::from_millis(100);
 
 #[derive(Debug)]
 pub(crate) struct RemoteProgram {
@@ -58,10 +63,23 @@ impl RemoteProgram {
 
     /// Waits for the worker. Until then it may still be using this program's memory for a call that
     /// was given up.
-    pub fn begin(&mut self, timeout: Option<Duration>) -> Result<RemoteInference<'_>, DeviceError> {
+    pub fn begin(
+        &mut self,
+        timeout: Option<Duration>,
+        usual_time: &UsualTime,
+    ) -> Result<RemoteInference<'_>, DeviceError> {
+        let longest = timeout.unwrap_or(DEFAULT_DEADLINE);
+        let learned = usual_time.deadline();
+        let turn = match learned {
+            Some(own) => {
+                let patience = own.max(LEAST_PATIENCE).min(longest);
+                self.worker.wait_for_turn(patience, Limit::EachTurn)
+            }
+            None => self.worker.take_turn(timeout),
+        };
         Ok(RemoteInference {
-            turn: self.worker.take_turn(timeout)?,
-            deadline: timeout.unwrap_or(DEFAULT_DEADLINE),
+            turn: turn?,
+            deadline: learned.map_or(longest, |own| own.min(longest)),
             number: self.number,
             memory: &mut self.memory,
             operands: &self.operands,
@@ -91,10 +109,6 @@ impl RemoteInference<'_> {
 
     pub fn write(&mut self, operand: usize, bytes: &[u8]) {
         self.memory.write(self.operands[operand].start, bytes);
-    }
-
-    pub fn shorten_deadline(&mut self, time: Duration) {
-        self.deadline = self.deadline.min(self.turn.waited + time);
     }
 
     pub fn run(&mut self) -> Result<(), DeviceError> {

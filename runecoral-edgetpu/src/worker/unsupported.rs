@@ -6,6 +6,7 @@ use crate::{
     device::{ClockSpeed, DeviceInfo, Workload},
     error::DeviceError,
     program::Program,
+    usual_time::UsualTime,
 };
 
 /// Whether this system has worker processes.
@@ -46,6 +47,7 @@ impl RemoteProgram {
     pub fn begin(
         &mut self,
         _timeout: Option<Duration>,
+        _usual_time: &UsualTime,
     ) -> Result<RemoteInference<'_>, DeviceError> {
         match *self {}
     }
