@@ -1,6 +1,10 @@
 //! AVX2 with FMA, alone and with 256-bit VNNI.
 
-use std::{arch::x86_64::*, array::from_fn, ops::RangeInclusive};
+use std::{
+    arch::{asm, x86_64::*},
+    array::from_fn,
+    ops::RangeInclusive,
+};
 
 use bytemuck::cast;
 
@@ -276,6 +280,7 @@ impl IntSimd for Avx2 {
                 even = _mm256_mul_epu32(sizes, load(factors, 0));
                 odd = _mm256_mul_epu32(odd_down(sizes), load(factors, 2));
             }
+            let factors = reloaded(factors);
             let even = _mm256_add_epi64(even, load(factors, 1));
             let odd = _mm256_add_epi64(odd, load(factors, 3));
             let results = _mm256_srav_epi32(
@@ -309,6 +314,16 @@ impl IntSimd for Avx2 {
             _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7))
         }
     }
+}
+
+/// Makes what is read through `pointer` an operand in memory at each use. Beside a tile only the
+/// mantissas fit in registers, but the compiler would keep all factors there and spill the sums.
+#[inline(always)]
+#[allow(clippy::pointers_in_nomem_asm_block, reason = "it reads nothing")]
+fn reloaded(mut pointer: *const __m256i) -> *const __m256i {
+    // SAFETY: the assembly is only a comment.
+    unsafe { asm!("/* {0} */", inout(reg) pointer, options(nomem, nostack, preserves_flags)) };
+    pointer
 }
 
 /// Copies each odd lane into the even one below.
