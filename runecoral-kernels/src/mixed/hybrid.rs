@@ -1,7 +1,8 @@
 //! Float layers that quantize each image on the fly.
 
+use crate::float::functions::clamp;
 use crate::isa::Cpu;
-use crate::mixed::dynamic_range::{Symmetry, quantize_dynamically};
+use crate::mixed::dynamic_range::{Symmetry, quantize_rows};
 use crate::pool::ThreadPool;
 use crate::quantized::conv::Conv;
 use crate::scratch::{bytes, take};
@@ -15,7 +16,7 @@ pub struct HybridLayer {
     pub scales: Vec<f32>,
     /// One for each output channel.
     pub bias: Vec<f32>,
-    /// How the input is quantized; see [`quantize_dynamically`].
+    /// How each image is quantized.
     pub symmetry: Symmetry,
     /// The lowest and the highest result.
     pub bounds: (f32, f32),
@@ -31,7 +32,8 @@ pub struct Hybrid {
 }
 
 impl Hybrid {
-    /// `sums` has `shape` and a [`sums_layer`](super::sums_layer) whose input is signed.
+    /// `sums` has `shape` and a [`sums_layer`](super::sums_layer) whose input is signed, with
+    /// a zero point of 0.
     pub fn new(cpu: Cpu, shape: ConvShape, sums: Conv, layer: HybridLayer) -> Hybrid {
         Hybrid {
             cpu,
@@ -71,45 +73,61 @@ impl Hybrid {
         let quantized = take::<i8>(&mut scratch, images * input_len);
         let scales = take::<f32>(&mut scratch, images);
         let zero_points = take::<i32>(&mut scratch, images);
-        for image in 0..images {
-            let span = image * input_len..(image + 1) * input_len;
-            (scales[image], zero_points[image]) = quantize_dynamically(
-                self.cpu,
-                &input[span.clone()],
-                layer.symmetry,
-                &mut quantized[span],
-            );
-        }
-        let zero_points: &[i32] = match layer.symmetry {
-            Symmetry::Symmetric => &[],
-            Symmetry::Asymmetric => zero_points,
-        };
-        self.sums.sums(
-            bytemuck::cast_slice(quantized),
+        quantize_rows(
+            self.cpu,
+            &input[..images * input_len],
+            layer.symmetry,
+            quantized,
+            scales,
             zero_points,
+        );
+        let weight_sums = self.sums.uncentred_sums(
+            bytemuck::cast_slice(quantized),
+            match layer.symmetry {
+                Symmetry::Symmetric => &[],
+                Symmetry::Asymmetric => zero_points,
+            },
             bytemuck::cast_slice_mut(output),
             scratch,
             pool,
         );
 
-        let (min, max) = layer.bounds;
         vectorize(
             self.cpu,
             #[inline(always)]
             move || {
-                for (image, &scale) in output.chunks_exact_mut(output_len).zip(&*scales) {
+                for (index, image) in output.chunks_exact_mut(output_len).enumerate() {
+                    let quantization = (scales[index], zero_points[index]);
                     for pixel in image.chunks_exact_mut(self.shape.output_channels) {
-                        for ((result, weight_scale), bias) in
-                            pixel.iter_mut().zip(&layer.scales).zip(&layer.bias)
-                        {
-                            let value =
-                                result.to_bits() as i32 as f32 * weight_scale * scale + bias;
-                            let raised = if value < min { min } else { value };
-                            *result = if raised > max { max } else { raised };
-                        }
+                        dequantize(
+                            pixel,
+                            quantization,
+                            weight_sums,
+                            &layer.scales,
+                            &layer.bias,
+                            layer.bounds,
+                        );
                     }
                 }
             },
         );
+    }
+}
+
+/// Turns the bits of one pixel's sums into its results. The arguments of a function are known not
+/// to overlap, which spares each pixel a check.
+#[inline(always)]
+fn dequantize(
+    pixel: &mut [f32],
+    (scale, zero_point): (f32, i32),
+    weight_sums: &[i32],
+    weight_scales: &[f32],
+    bias: &[f32],
+    (min, max): (f32, f32),
+) {
+    let channels = weight_sums.iter().zip(weight_scales).zip(bias);
+    for (result, ((weight_sum, weight_scale), bias)) in pixel.iter_mut().zip(channels) {
+        let sum = (result.to_bits() as i32).wrapping_sub(zero_point.wrapping_mul(*weight_sum));
+        *result = clamp(sum as f32 * weight_scale * scale + bias, min, max);
     }
 }

@@ -253,14 +253,7 @@ impl Conv {
         scratch: &mut [u8],
         pool: &ThreadPool,
     ) {
-        assert_eq!(self.result_size, 4, "the layer does not give sums");
-        self.run_with(ConvArgs {
-            zero_points,
-            ..ConvArgs::new(input, bytemuck::cast_slice_mut(sums), scratch, pool)
-        });
-        let Algorithm::Tiled(_) = self.algorithm else {
-            return;
-        };
+        let weight_sums = self.uncentred_sums(input, zero_points, sums, scratch, pool);
         for (image, zero_point) in sums
             .chunks_exact_mut(self.shape.output_len())
             .zip(zero_points)
@@ -270,11 +263,30 @@ impl Conv {
                 continue;
             }
             for pixel in image.chunks_exact_mut(self.shape.output_channels) {
-                for (sum, weights) in pixel.iter_mut().zip(&self.weight_sums) {
+                for (sum, weights) in pixel.iter_mut().zip(weight_sums) {
                     *sum = sum.wrapping_add(difference.wrapping_mul(*weights));
                 }
             }
         }
+    }
+
+    /// [`sums`](Self::sums) without its last pass, for a caller that has one of its own. A sum
+    /// still lacks the layer's zero point less its image's, times its channel's number in the
+    /// result.
+    pub(crate) fn uncentred_sums(
+        &self,
+        input: &[u8],
+        zero_points: &[i32],
+        sums: &mut [i32],
+        scratch: &mut [u8],
+        pool: &ThreadPool,
+    ) -> &[i32] {
+        assert_eq!(self.result_size, 4, "the layer does not give sums");
+        self.run_with(ConvArgs {
+            zero_points,
+            ..ConvArgs::new(input, bytemuck::cast_slice_mut(sums), scratch, pool)
+        });
+        &self.weight_sums
     }
 
     #[inline(always)]
