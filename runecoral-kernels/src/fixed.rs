@@ -59,10 +59,15 @@ fn inverse_of_one_plus(x: i32) -> i32 {
 #[inline(always)]
 pub fn reciprocal(x: u32) -> (i32, u32) {
     let x = x.max(1);
-    (
-        inverse_of_one_plus((x << x.leading_zeros() ^ 1 << 31) as i32),
-        x.ilog2(),
-    )
+    // This is `inverse_of_one_plus`, in which only the last step can saturate for such a number.
+    // Without the other checks it vectorises well.
+    let times = |a: i32, b: i32| ((i64::from(a) * i64::from(b) + (1 << 30)) as u64 >> 31) as i32;
+    let half = (x << x.leading_zeros() >> 1) as i32;
+    let mut guess = constant(48.0 / 17.0, 29) + times(half, constant(-32.0 / 17.0, 29));
+    for _ in 0..3 {
+        guess += times(guess, (1 << 29) - times(half, guess)) << 2;
+    }
+    ((2 * guess as u32).min(i32::MAX as u32) as i32, x.ilog2())
 }
 
 /// `1 / sqrt(x)`. Below 2 it gives 1.
@@ -164,6 +169,14 @@ impl Interpolated {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_reciprocal_is_that_of_the_checked_steps() {
+        let ends = (0..100_000).flat_map(|near| [near, i32::MAX - near]);
+        for x in ends.chain((0..i32::MAX).step_by(1021)) {
+            assert_eq!(reciprocal(x as u32 | 1 << 31), (inverse_of_one_plus(x), 31));
+        }
+    }
 
     #[test]
     fn they_are_near_the_real_functions() {

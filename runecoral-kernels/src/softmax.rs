@@ -109,19 +109,18 @@ impl Softmax {
                         .zip(results.chunks_exact_mut(len))
                         .enumerate()
                     {
-                        // Nothing is negative, so both roundings are one addition.
+                        // Nothing is negative, so both roundings are one addition. Only the
+                        // product's upper half is shifted, in lanes of 32 bits.
                         let mut inverse = u64::from(inverses[row] as u32);
-                        let mut shift = shifts[row] + 12 - bits;
-                        if shift >= 32 {
+                        let mut shift = shifts[row] + 11 - bits;
+                        if shift >= 31 {
                             inverse = 0;
-                            shift = 1;
+                            shift = 0;
                         }
                         let share = move |power: i32| {
-                            let share = (u64::from(power as u32) * inverse
-                                + (1 << 30)
-                                + (1 << (shift + 30)))
-                                >> (shift + 31);
-                            encode((share as u32).min((1 << bits) - 1))
+                            let product = u64::from(power as u32) * inverse + (1 << 30);
+                            let upper = (product >> 32) as u32 + (1 << shift >> 1);
+                            encode((upper >> shift).min((1 << bits) - 1))
                         };
                         map_lanes(powers, results, share);
                     }
