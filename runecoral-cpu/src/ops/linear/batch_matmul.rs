@@ -17,8 +17,8 @@ use super::{
 use crate::{
     elementwise::Layout,
     error::OpResult,
-    operator::{Kernel, Node},
-    ops::common::{broadcast_shape, fill, zero_of},
+    operator::{Kernel, Node, Operand},
+    ops::common::{StridedCopy, broadcast_shape, fill, zero_of},
 };
 
 /// The matrices on the right.
@@ -27,29 +27,140 @@ enum Right {
     Dynamic(Box<DynamicProduct>),
 }
 
+/// An input, as a batch of matrices.
+#[derive(Clone, Copy)]
+struct Factor<'a> {
+    index: usize,
+    operand: Operand<'a>,
+    batch: &'a [usize],
+    /// The rows and the columns that count.
+    matrix: [usize; 2],
+    /// Whether those are stored the other way round.
+    is_adjoint: bool,
+}
+
+impl<'a> Factor<'a> {
+    fn new(node: &Node<'a>, index: usize) -> OpResult<Factor<'a>> {
+        let operand = node.input(index)?;
+        let (batch, &matrix) = operand
+            .shape()
+            .split_last_chunk()
+            .ok_or_else(|| invalid!("{operand} should have two dimensions or more"))?;
+        let stored = Factor {
+            index,
+            operand,
+            batch,
+            matrix,
+            is_adjoint: false,
+        };
+        let is_adjoint = node.option(["adj_x", "adj_y"][index])?;
+        Ok(if is_adjoint {
+            stored.transposed()
+        } else {
+            stored
+        })
+    }
+
+    fn transposed(self) -> Factor<'a> {
+        Factor {
+            matrix: [self.matrix[1], self.matrix[0]],
+            is_adjoint: !self.is_adjoint,
+            ..self
+        }
+    }
+
+    fn count(self) -> usize {
+        self.batch.iter().product()
+    }
+}
+
+/// Whether few matrices meet many vectors. The transposed product then has the same bytes, and
+/// packs each matrix once.
+fn is_better_transposed(left: Factor, right: Factor) -> bool {
+    let is_plain = |own: Operand| !own.is_constant() && own.channel_quantization().len() <= 1;
+    right.matrix[1] == 1
+        && left.count() < right.count()
+        && left.operand.element_type() == right.operand.element_type()
+        && is_plain(left.operand)
+        && is_plain(right.operand)
+}
+
+/// One product for each matrix on the right, of all the rows that meet it.
+struct Products {
+    rows: usize,
+    /// Brings each product's rows together, unless they lie so.
+    gather: Option<StridedCopy>,
+    /// Which rows, by the product.
+    lefts: Layout,
+    /// Takes the results to their places, unless they are computed in order.
+    scatter: Option<StridedCopy>,
+}
+
+impl Products {
+    fn new(left: Factor, right: Factor, batch: &[usize]) -> OpResult<Products> {
+        let rank = batch.len();
+        let padded = |own: &[usize]| [&vec![1; rank - own.len()], own].concat();
+        let right_batch = padded(right.batch);
+        let (own, shared): (Vec<_>, Vec<_>) = (0..rank).partition(|&axis| right_batch[axis] != 1);
+        let mut order = [&own[..], &shared, &[rank, rank + 1]].concat();
+        let output_shape = [batch, &[left.matrix[0], right.matrix[1]]].concat();
+        let output = Layout::contiguous(&output_shape)?.permuted(&order)?;
+        if left.is_adjoint {
+            order.swap(rank, rank + 1);
+        }
+        let stored = &left.operand.shape()[left.batch.len()..];
+        let input =
+            Layout::contiguous(&[&padded(left.batch), stored].concat())?.permuted(&order)?;
+        let copy = |layout: &Layout, make: fn(Layout) -> OpResult<StridedCopy>| {
+            let is_in_order = *layout == Layout::contiguous(layout.shape())?;
+            (!is_in_order).then(|| make(layout.clone())).transpose()
+        };
+        let (outer, inner) = output.shape()[..=rank].split_at(own.len());
+        Ok(Products {
+            rows: inner.iter().product(),
+            gather: copy(&input, StridedCopy::gather)?,
+            lefts: Layout::contiguous(&input.shape()[..own.len()])?.broadcast_to(outer)?,
+            scatter: copy(&output, StridedCopy::scatter)?,
+        })
+    }
+}
+
 pub(super) fn prepare(node: &mut Node) -> OpResult<Kernel> {
-    let [left, right] = node.inputs()?;
-    let too_flat = || invalid!("{left} and {right} should have two dimensions or more");
-    let (left_batch, &[a, b]) = left.shape().split_last_chunk().ok_or_else(too_flat)?;
-    let (right_batch, &[c, d]) = right.shape().split_last_chunk().ok_or_else(too_flat)?;
-    let transposes_left = node.option("adj_x")?;
-    let transposes_right = node.option("adj_y")?;
-    let [mut rows, depth] = if transposes_left { [b, a] } else { [a, b] };
-    let [right_depth, columns] = if transposes_right { [d, c] } else { [c, d] };
-    let order = if transposes_right {
+    let left = Factor::new(node, 0)?;
+    let right = Factor::new(node, 1)?;
+    ensure!(
+        left.matrix[1] == right.matrix[0],
+        "{} cannot be multiplied by {}",
+        left.operand,
+        right.operand
+    );
+    let batch = broadcast_shape(left.batch, right.batch)?;
+    node.set_output_shape(
+        0,
+        &[&batch[..], &[left.matrix[0], right.matrix[1]]].concat(),
+    )?;
+    if is_better_transposed(left, right) {
+        product_kernel(node, right.transposed(), left.transposed(), &batch)
+    } else {
+        product_kernel(node, left, right, &batch)
+    }
+}
+
+fn product_kernel<'a>(
+    node: &Node<'a>,
+    left: Factor<'a>,
+    right: Factor<'a>,
+    batch: &[usize],
+) -> OpResult<Kernel> {
+    let [depth, columns] = right.matrix;
+    let order = if right.is_adjoint {
         WeightOrder::ColumnMajor
     } else {
         WeightOrder::DepthMajor
     };
-    ensure!(
-        depth == right_depth,
-        "{left} cannot be multiplied by {right}"
-    );
-    let batch = broadcast_shape(left_batch, right_batch)?;
-    node.set_output_shape(0, &[&batch[..], &[rows, columns]].concat())?;
     let params = LayerParams {
         symmetry: input_symmetry(node)?,
-        ..LayerParams::new(node, [left, right], usize::MAX, columns)?
+        ..LayerParams::new(node, [left.operand, right.operand], usize::MAX, columns)?
     };
     params.compute_type()?;
     if depth == 0 || columns == 0 {
@@ -60,19 +171,15 @@ pub(super) fn prepare(node: &mut Node) -> OpResult<Kernel> {
         }));
     }
 
-    let mut products = batch.iter().product::<usize>();
-    let matrices = right.element_count() / (depth * columns);
-    // With one matrix on the right, all the rows on the left are one product.
-    if matrices == 1 {
-        rows *= products;
-        products = 1;
-    }
+    let products = Products::new(left, right, batch)?;
+    let rows = products.rows;
+    let matrices = right.count();
     let geometry = Geometry::product(rows, depth, columns);
-    let left_size = left.element_type().size();
-    let right_size = right.element_type().size();
-    let left_len = (rows * depth).saturating_mul(left_size);
+    let [left_size, right_size, output_size] =
+        [params.input, params.weights, params.output].map(|own| own.element_type().size());
+    let left_len = rows.saturating_mul(depth).saturating_mul(left_size);
     let right_len = (depth * columns).saturating_mul(right_size);
-    let output_len = (rows * columns).saturating_mul(params.output.element_type().size());
+    let output_len = (rows * columns).saturating_mul(output_size);
 
     let packed_size = geometry.packed_size(right_size);
     let mut leases = vec![node.lease(packed_size)?];
@@ -91,44 +198,49 @@ pub(super) fn prepare(node: &mut Node) -> OpResult<Kernel> {
             .first()
             .map_or(0, |layer| layer.scratch_len(rows, node.threads())),
     };
-    let unread = matches!(product, Right::Packed(_)).then_some(1);
-    let transpose = transposes_left
-        .then(|| transposition(left.shape()))
-        .transpose()?;
-    let transposed_len = if transposes_left {
-        left.byte_length()
-    } else {
-        0
-    };
-    let lefts = Layout::contiguous(left_batch)?.broadcast_to(&batch)?;
-    let rights = Layout::contiguous(right_batch)?.broadcast_to(&batch)?;
+    let unread = matches!(product, Right::Packed(_)).then_some(right.index);
+    let gathered_len = products
+        .gather
+        .as_ref()
+        .map_or(0, |_| left.operand.byte_length());
+    let results_len = products
+        .scatter
+        .as_ref()
+        .map_or(0, |_| output_len.saturating_mul(matrices));
+    let sides = [left.index, right.index];
     let kernel = Kernel::new(move |run| {
-        let mut left = run.inputs.bytes(0)?;
         let mut scratch = &mut *run.scratch;
-        if let Some(transpose) = &transpose {
-            let transposed = take(&mut scratch, transposed_len);
-            transpose.run(left_size, left, transposed)?;
-            left = transposed;
+        let mut lefts = run.inputs.bytes(sides[0])?;
+        if let Some(gather) = &products.gather {
+            let gathered = take(&mut scratch, gathered_len);
+            gather.run(left_size, lefts, gathered)?;
+            lefts = gathered;
         }
-        let outputs = run.outputs.bytes(0)?.chunks_exact_mut(output_len);
-        for (index, output) in outputs.enumerate() {
-            let left = &left[lefts.part(index, 0) * left_len..][..left_len];
-            let matrix = rights.part(index, 0);
+        let results = match products.scatter {
+            Some(_) => take(&mut scratch, results_len),
+            None => run.outputs.bytes(0)?,
+        };
+        for (matrix, output) in results.chunks_exact_mut(output_len).enumerate() {
+            let left = &lefts[products.lefts.part(matrix, 0) * left_len..][..left_len];
             match &product {
                 Right::Packed(layers) => layers[matrix].run(left, output, scratch, run.threads),
                 Right::Dynamic(product) => {
-                    let right = &run.inputs.bytes(1)?[matrix * right_len..][..right_len];
+                    let right = &run.inputs.bytes(sides[1])?[matrix * right_len..][..right_len];
                     product.run(left, right, output, scratch, run.threads);
                 }
             }
         }
+        if let Some(scatter) = &products.scatter {
+            let results = &run.scratch[bytes::<u8>(gathered_len)..][..results_len];
+            scatter.run(output_size, results, run.outputs.bytes(0)?)?;
+        }
         Ok(())
     });
-    let multiply_adds = geometry.multiply_adds().saturating_mul(products as u64);
+    let scratch = [gathered_len, results_len].map(bytes::<u8>);
     Ok(kernel
         .keeping(leases)
-        .with_scratch(own_scratch.saturating_add(bytes::<u8>(transposed_len)))
-        .with_multiply_adds(multiply_adds)
+        .with_scratch(scratch.into_iter().fold(own_scratch, usize::saturating_add))
+        .with_multiply_adds(geometry.multiply_adds().saturating_mul(matrices as u64))
         .not_reading(unread))
 }
 
