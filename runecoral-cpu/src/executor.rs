@@ -145,15 +145,21 @@ impl Subgraph for Executor {
     fn set_input(&mut self, index: usize, bytes: &[u8]) -> OpResult {
         let id = self.input_id(index)?;
         let info = &self.plan.store.infos[id];
-        info.view(bytes)
-            .check()
-            .map_err(|error| invalid!("{info}: {error}"))?;
-        if info.element_type() == ElementType::String
-            && let Place::Heap(own) = &mut self.plan.store.places[id]
-        {
+        let is_string = info.element_type() == ElementType::String;
+        // A loop comes here for each of its values in every step.
+        if is_string || bytes.len() != info.byte_length() {
+            info.view(bytes)
+                .check()
+                .map_err(|error| invalid!("{info}: {error}"))?;
+        }
+        if is_string && let Place::Heap(own) = &mut self.plan.store.places[id] {
             own.set_length(bytes.len(), &self.scope.environment.budget)?;
         }
-        self.input_mut(index)?.1.copy_from_slice(bytes);
+        // Longer copies use `rep movsb`, which on Zen 3 is five times as slow for some addresses.
+        let places = self.input_mut(index)?.1.chunks_mut(2048);
+        for (place, part) in places.zip(bytes.chunks(2048)) {
+            place.copy_from_slice(part);
+        }
         Ok(())
     }
 

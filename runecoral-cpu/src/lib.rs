@@ -24,6 +24,7 @@ pub mod boxes;
 mod calls;
 pub mod elementwise;
 mod executor;
+mod internal;
 pub mod interpreter;
 pub mod isa;
 pub mod operator;

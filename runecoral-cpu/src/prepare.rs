@@ -10,12 +10,9 @@ use runecoral_model::{
 
 use crate::{
     error::{OpError, OpResult},
+    internal,
     operator::{Inputs, Kernel, Node, OutputShape, Source, Stage, Work, environment::Scope},
 };
-
-/// The operator that rewrites put in place of functions of a byte. Its option `table` holds the
-/// result for each.
-pub(crate) const LOOKUP_TABLE: &str = "runecoral.LOOKUP_TABLE";
 
 /// A node's kernel, for certain shapes of its inputs.
 pub(crate) struct Prepared {
@@ -46,8 +43,8 @@ impl Prepared {
             stage,
             output_shapes: vec![OutputShape::Declared; definition.outputs.len()],
         };
-        let kernel = if &*definition.operator == LOOKUP_TABLE && !definition.is_custom {
-            lookup_table(&mut node)?
+        let kernel = if let Some(prepare) = internal::find(definition) {
+            prepare(&mut node)?
         } else {
             let registration = scope.environment.registry.get(&definition.operator);
             let operator = &registration
@@ -111,15 +108,6 @@ impl Prepared {
             |shape: &Option<Vec<usize>>| shape.as_ref().is_some_and(|shape| shape.contains(&0));
         !self.kernel.is_stateful && self.output_shapes.iter().all(is_empty)
     }
-}
-
-fn lookup_table(node: &mut Node) -> OpResult<Kernel> {
-    let table: Vec<u8> = node.option("table")?;
-    let table = table
-        .try_into()
-        .map_err(|_| invalid!("its table should have 256 entries"))?;
-    node.set_output_shape(0, node.input(0)?.shape())?;
-    Ok(Kernel::table(table))
 }
 
 /// Adds the name and the inputs of `node` to its error.

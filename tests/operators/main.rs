@@ -1,6 +1,7 @@
 //! The operator interface as its users meet it: building models, registering operators, elements
 //! and shapes.
 
+mod attention;
 mod bidirectional;
 mod builder;
 mod custom;
@@ -8,6 +9,7 @@ mod elements;
 mod elementwise;
 mod groups;
 mod interpreter;
+mod layer_norm;
 mod litert;
 mod movement;
 mod rare;
@@ -74,6 +76,23 @@ fn load(graph: GraphBuilder) -> InferenceContext {
 
 fn vector<T: TensorElement>(values: &[T]) -> Tensor<'_> {
     Tensor::from_slice(values, &[values.len()])
+}
+
+/// So many floats from -1 to 1, which differ with the `seed`.
+fn waves(count: usize, seed: usize) -> Vec<f32> {
+    let wave = |at: usize| ((at * at % 1009 + 37 * seed) as f32).sin();
+    (0..count).map(wave).collect()
+}
+
+#[track_caller]
+fn assert_close(got: &[f32], expected: &[f32], what: impl std::fmt::Debug) {
+    assert_eq!(got.len(), expected.len(), "{what:?}");
+    for (got, expected) in got.iter().zip(expected) {
+        assert!(
+            (got - expected).abs() < 1e-5,
+            "{what:?}: {got}, not {expected}"
+        );
+    }
 }
 
 fn output<T: TensorElement + Pod>(context: &InferenceContext, index: usize) -> Vec<T> {

@@ -4,7 +4,7 @@ use itertools::{Itertools, izip};
 use proptest::{collection::vec, prelude::*};
 use runecoral::{Element, GraphBuilder, Tensor, TensorSpec, ops::Options};
 
-use crate::{elementwise::indices, first_output, load};
+use crate::{elementwise::indices, first_output, floats, load, output};
 
 fn flat(index: impl IntoIterator<Item = usize>, shape: &[usize]) -> usize {
     index
@@ -153,4 +153,34 @@ proptest! {
             Some(flat([image, y / block[0], x / block[1], index[3]], &input))
         });
     }
+}
+
+/// Runs of a tensor are read where they lie, so the tensor must outlast the steps between.
+#[test]
+fn runs_of_runs_share_memory_and_keep_their_values() {
+    let mut graph = GraphBuilder::new();
+    let x = graph.input(floats("x", &[1, 24]));
+    let negated = graph.apply("NEG", &[x], Options::new());
+    let halves = [0; 2].map(|_| graph.tensor(floats("half", &[1, 12])));
+    let axis = graph.constant(&[1], &[]);
+    graph.operator(
+        "SPLIT",
+        &[axis, negated],
+        &halves,
+        Options::new().with("num_splits", 2),
+    );
+    let [rows, begin, size] = [[4, 3], [1, 0], [2, 3]].map(|own| graph.constant(&own, &[2]));
+    let matrix = graph.apply("RESHAPE", &[halves[1], rows], Options::new());
+    let middle = graph.apply("SLICE", &[matrix, begin, size], Options::new());
+    let later = (0..3).fold(x, |own, _| graph.apply("ADD", &[own, own], Options::new()));
+    for result in [middle, halves[0], later] {
+        graph.output(result);
+    }
+    let mut context = load(graph);
+    let values = (0..24).map(|at| at as f32).collect_vec();
+    let middle: Vec<f32> = first_output(&mut context, &[Tensor::from_slice(&values, &[1, 24])]);
+    let negated = values.iter().map(|value| -value).collect_vec();
+    assert_eq!(middle, negated[15..21]);
+    assert_eq!(output::<f32>(&context, 1), negated[..12]);
+    assert_eq!(context.profile().unwrap().len(), 4);
 }

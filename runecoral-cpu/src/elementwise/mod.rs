@@ -26,7 +26,7 @@ pub use plain::Plain;
 use runecoral_model::tensor::Element;
 pub(crate) use sealed::Blocks;
 pub use vectorized::Vectorized;
-pub(crate) use walk::{Block, walk};
+pub(crate) use walk::{Block, Walk, walk};
 
 use crate::error::OpResult;
 

@@ -44,26 +44,78 @@ impl<const N: usize> Block<N> {
     }
 }
 
-/// Visits the elements of `layouts`, which have one shape, in row-major order.
-#[inline(never)]
-pub fn walk<const N: usize>(layouts: [&Layout; N], visit: &mut dyn FnMut(&Block<N>)) {
-    if layouts[0].count() == 0 {
-        return;
+/// The blocks that cover some layouts of one shape.
+#[derive(Debug, Clone, Copy)]
+struct Cover<const N: usize> {
+    first: Block<N>,
+    count: usize,
+    /// The axes that lie within a block.
+    inner_rank: usize,
+}
+
+impl<const N: usize> Cover<N> {
+    #[inline(never)]
+    fn of(layouts: [&Layout; N]) -> Cover<N> {
+        let mut rank = layouts[0].shape.len();
+        let (len, steps) = merge_axes(layouts, &mut rank);
+        let (rows, row_steps) = merge_axes(layouts, &mut rank);
+        Cover {
+            first: Block {
+                first: 0,
+                starts: layouts.map(|layout| layout.offset),
+                rows,
+                row_steps,
+                len,
+                steps,
+            },
+            count: layouts[0].count() / (rows * len),
+            inner_rank: layouts[0].shape.len() - rank,
+        }
     }
-    let mut rank = layouts[0].shape.len();
-    let (len, steps) = merge_axes(layouts, &mut rank);
-    let (rows, row_steps) = merge_axes(layouts, &mut rank);
-    let inner_rank = layouts[0].shape.len() - rank;
-    for index in 0..layouts[0].count() / (rows * len) {
-        let starts = layouts.map(|layout| layout.part(index, inner_rank));
-        visit(&Block {
-            first: index * rows * len,
-            starts,
-            rows,
-            row_steps,
-            len,
-            steps,
-        });
+
+    #[inline(never)]
+    fn visit(&self, layouts: [&Layout; N], visit: &mut dyn FnMut(&Block<N>)) {
+        for index in 0..self.count {
+            visit(&Block {
+                first: index * self.first.rows * self.first.len,
+                starts: layouts.map(|layout| layout.part(index, self.inner_rank)),
+                ..self.first
+            });
+        }
+    }
+}
+
+/// Visits the elements of `layouts`, which have one shape, in row-major order.
+pub fn walk<const N: usize>(layouts: [&Layout; N], visit: &mut dyn FnMut(&Block<N>)) {
+    Cover::of(layouts).visit(layouts, visit);
+}
+
+/// A [`walk`] that is planned once. For a small tensor, planning takes longer than the work.
+#[derive(Debug, Clone)]
+pub struct Walk<const N: usize> {
+    layouts: [Layout; N],
+    cover: Cover<N>,
+}
+
+impl<const N: usize> Walk<N> {
+    pub fn new(layouts: [Layout; N]) -> Walk<N> {
+        Walk {
+            cover: Cover::of(layouts.each_ref()),
+            layouts,
+        }
+    }
+
+    pub fn layouts(&self) -> &[Layout; N] {
+        &self.layouts
+    }
+
+    #[inline]
+    pub fn run(&self, visit: &mut dyn FnMut(&Block<N>)) {
+        if self.cover.count == 1 {
+            visit(&self.cover.first);
+        } else {
+            self.cover.visit(self.layouts.each_ref(), visit);
+        }
     }
 }
 

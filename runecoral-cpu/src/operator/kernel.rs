@@ -35,6 +35,11 @@ pub(crate) enum Work {
         images: usize,
     },
     Identity,
+    /// The outputs are runs of the bytes of this input, which follow each other from `start`.
+    Parts {
+        input: usize,
+        start: usize,
+    },
     Constant(Vec<u8>),
     Table(Box<LookupTable>),
     /// None yet: the node is prepared again after the rewrites.
@@ -70,6 +75,12 @@ impl Kernel {
         Kernel::doing(Work::Identity)
     }
 
+    /// The outputs, which are not strings, are consecutive runs of the bytes of `input`, from
+    /// `start`. They usually share its memory.
+    pub(crate) fn parts(input: usize, start: usize) -> Kernel {
+        Kernel::doing(Work::Parts { input, start })
+    }
+
     /// The only output has these bytes, which count as a constant for the operators that follow.
     pub(crate) fn constant(bytes: impl Into<Vec<u8>>) -> Kernel {
         Kernel::doing(Work::Constant(bytes.into()))
@@ -79,7 +90,21 @@ impl Kernel {
     /// are merged.
     pub(crate) fn table(table: LookupTable) -> Kernel {
         let lookup = Fusable::Lookup(Box::new(table));
-        Kernel::doing(Work::Table(Box::new(table))).fusable_as(Some(lookup))
+        // Changing between `u8` and `i8`, as most models begin, is only an addition.
+        let offset = table[0];
+        let is_offset =
+            (0..=255u8).all(|byte| table[usize::from(byte)] == byte.wrapping_add(offset));
+        let kernel = if is_offset {
+            Kernel::new(move |run| {
+                for (result, byte) in run.outputs.bytes(0)?.iter_mut().zip(run.inputs.bytes(0)?) {
+                    *result = byte.wrapping_add(offset);
+                }
+                Ok(())
+            })
+        } else {
+            Kernel::doing(Work::Table(Box::new(table)))
+        };
+        kernel.fusable_as(Some(lookup))
     }
 
     /// Runs `chain` on so many `images` in the first input.
@@ -209,6 +234,14 @@ impl Kernel {
             }
             Work::Deferred => Err(invalid!("it was not prepared to run")),
             Work::Identity => run.outputs.set_bytes(0, run.inputs.bytes(0)?),
+            &mut Work::Parts { input, start } => {
+                let mut rest = &run.inputs.bytes(input)?[start..];
+                for part in run.outputs.iter_mut() {
+                    part.copy_from_slice(&rest[..part.len()]);
+                    rest = &rest[part.len()..];
+                }
+                Ok(())
+            }
             Work::Constant(bytes) => run.outputs.set_bytes(0, bytes),
             Work::Table(table) => {
                 let input = run.inputs.bytes(0)?;

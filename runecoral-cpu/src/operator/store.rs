@@ -18,8 +18,8 @@ pub(crate) enum Place {
     Arena(Range<usize>),
     /// Memory of its own: inputs, variables, strings, and tensors whose shape depends on data.
     Heap(AlignedBytes),
-    /// The memory of another tensor, which is not itself an alias.
-    Alias(usize),
+    /// The memory of another tensor, which is not itself an alias, or only some of its bytes.
+    Alias(usize, Option<Range<usize>>),
 }
 
 #[derive(Default)]
@@ -73,15 +73,24 @@ impl<'a> StoreView<'a> {
     #[inline]
     pub fn original(&self, id: usize) -> usize {
         match self.places[id] {
-            Place::Alias(original) => original,
+            Place::Alias(original, _) => original,
             _ => id,
         }
     }
 
     #[inline]
     pub fn bytes(&self, id: usize) -> Option<&'a [u8]> {
-        match &self.places[self.original(id)] {
-            Place::Nowhere | Place::Alias(_) => None,
+        let whole = self.own_bytes(self.original(id))?;
+        match &self.places[id] {
+            Place::Alias(_, Some(part)) => whole.get(part.clone()),
+            _ => Some(whole),
+        }
+    }
+
+    #[inline(always)]
+    fn own_bytes(&self, id: usize) -> Option<&'a [u8]> {
+        match &self.places[id] {
+            Place::Nowhere | Place::Alias(..) => None,
             Place::Constant(bytes) => Some(bytes),
             Place::Heap(bytes) => Some(bytes),
             Place::Arena(range) if range.is_empty() => Some(&[]),

@@ -10,12 +10,15 @@ use super::arena::{self, Block};
 use crate::{
     error::OpResult,
     operator::{
-        Source,
+        Source, Work,
         store::{Place, Store},
     },
     prepare::blame,
     step::Step,
 };
+
+/// Bytes of a tensor that may stay in memory for the sake of any part of it.
+const SMALL_TENSOR: usize = 16 << 10;
 
 /// A place for each tensor, with memory for those that the caller writes and those that hold state.
 pub(super) fn inputs_and_variables(
@@ -31,7 +34,8 @@ pub(super) fn inputs_and_variables(
     Ok(places)
 }
 
-/// Gives the other tensors of `graph` their memory, and drops the steps that only rename some.
+/// Gives the other tensors of `graph` their memory, and drops the steps that only rename some,
+/// or parts of them.
 pub(super) fn the_rest(
     mut places: Vec<Place>,
     steps: &mut Vec<Step>,
@@ -47,7 +51,9 @@ pub(super) fn the_rest(
             *place = Place::Constant(values.clone());
         }
     }
-    steps.retain(|step| !share_memory(step, tensors, &mut places));
+    steps.retain(|step| {
+        !share_memory(step, tensors, &mut places) && !share_parts(step, tensors, &mut places)
+    });
     for step in &*steps {
         for &id in &step.node.outputs {
             let info = &tensors[id].info;
@@ -88,9 +94,41 @@ fn share_memory(step: &Step, tensors: &[TensorDef], places: &mut [Place]) -> boo
     };
     places[step.node.outputs[0]] = match &places[input] {
         Place::Constant(values) => Place::Constant(values.clone()),
-        Place::Alias(original) => Place::Alias(*original),
-        _ => Place::Alias(input),
+        Place::Alias(original, part) => Place::Alias(*original, part.clone()),
+        _ => Place::Alias(input, None),
     };
+    true
+}
+
+/// Lets the outputs of a step that cuts runs out of its input be those runs. Returns whether it did.
+fn share_parts(step: &Step, tensors: &[TensorDef], places: &mut [Place]) -> bool {
+    let work = step.fixed_kernel().map(|own| &own.kernel.work);
+    let Some(&Work::Parts { input, start }) = work else {
+        return false;
+    };
+    let Some(input) = step
+        .node
+        .input(input)
+        .filter(|&id| !tensors[id].is_variable)
+    else {
+        return false;
+    };
+    let (original, mut start) = match &places[input] {
+        Place::Alias(original, Some(part)) => (*original, part.start + start),
+        Place::Alias(original, None) => (*original, start),
+        _ => (input, start),
+    };
+    let len = |id: usize| tensors[id].info.byte_length();
+    let outputs = &step.node.outputs;
+    // A part keeps the whole in memory for as long as it is read.
+    let is_sliver = |&id: &usize| len(original) > SMALL_TENSOR.max(len(id).saturating_mul(4));
+    if outputs.iter().any(is_sliver) {
+        return false;
+    }
+    for &id in outputs {
+        places[id] = Place::Alias(original, Some(start..start + len(id)));
+        start += len(id);
+    }
     true
 }
 

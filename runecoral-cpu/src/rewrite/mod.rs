@@ -6,9 +6,12 @@
 //! of themselves in `operator/fusable.rs`, and records its result as a
 //! `runecoral_model::graph::Fusion`.
 
+mod attention;
 mod constant_folding;
 mod epilogues;
 mod groups;
+mod layer_norm;
+mod lists;
 mod padding;
 mod rewriter;
 mod shapes;
@@ -29,6 +32,7 @@ pub(crate) fn for_any_shapes(file: &ModelFile, registry: &Registry, budget: &Bud
     let mut allowance = file.bytes.len();
     let graphs = file.def.graphs.iter().cloned();
     graphs
+        .map(|graph| lists::merge(graph, registry))
         .map(|graph| groups::merge(graph, registry, budget, &mut allowance))
         .collect()
 }
@@ -40,6 +44,8 @@ pub(crate) fn for_shapes(
     on_mismatch: OnShapeMismatch,
 ) -> OpResult {
     constant_folding::fold(graph, scope, on_mismatch)?;
+    attention::fuse(graph);
+    layer_norm::fuse(graph);
     tables::fuse(graph);
     epilogues::fuse(graph);
     padding::fuse(graph);

@@ -1,12 +1,19 @@
 //! A graph that is being rewritten, with what is known of its nodes.
 
-use std::mem;
+use std::{mem, sync::Arc};
 
-use runecoral_model::graph::{Graph, GraphEditor, NodeDef};
+use runecoral_model::{
+    graph::{Graph, GraphEditor, NodeDef},
+    tensor::ElementType::Float32,
+};
 
 use crate::{
     error::OpResult,
-    operator::{Fusable, environment::Scope},
+    internal,
+    operator::{
+        Fusable,
+        environment::{Environment, Scope},
+    },
     prepare::Prepared,
 };
 
@@ -31,6 +38,7 @@ pub(crate) struct Rewriter {
     pub preparations: Vec<Preparation>,
     /// By tensor: whether its shape is known only when the graph runs.
     pub has_dynamic_shape: Vec<bool>,
+    environment: Arc<Environment>,
 }
 
 /// A node that is a part of a pattern.
@@ -54,6 +62,7 @@ impl Rewriter {
             preparations: graph.nodes.iter().map(|_| Preparation::Pending).collect(),
             has_dynamic_shape: vec![false; graph.tensors.len()],
             editor: GraphEditor::new(graph),
+            environment: Arc::clone(&scope.environment),
         })
     }
 
@@ -78,13 +87,51 @@ impl Rewriter {
             .filter(|_| self.editor.use_count(tensor) == 1)
     }
 
+    /// The node at `position`, if it is a built-in operator that has accepted its fixed shapes,
+    /// reads no variable and writes one tensor with floats in it.
+    pub(super) fn float_node(&self, position: usize) -> Option<&NodeDef> {
+        let node = self.editor.node(position)?;
+        let output = &self.editor.tensors()[node.only_output()?].info;
+        let fits = output.element_type() == Float32
+            && output.element_count() > 0
+            && matches!(self.preparations[position], Preparation::Done(_))
+            && self.environment.registry.is_builtin(&node.operator)
+            && !self.reads_variable(node);
+        fits.then_some(node)
+    }
+
+    /// The values of `tensor`, if it is a constant of floats.
+    pub(super) fn float_constant(&self, tensor: usize) -> Option<&[f32]> {
+        let tensor = &self.editor.tensors()[tensor];
+        let bytes = tensor
+            .constant()
+            .filter(|_| tensor.info.element_type() == Float32)?;
+        bytemuck::try_cast_slice(bytes).ok()
+    }
+
+    pub(super) fn shape(&self, tensor: usize) -> &[usize] {
+        self.editor.tensors()[tensor].info.shape()
+    }
+
+    /// Whether the node at `position` has no effect but to write its only output.
+    fn is_pure(&self, position: usize) -> bool {
+        let is_stateless = match &self.preparations[position] {
+            Preparation::Done(prepared) => !prepared.kernel.is_stateful,
+            _ => false,
+        };
+        self.editor.node(position).is_some_and(|node| {
+            let is_known = self.fusable[position].is_some() || internal::find(node).is_some();
+            node.outputs.len() == 1 && (is_known || is_stateless)
+        })
+    }
+
     /// A variable may have changed by the time of a later node.
     fn reads_variable(&self, node: &NodeDef) -> bool {
         node.present_inputs()
             .any(|id| self.editor.tensors()[id].is_variable)
     }
 
-    /// Puts `node` at `position`, and removes the fusable nodes that this leaves unread.
+    /// Puts `node` at `position`, and removes the nodes that this leaves unread.
     pub(super) fn replace(&mut self, position: usize, node: NodeDef) {
         let replaced = self.editor.remove(position);
         self.editor.replace(position, node);
@@ -93,7 +140,8 @@ impl Rewriter {
         let mut released: Vec<_> = replaced.iter().flat_map(NodeDef::present_inputs).collect();
         while let Some(tensor) = released.pop() {
             if self.editor.use_count(tensor) == 0
-                && let Some(Match { position, .. }) = self.producer(tensor)
+                && let Some(position) = self.editor.producer(tensor)
+                && self.is_pure(position)
             {
                 released.extend(
                     self.remove(position)

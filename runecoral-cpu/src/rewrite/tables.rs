@@ -15,7 +15,7 @@ use runecoral_model::{
 };
 
 use super::{Rewriter, rewriter::Match};
-use crate::{operator::Fusable, prepare::LOOKUP_TABLE};
+use crate::{internal::LOOKUP_TABLE, operator::Fusable};
 
 /// A function of each byte of the tensor `source`.
 #[derive(Clone, Copy)]

@@ -10,7 +10,7 @@ use crate::float::reference::Reference;
 use crate::isa::Cpu;
 use crate::pool::ThreadPool;
 use crate::scratch::{bytes, take};
-use crate::weights::WeightOrder;
+use crate::weights::{Strides, WeightOrder};
 use crate::window::ConvShape;
 
 /// The product of `[rows, depth]` inputs and constant weights, for any number of rows. It needs no
@@ -49,15 +49,27 @@ impl MatMul {
 pub struct DynamicMatMul {
     reference: Reference,
     layout: Option<Layout>,
-    order: WeightOrder,
 }
 
 impl DynamicMatMul {
     /// The weights will arrive in `order`.
     pub fn new(cpu: Cpu, depth: usize, columns: usize, order: WeightOrder) -> DynamicMatMul {
-        let shape = ConvShape::of_row(depth, columns);
         let strides = order.strides(depth, columns);
-        let layout = is_vectorizable(cpu, &shape).then(|| Layout::new(cpu, 1, depth, columns));
+        DynamicMatMul::strided(cpu, [depth, columns], [strides.input, strides.output])
+    }
+
+    /// The weights of `[depth, columns]` will lie so far apart along each of those.
+    pub(super) fn strided(
+        cpu: Cpu,
+        [depth, columns]: [usize; 2],
+        [input, output]: [usize; 2],
+    ) -> DynamicMatMul {
+        let shape = ConvShape::of_row(depth, columns);
+        let strides = Strides {
+            output,
+            tap: 0,
+            input,
+        };
         DynamicMatMul {
             reference: Reference {
                 shape,
@@ -65,8 +77,7 @@ impl DynamicMatMul {
                 strides,
                 bias: Vec::new(),
             },
-            layout,
-            order,
+            layout: is_vectorizable(cpu, &shape).then(|| Layout::new(cpu, 1, depth, columns)),
         }
     }
 
@@ -84,30 +95,44 @@ impl DynamicMatMul {
         mut scratch: &mut [u8],
         pool: &ThreadPool,
     ) {
-        let ConvShape {
-            input_channels: depth,
-            output_channels: columns,
-            ..
-        } = self.reference.shape;
-        if output.is_empty() {
-            return;
+        if !output.is_empty() {
+            self.multiply(input, self.pack(weights, &mut scratch), output, pool);
         }
+    }
+
+    /// The weights as [`multiply`](Self::multiply) reads them, taken off the front of `scratch`.
+    pub(super) fn pack<'a, 's: 'a>(
+        &self,
+        weights: &'a [f32],
+        scratch: &mut &'s mut [u8],
+    ) -> &'a [f32] {
+        let Some(layout) = &self.layout else {
+            return weights;
+        };
+        let packed = take::<f32>(scratch, layout.len());
+        layout.pack_strided(weights, self.reference.strides, &[], packed);
+        packed
+    }
+
+    /// Computes as many rows as `output` holds, which is at least one.
+    pub(super) fn multiply(
+        &self,
+        input: &[f32],
+        packed: &[f32],
+        output: &mut [f32],
+        pool: &ThreadPool,
+    ) {
         let epilogue = Epilogue::of(&Activation::Identity);
         let Some(layout) = &self.layout else {
-            return self.reference.run(input, weights, epilogue, output);
+            return self.reference.run(input, packed, epilogue, output);
         };
-        let packed = take::<f32>(&mut scratch, layout.len());
-        layout.pack(&weights[..depth * columns], self.order, &[], packed);
-        dense::multiply(
-            layout,
-            packed,
-            RunArgs {
-                input,
-                epilogue,
-                output,
-                scratch,
-                pool,
-            },
-        );
+        let args = RunArgs {
+            input,
+            epilogue,
+            output,
+            scratch: &mut [],
+            pool,
+        };
+        dense::multiply(layout, packed, args);
     }
 }

@@ -6,6 +6,7 @@
 //! and panic.
 
 mod args;
+mod attention;
 mod band;
 mod conv;
 mod dense;
@@ -13,16 +14,22 @@ mod depthwise;
 mod epilogue;
 pub mod functions;
 mod gemm;
+mod layer_norm;
 mod limits;
 mod matmul;
 mod peak;
 mod reference;
+mod softmax;
+mod strided;
 #[cfg(test)]
 mod tests;
 mod winograd;
 mod writer;
 
+pub use attention::{Attention, AttentionSpec};
 pub use conv::Conv;
 pub use epilogue::{Activation, Epilogue};
+pub use layer_norm::LayerNorm;
 pub use matmul::{DynamicMatMul, MatMul};
 pub use peak::peak_rate;
+pub use softmax::softmax;

@@ -4,7 +4,7 @@ use bytemuck::Pod;
 use runecoral_model::tensor::ElementType;
 
 use crate::{
-    elementwise::{Block, Layout, walk},
+    elementwise::{Block, Layout, Walk},
     error::OpResult,
     operator::{Kernel, Node},
     ops::common::{broadcast, element_size, typed, typed_mut},
@@ -61,6 +61,7 @@ fn select_kernel(size: usize, layouts: [Layout; 3]) -> Kernel {
         8 => select_elements::<8>,
         _ => select_elements::<16>,
     };
+    let walk = Walk::new(layouts);
     Kernel::new(move |run| {
         let inputs = [
             run.inputs.bytes(0)?,
@@ -68,9 +69,7 @@ fn select_kernel(size: usize, layouts: [Layout; 3]) -> Kernel {
             run.inputs.bytes(2)?,
         ];
         let output = run.outputs.bytes(0)?;
-        walk(layouts.each_ref(), &mut |block| {
-            select_block(block, inputs, output)
-        });
+        walk.run(&mut |block| select_block(block, inputs, output));
         Ok(())
     })
 }

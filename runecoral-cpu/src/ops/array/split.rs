@@ -78,6 +78,9 @@ fn split_kernel(
         node.set_output_shape(index, &[before, size.as_slice(), after].concat())?;
     }
     let rows = before.iter().product::<usize>();
+    if rows == 1 {
+        return Ok(Kernel::parts(source, 0));
+    }
     Ok(Kernel::new(move |run| {
         let input = run.inputs.bytes(source)?;
         let stride = input.len() / rows;

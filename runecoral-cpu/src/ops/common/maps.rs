@@ -13,7 +13,7 @@ use super::{
     shape::broadcast_shape,
 };
 use crate::{
-    elementwise::{Block, Elementwise, Layout, walk},
+    elementwise::{Block, Elementwise, Layout, Walk},
     error::OpResult,
     operator::{Kernel, Node, Operand},
 };
@@ -143,12 +143,12 @@ fn binary_kernel(node: &mut Node, types: [ElementType; 3], zip: BinaryLoop) -> O
     node.input(1)?.stored_as(types[1])?;
     node.output(0)?.stored_as(types[2])?;
     let size = types[2].size();
-    let layouts = broadcast::<2>(node)?;
+    let walk = Walk::new(broadcast::<2>(node)?);
     Ok(Kernel::new(move |run| {
         let left = run.inputs.bytes(0)?;
         let right = run.inputs.bytes(1)?;
         let output = run.outputs.bytes(0)?;
-        walk([&layouts[0], &layouts[1]], &mut |block| {
+        walk.run(&mut |block| {
             let span = block.span();
             zip(
                 block,
@@ -178,8 +178,9 @@ pub(crate) fn float_unary_with(
     float_unary_kernel(node, unary_loop(loops, function))
 }
 
+/// Like [`float_unary`], for a loop over `f32`.
 #[inline(never)]
-fn float_unary_kernel(node: &mut Node, map: UnaryLoop) -> OpResult<Kernel> {
+pub(crate) fn float_unary_kernel(node: &mut Node, map: UnaryLoop) -> OpResult<Kernel> {
     let input = node.input(0)?;
     let types = [input.element_type(); 2];
     if input.element_type() == ElementType::Float32 {

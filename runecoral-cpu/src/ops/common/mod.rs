@@ -16,7 +16,7 @@ pub(crate) use bytes::{copy_bytes, copy_rows, fill, typed, typed_mut};
 pub(crate) use combine::{BinaryOp, Combine};
 pub(crate) use maps::{
     Storage, binary, binary_on_bytes, broadcast, float_binary, float_binary_with, float_unary,
-    float_unary_with, one_to_one, unary, unary_on_bytes,
+    float_unary_kernel, float_unary_with, one_to_one, unary, unary_on_bytes,
 };
 pub(crate) use movement::{copy_kernel, element_size, layout_kernel, zero_of};
 pub(crate) use quantized::{

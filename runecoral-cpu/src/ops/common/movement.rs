@@ -93,11 +93,17 @@ pub(crate) fn layout_kernel(
     shape: &[usize],
 ) -> OpResult<Kernel> {
     let input = node.input(source)?;
-    let is_contiguous = layout == Layout::contiguous(layout.shape())?;
+    let is_run = layout.strides() == Layout::contiguous(layout.shape())?.strides()
+        && !layout.shape().contains(&0);
     let is_whole = shape.iter().product::<usize>() == input.element_count();
-    if source == 0 && is_contiguous && is_whole {
+    if source == 0 && is_run && is_whole {
         node.output_like(input, shape)?;
         return Ok(Kernel::identity());
+    }
+    if is_run && let Ok(size) = element_size(input) {
+        node.output_like(input, shape)?;
+        layout.check_extent(input.element_count())?;
+        return Ok(Kernel::parts(source, layout.part(0, 0) * size));
     }
     let copy = StridedCopy::gather(layout)?;
     copy_kernel(node, source, shape, move |_, size, from, to| {

@@ -4,7 +4,7 @@ use runecoral_kernels::transpose;
 
 use super::bytes::{copy_bytes, copy_rows};
 use crate::{
-    elementwise::{Block, Layout, walk},
+    elementwise::{Block, Layout, Walk},
     error::OpResult,
 };
 
@@ -14,16 +14,13 @@ const TILE: usize = 16;
 
 /// A copy between two layouts of one shape.
 #[derive(Debug, Clone)]
-pub(crate) struct StridedCopy {
-    from: Layout,
-    to: Layout,
-}
+pub(crate) struct StridedCopy(Walk<2>);
 
 impl StridedCopy {
     pub fn new(from: Layout, to: Layout) -> OpResult<StridedCopy> {
         from.check_shape(&to)?;
         if from.shape().contains(&0) {
-            return Ok(StridedCopy { from, to });
+            return Ok(StridedCopy(Walk::new([from, to])));
         }
         let axes = quickest_order(merged_axes(&from, &to));
         let mut shape = Vec::new();
@@ -34,10 +31,10 @@ impl StridedCopy {
             from_strides.push(axis.strides[0]);
             to_strides.push(axis.strides[1]);
         }
-        Ok(StridedCopy {
-            from: Layout::new(&shape, &from_strides, from.part(0, 0))?,
-            to: Layout::new(&shape, &to_strides, to.part(0, 0))?,
-        })
+        Ok(StridedCopy(Walk::new([
+            Layout::new(&shape, &from_strides, from.part(0, 0))?,
+            Layout::new(&shape, &to_strides, to.part(0, 0))?,
+        ])))
     }
 
     /// Collects the elements of `from` side by side.
@@ -53,9 +50,9 @@ impl StridedCopy {
     /// Copies elements of `size` bytes.
     pub fn run(&self, size: usize, from: &[u8], to: &mut [u8]) -> OpResult {
         // Sizes are powers of two, and a division would show in small copies.
-        self.from
-            .check_extent(from.len() >> size.trailing_zeros())?;
-        self.to.check_extent(to.len() >> size.trailing_zeros())?;
+        for (layout, len) in self.0.layouts().iter().zip([from.len(), to.len()]) {
+            layout.check_extent(len >> size.trailing_zeros())?;
+        }
         let copy_strided = match size {
             1 => copy_strided::<1>,
             2 => copy_strided::<2>,
@@ -63,7 +60,7 @@ impl StridedCopy {
             8 => copy_elements::<8>,
             _ => copy_elements::<16>,
         };
-        walk([&self.from, &self.to], &mut |block| {
+        self.0.run(&mut |block| {
             if block.steps == [1, 1] {
                 copy_runs(block, size, from, to);
             } else {

@@ -6,7 +6,7 @@ use runecoral_kernels::{
     Multiplier,
     float::{
         Activation,
-        functions::{self, clamp},
+        functions::{Function, clamp},
     },
     shift_right_rounded,
 };
@@ -166,18 +166,7 @@ fn quantized_prelu(node: &mut Node) -> OpResult<Kernel> {
 
 pub(super) fn elu(node: &mut Node) -> OpResult<Kernel> {
     let exact = Tabulated::new(|x| if x < 0.0 { x.exp_m1() } else { x });
-    real_function(
-        node,
-        exact,
-        #[inline(always)]
-        |x| {
-            if x < 0.0 {
-                functions::exp_minus_one(x)
-            } else {
-                x
-            }
-        },
-    )
+    real_function(node, exact, Function::Elu)
 }
 
 pub(super) fn gelu(node: &mut Node) -> OpResult<Kernel> {
@@ -186,9 +175,9 @@ pub(super) fn gelu(node: &mut Node) -> OpResult<Kernel> {
     };
     let by_error_function = |x: f32| 0.5 * x * libm::erfcf(x * -FRAC_1_SQRT_2);
     if node.option("approximate")? {
-        real_function(node, Tabulated::new(by_tanh), functions::gelu_by_tanh)
+        real_function(node, Tabulated::new(by_tanh), Function::GeluByTanh)
     } else {
-        real_function(node, Tabulated::new(by_error_function), functions::gelu)
+        real_function(node, Tabulated::new(by_error_function), Function::Gelu)
     }
 }
 

@@ -136,4 +136,19 @@ macro_rules! complex_parts {
     )*};
 }
 
-complex_parts!(real: z => z.re, imag: z => z.im, complex_abs: z => z.norm());
+complex_parts!(real: z => z.re, imag: z => z.im, wide_complex_abs: z => z.norm());
+
+pub(super) fn complex_abs(node: &mut Node) -> OpResult<Kernel> {
+    if node.input(0)?.element_type() != ElementType::Complex64 {
+        return wide_complex_abs(node);
+    }
+    // The squares cannot overflow in double precision, which is far quicker than `hypot`.
+    unary(node, Plain, |z: Complex<f32>| {
+        let size = (f64::from(z.re).powi(2) + f64::from(z.im).powi(2)).sqrt();
+        if z.re.is_infinite() | z.im.is_infinite() {
+            f32::INFINITY
+        } else {
+            size as f32
+        }
+    })
+}

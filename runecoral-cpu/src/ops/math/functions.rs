@@ -3,7 +3,7 @@
 use runecoral_kernels::{
     Multiplier,
     fixed::{Interpolated, inverse_square_root},
-    float::functions,
+    float::functions::Function,
 };
 use runecoral_model::tensor::ElementType::*;
 
@@ -12,8 +12,8 @@ use crate::{
     error::OpResult,
     operator::{Kernel, Node},
     ops::common::{
-        binary, broadcast, float_binary_with, float_unary, float_unary_with, quantized_table,
-        quantized_unary, scales, unary, wide_scales,
+        binary, broadcast, float_binary_with, float_unary, float_unary_kernel, float_unary_with,
+        quantized_table, quantized_unary, scales, typed, typed_mut, unary, wide_scales,
     },
 };
 
@@ -68,20 +68,17 @@ impl Tabulated {
 }
 
 /// A function that is a table for quantized tensors, and `fast` for floats.
-pub(super) fn real_function(
-    node: &mut Node,
-    exact: Tabulated,
-    fast: impl Fn(f32) -> f32 + Send + Copy + 'static,
-) -> OpResult<Kernel> {
+pub(super) fn real_function(node: &mut Node, exact: Tabulated, fast: Function) -> OpResult<Kernel> {
     if node.input(0)?.is_quantized() {
-        exact.kernel(node)
-    } else {
-        float_unary(node, fast)
+        return exact.kernel(node);
     }
+    let cpu = node.cpu();
+    let map = move |input: &[u8], output: &mut [u8]| fast.map(cpu, typed(input), typed_mut(output));
+    float_unary_kernel(node, Box::new(map))
 }
 
 pub(super) fn exp(node: &mut Node) -> OpResult<Kernel> {
-    real_function(node, Tabulated::new(f32::exp), functions::exp)
+    real_function(node, Tabulated::new(f32::exp), Function::Exp)
 }
 
 pub(super) fn log(node: &mut Node) -> OpResult<Kernel> {
@@ -98,12 +95,15 @@ pub(super) fn log(node: &mut Node) -> OpResult<Kernel> {
 pub(super) fn rsqrt(node: &mut Node) -> OpResult<Kernel> {
     /// Fraction bits of the root, before it is rescaled.
     const BITS: i32 = 20;
+    if !node.input(0)?.is_quantized() {
+        return float_unary(node, |x| 1.0 / x.sqrt());
+    }
     if !matches!(node.input(0)?.element_type(), UInt8 | Int8) {
         let exact = Tabulated {
             function: |x| 1.0 / x.sqrt(),
             domain: Domain::PositiveElseHighest,
         };
-        return real_function(node, exact, |x| 1.0 / x.sqrt());
+        return exact.kernel(node);
     }
     let ([input], output) = scales(node)?;
     let mut factor = Multiplier::new(1.0 / f64::from(input.sqrt() * output));

@@ -1,6 +1,6 @@
 //! The logistic function and the hyperbolic tangent.
 
-use runecoral_kernels::float::functions;
+use runecoral_kernels::float::functions::Function;
 use runecoral_model::tensor::ElementType;
 
 use super::functions::{Tabulated, real_function};
@@ -19,7 +19,7 @@ pub(super) fn logistic(node: &mut Node) -> OpResult<Kernel> {
         _ => real_function(
             node,
             Tabulated::new(|x| 1.0 / (1.0 + (-x).exp())),
-            functions::logistic,
+            Function::Logistic,
         ),
     }
 }
@@ -30,7 +30,7 @@ pub(super) fn tanh(node: &mut Node) -> OpResult<Kernel> {
             let table = LogisticTable::new(node)?;
             unary(node, node.elementwise(), move |value| table.tanh(value))
         }
-        _ => real_function(node, Tabulated::new(f32::tanh), functions::tanh),
+        _ => real_function(node, Tabulated::new(f32::tanh), Function::Tanh),
     }
 }
 

@@ -9,7 +9,7 @@ use runecoral_model::tensor::{
 };
 
 use crate::{
-    elementwise::{Block, Blocks, Elementwise, Layout, Plain, walk},
+    elementwise::{Block, Blocks, Elementwise, Layout, Plain, Walk},
     error::OpResult,
     operator::{Kernel, Node},
     ops::common::{OutputRange, axis, fill, scales, typed, typed_mut, wide_scales},
@@ -55,8 +55,8 @@ fn finalizer<A: Pod, T: Pod>(function: impl Fn(A) -> T + Copy + Send + 'static) 
 
 /// Where each element of the input goes.
 struct Reduction {
-    input: Layout,
-    places: Layout,
+    /// Over the input, and the places of the results.
+    walk: Walk<2>,
     /// The number of elements that each result is made of.
     count: usize,
     results: usize,
@@ -88,8 +88,10 @@ impl Reduction {
         }
         node.output_like(input, &shape)?;
         Ok(Reduction {
-            input: Layout::contiguous(input.shape())?,
-            places: Layout::reducing(input.shape(), &axes)?,
+            walk: Walk::new([
+                Layout::contiguous(input.shape())?,
+                Layout::reducing(input.shape(), &axes)?,
+            ]),
             count,
             results: shape.iter().product(),
         })
@@ -109,9 +111,8 @@ impl Reduction {
             let output = run.outputs.bytes(0)?;
             let reduce = |totals: &mut [u8]| {
                 fill(&reducer.identity, totals);
-                walk([&self.input, &self.places], &mut |block| {
-                    (reducer.accumulate)(block, input, totals)
-                });
+                self.walk
+                    .run(&mut |block| (reducer.accumulate)(block, input, totals));
             };
             match &finalize {
                 None => reduce(output),

@@ -1,59 +1,20 @@
 //! Activations of short rows of floats.
 
-#![expect(
-    clippy::redundant_closure,
-    reason = "only an inlined closure is sure to get the vector instructions"
-)]
-
 use runecoral_kernels::{
     Cpu,
-    float::functions::{self, clamp},
-    simd::{MAX_LANES, vectorize},
+    float::functions::{Function, clamp},
 };
 
 use crate::ops::common::Activation;
 
-/// Rows are often only a vector or two long, so their last few values go through a whole vector as
-/// well.
-fn apply(cpu: Cpu, values: &mut [f32], function: impl Fn(f32) -> f32) {
-    vectorize(
-        cpu,
-        #[inline(always)]
-        || {
-            let (whole, rest) = values.split_at_mut(values.len() / MAX_LANES * MAX_LANES);
-            for value in whole {
-                *value = function(*value);
-            }
-            if !rest.is_empty() {
-                let mut last = [0.0; MAX_LANES];
-                last[..rest.len()].copy_from_slice(rest);
-                for value in &mut last {
-                    *value = function(*value);
-                }
-                rest.copy_from_slice(&last[..rest.len()]);
-            }
-        },
-    );
-}
-
 pub(super) fn logistic(cpu: Cpu, values: &mut [f32]) {
-    apply(
-        cpu,
-        values,
-        #[inline(always)]
-        |value| functions::logistic(value),
-    );
+    Function::Logistic.map_in_place(cpu, values);
 }
 
 pub(super) fn activate(cpu: Cpu, activation: Activation, values: &mut [f32]) {
     match activation {
         Activation::None => {}
-        Activation::Tanh => apply(
-            cpu,
-            values,
-            #[inline(always)]
-            |value| functions::tanh(value),
-        ),
+        Activation::Tanh => Function::Tanh.map_in_place(cpu, values),
         Activation::SignBit => {
             for value in values {
                 *value = value.is_sign_negative().into();

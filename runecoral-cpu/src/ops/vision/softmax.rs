@@ -4,7 +4,7 @@ use half::{bf16, f16};
 use runecoral_kernels::{
     Multiplier, Softmax,
     fixed::{Interpolated, logarithm},
-    float::functions::exp,
+    float::{self, functions::exp},
     shift_right_rounded,
 };
 use runecoral_model::tensor::{
@@ -16,7 +16,7 @@ use super::rows::{by_row, by_row_plain, fold, row_len};
 use crate::{
     error::OpResult,
     operator::{Kernel, Node},
-    ops::common::one_to_one,
+    ops::common::{one_to_one, typed, typed_mut, unary_on_bytes},
 };
 
 #[inline(always)]
@@ -33,20 +33,13 @@ pub(super) fn softmax(node: &mut Node) -> OpResult<Kernel> {
     let input = node.input(0)?;
     let beta = node.option::<f32>("beta")?;
     match input.element_type() {
-        Float32 => by_row(
-            node,
-            #[inline(always)]
-            move |values: &[f32], results: &mut [f32]| {
-                let largest = largest(values);
-                for (result, value) in results.iter_mut().zip(values) {
-                    *result = exp((value - largest) * beta);
-                }
-                let share = 1.0 / fold(results, 0.0, |term| term, |a, b| a + b);
-                for result in results.iter_mut() {
-                    *result *= share;
-                }
-            },
-        ),
+        Float32 => {
+            let (cpu, len) = (node.cpu(), row_len(input)?);
+            let map = move |input: &[u8], output: &mut [u8]| {
+                float::softmax(cpu, len, beta, typed(input), typed_mut(output));
+            };
+            unary_on_bytes(node, [Float32; 2], Box::new(map))
+        }
         Float16 => half_softmax::<f16>(node, beta),
         BFloat16 => half_softmax::<bf16>(node, beta),
         Int16 => softmax_16(node, beta),
@@ -58,7 +51,7 @@ fn half_softmax<T: Element + Into<f32>>(node: &mut Node, beta: f32) -> OpResult<
     by_row_plain(node, move |values: &[T], results: &mut [T]| {
         let values = values.iter().map(|&value| value.into());
         let largest = values.clone().fold(f32::MIN, f32::max);
-        let terms = values.map(|value: f32| exp((value - largest) * beta));
+        let terms = values.map(|value: f32| exp::<false>((value - largest) * beta));
         let sum: f32 = terms.clone().sum();
         for (result, term) in results.iter_mut().zip(terms) {
             *result = (term / sum).convert();
@@ -140,7 +133,7 @@ pub(super) fn log_softmax(node: &mut Node) -> OpResult<Kernel> {
                     values,
                     0.0,
                     #[inline(always)]
-                    |value| exp(value - largest),
+                    |value| exp::<false>(value - largest),
                     |a, b| a + b,
                 );
                 let logarithm = sum.ln();

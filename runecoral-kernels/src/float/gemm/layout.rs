@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
+use crate::float::strided::copy_matrix;
 use crate::isa::Cpu;
 use crate::simd::dispatch;
-use crate::weights::WeightOrder;
+use crate::weights::{Strides, WeightOrder};
 
 /// How a matrix of `depth` rows and `columns` columns is packed.
 #[derive(Debug, Clone, Copy)]
@@ -35,7 +36,11 @@ impl Layout {
             4 if cfg!(target_arch = "aarch64") => 3,
             _ => 2,
         };
-        let panels = vectors.div_ceil(widest);
+        // One vector alone waits for its loads, so an odd one joins a pair.
+        let panels = match widest {
+            2 => (vectors / 2).max(1),
+            _ => vectors.div_ceil(widest),
+        };
         Layout {
             cpu,
             depth,
@@ -90,6 +95,18 @@ impl Layout {
 
     /// Packs `weights`, which are in `order`. `bias` may be empty.
     pub fn pack(&self, weights: &[f32], order: WeightOrder, bias: &[f32], packed: &mut [f32]) {
+        let strides = order.strides(self.depth, self.columns);
+        self.pack_strided(weights, strides, bias, packed);
+    }
+
+    /// [`pack`](Self::pack), for weights that may be a part of a larger tensor.
+    pub fn pack_strided(
+        &self,
+        weights: &[f32],
+        strides: Strides,
+        bias: &[f32],
+        packed: &mut [f32],
+    ) {
         let depth = self.depth;
         let lanes = dispatch::lanes(self.cpu);
         let mut pack_panel = |first: usize, width: usize| {
@@ -103,16 +120,11 @@ impl Layout {
                 [] => biases.fill(0.0),
                 _ => biases[..used].copy_from_slice(&bias[first..][..used]),
             }
-            for (index, row) in rows.chunks_exact_mut(width).enumerate() {
-                if order == WeightOrder::DepthMajor {
-                    row[..used].copy_from_slice(&weights[index * self.columns + first..][..used]);
-                } else {
-                    let column = weights[first * depth + index..].iter().step_by(depth);
-                    for (to, from) in row[..used].iter_mut().zip(column) {
-                        *to = *from;
-                    }
-                }
-            }
+            let from = (
+                &weights[first * strides.output..],
+                [strides.input, strides.output],
+            );
+            copy_matrix([depth, used], from, (rows, [width, 1]));
         };
         if self.by_column {
             for column in 0..self.columns {

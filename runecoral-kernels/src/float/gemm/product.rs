@@ -142,6 +142,9 @@ impl Product<'_> {
                         2 if const { S::REGISTERS == 32 } => {
                             self.panel::<S, 8, 4, 2>(simd, first, start, end)
                         }
+                        3 if const { S::REGISTERS == 16 } => {
+                            self.panel::<S, 4, 2, 3>(simd, first, start, end)
+                        }
                         3 if const { S::REGISTERS == 32 } => {
                             self.panel::<S, 6, 3, 3>(simd, first, start, end)
                         }

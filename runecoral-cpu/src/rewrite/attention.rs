@@ -1,0 +1,221 @@
+//! Makes one node of attention over floats, which then never stores all its scores.
+//!
+//! **Pattern:** a `BATCH_MATMUL`, optionally scaled and then masked by an `ADD`, its `SOFTMAX`, and
+//! a second product. A `TRANSPOSE` may come before or after any of them. **Replacement:** one node
+//! that reads and writes each matrix where it lies.
+
+use runecoral_model::{graph::NodeDef, options::Options, tensor::ElementType};
+
+use super::Rewriter;
+use crate::{
+    internal::{ATTENTION, AXIS_ORDERS},
+    operator::{Inputs, Source},
+};
+
+/// A tensor whose axis `order[n]` counts as the `n`th.
+#[derive(Clone)]
+struct View {
+    tensor: usize,
+    order: Vec<usize>,
+}
+
+impl View {
+    /// `tensor` as it is.
+    fn of(graph: &Rewriter, tensor: usize) -> View {
+        let order = (0..graph.shape(tensor).len()).collect();
+        View { tensor, order }
+    }
+
+    /// With its matrices transposed, `if_so`.
+    fn swapped(mut self, if_so: bool) -> Option<View> {
+        if if_so {
+            self.order.last_chunk_mut::<2>()?.reverse();
+        }
+        Some(self)
+    }
+
+    /// Whether it transposes its matrices, unless it moves other axes too.
+    fn is_swapped(&self) -> Option<bool> {
+        let (batch, [rows, columns]) = self.order.split_last_chunk()?;
+        batch
+            .iter()
+            .copied()
+            .eq(0..batch.len())
+            .then_some(rows > columns)
+    }
+
+    /// The same elements, in the input of the `TRANSPOSE` that writes them.
+    fn before_transposes(mut self, graph: &Rewriter) -> View {
+        while let Some(node) = written_by(graph, self.tensor, "TRANSPOSE")
+            && let Some((tensor, order)) = node.input(0).zip(order_of(graph, node))
+        {
+            let order = self.order.iter().map(|&axis| order[axis]).collect();
+            self = View { tensor, order };
+        }
+        self
+    }
+}
+
+/// What a softmax is taken of.
+struct Scores {
+    queries: View,
+    keys: View,
+    scale: f32,
+    mask: Option<View>,
+}
+
+pub(super) fn fuse(graph: &mut Rewriter) {
+    // Backwards, so that a transposed result is met first.
+    for position in graph.editor.positions().rev() {
+        if let Some(fused) = attention(graph, position) {
+            graph.replace(position, fused);
+        }
+    }
+}
+
+/// The node that does the work of the pattern that ends at `position`.
+fn attention(graph: &Rewriter, position: usize) -> Option<NodeDef> {
+    let mut product = graph.float_node(position)?;
+    let output = product.outputs[0];
+    let mut result = View::of(graph, output);
+    if &*product.operator == "TRANSPOSE" {
+        for (place, axis) in order_of(graph, product)?.into_iter().enumerate() {
+            result.order[axis] = place;
+        }
+        product = written_by(graph, product.input(0)?, "BATCH_MATMUL")?;
+    }
+    // The transpose of a product is that of the transposes, in the other order.
+    [false, true].into_iter().find_map(|is_swapped| {
+        let [shares, values] = factors(graph, product, is_swapped)?;
+        let softmax = written_by(graph, shares.tensor, "SOFTMAX")?;
+        let scores = scores(graph, View::of(graph, softmax.input(0)?))?;
+        let is_packed = |view: &View| graph.editor.tensors()[view.tensor].constant().is_some();
+        if shares.is_swapped()? || is_packed(&values) || is_packed(&scores.keys) {
+            return None;
+        }
+        let operands = [
+            Some(scores.queries),
+            Some(scores.keys),
+            Some(values),
+            scores.mask,
+        ];
+        let inputs = operands
+            .iter()
+            .map(|view| Some(view.as_ref()?.tensor))
+            .collect();
+        let numbers = |sizes: &[usize]| sizes.iter().map(|&size| size as i64).collect::<Vec<_>>();
+        let mut options = Options::new()
+            .with("scale", scores.scale)
+            .with("beta", softmax.options.get::<f32>("beta").ok()?)
+            .with("shape", numbers(graph.shape(output)));
+        let views = operands
+            .into_iter()
+            .chain([result.clone().swapped(is_swapped)]);
+        for (name, view) in AXIS_ORDERS.into_iter().zip(views) {
+            options = options.with(name, numbers(&view.map_or(Vec::new(), |view| view.order)));
+        }
+        Some(NodeDef {
+            index: product.index,
+            operator: ATTENTION.into(),
+            inputs,
+            outputs: vec![output],
+            options,
+            ..NodeDef::default()
+        })
+    })
+}
+
+/// The two operands of `product`, or of its transpose if it `is_swapped`.
+fn factors(graph: &Rewriter, product: &NodeDef, is_swapped: bool) -> Option<[View; 2]> {
+    if &*product.operator != "BATCH_MATMUL" {
+        return None;
+    }
+    let factor = |index: usize| {
+        let tensor = product.input(index)?;
+        let info = &graph.editor.tensors()[tensor].info;
+        if info.element_type() != ElementType::Float32 || info.element_count() == 0 {
+            return None;
+        }
+        let is_adjoint: bool = product.options.get(["adj_x", "adj_y"][index]).ok()?;
+        let view = View::of(graph, tensor).swapped(is_adjoint != is_swapped)?;
+        Some(view.before_transposes(graph))
+    };
+    let first = usize::from(is_swapped);
+    Some([factor(first)?, factor(1 - first)?])
+}
+
+/// How the elements of `view` come from a product.
+fn scores(graph: &Rewriter, view: View) -> Option<Scores> {
+    let view = view.before_transposes(graph);
+    let Some(sum) = written_by(graph, view.tensor, "ADD") else {
+        return unmasked_scores(graph, view);
+    };
+    (0..2).find_map(|index| {
+        let tensor = sum
+            .input(index)
+            .filter(|&id| graph.shape(id) == graph.shape(view.tensor))?;
+        let mask = View::of(graph, sum.input(1 - index)?).swapped(view.is_swapped()?)?;
+        let order = view.order.clone();
+        Some(Scores {
+            mask: Some(mask),
+            ..unmasked_scores(graph, View { tensor, order })?
+        })
+    })
+}
+
+fn unmasked_scores(graph: &Rewriter, view: View) -> Option<Scores> {
+    let mut view = view.before_transposes(graph);
+    let mut scale = 1.0;
+    if let Some((tensor, factor)) = scaling(graph, view.tensor) {
+        view = View { tensor, ..view }.before_transposes(graph);
+        scale = factor;
+    }
+    let product = written_by(graph, view.tensor, "BATCH_MATMUL")?;
+    let [queries, keys] = factors(graph, product, view.is_swapped()?)?;
+    Some(Scores {
+        queries,
+        keys,
+        scale,
+        mask: None,
+    })
+}
+
+/// The tensor of which `scaled` is a constant multiple, and that multiple.
+fn scaling(graph: &Rewriter, scaled: usize) -> Option<(usize, f32)> {
+    let operands = |node: &NodeDef, index: usize| {
+        let &[number] = graph.float_constant(node.input(1 - index)?)? else {
+            return None;
+        };
+        let tensor = node.input(index)?;
+        (number.is_normal() && graph.shape(tensor) == graph.shape(scaled))
+            .then_some((tensor, number))
+    };
+    if let Some(quotient) = written_by(graph, scaled, "DIV") {
+        return operands(quotient, 0).map(|(tensor, divisor)| (tensor, 1.0 / divisor));
+    }
+    let product = written_by(graph, scaled, "MUL")?;
+    operands(product, 0).or_else(|| operands(product, 1))
+}
+
+/// The node that writes `tensor`, if it is an `operator` with no activation and one reader.
+fn written_by<'a>(graph: &'a Rewriter, tensor: usize, operator: &str) -> Option<&'a NodeDef> {
+    let node = graph.float_node(graph.editor.producer(tensor)?)?;
+    let fits = &*node.operator == operator
+        && node.options.get_or("fused_activation_function", 0) == Ok(0)
+        && graph.editor.use_count(tensor) == 1;
+    fits.then_some(node)
+}
+
+/// The axes of the input of a `TRANSPOSE`, in the order of its output.
+fn order_of(graph: &Rewriter, transpose: &NodeDef) -> Option<Vec<usize>> {
+    let inputs = Inputs {
+        ids: &transpose.inputs,
+        source: Source::Graph(graph.editor.tensors()),
+    };
+    let rank = inputs.optional(0)?.rank() as i64;
+    let axes = inputs.optional(1)?.integers().ok()?;
+    let order: Vec<_> = axes
+        .map(|axis| axis.rem_euclid(rank.max(1)) as usize)
+        .collect();
+    (order.len() as i64 == rank).then_some(order)
+}
