@@ -9,7 +9,7 @@ use half::{bf16, f16};
 use runecoral_model::tensor::{Element, ElementType, TensorElement};
 
 use super::{
-    bytes::{typed, typed_mut},
+    bytes::{fill, typed, typed_mut},
     shape::broadcast_shape,
 };
 use crate::{
@@ -20,6 +20,9 @@ use crate::{
 
 /// 16-bit floats that are widened at once, on the stack.
 const BATCH: usize = 64;
+
+/// Short rows that count as one, and the length below which a row is short.
+const PATTERN_ROWS: usize = 32;
 
 /// Maps a whole input to the output.
 type UnaryLoop = Box<dyn Fn(&[u8], &mut [u8]) + Send>;
@@ -142,7 +145,8 @@ fn binary_kernel(node: &mut Node, types: [ElementType; 3], zip: BinaryLoop) -> O
     node.input(0)?.stored_as(types[0])?;
     node.input(1)?.stored_as(types[1])?;
     node.output(0)?.stored_as(types[2])?;
-    let size = types[2].size();
+    let sizes = types.map(ElementType::size);
+    let size = sizes[2];
     let walk = Walk::new(broadcast::<2>(node)?);
     Ok(Kernel::new(move |run| {
         let left = run.inputs.bytes(0)?;
@@ -150,15 +154,54 @@ fn binary_kernel(node: &mut Node, types: [ElementType; 3], zip: BinaryLoop) -> O
         let output = run.outputs.bytes(0)?;
         walk.run(&mut |block| {
             let span = block.span();
-            zip(
-                block,
-                left,
-                right,
-                &mut output[span.start * size..span.end * size],
-            );
+            let results = &mut output[span.start * size..span.end * size];
+            match repeated_short_row(block).filter(|&side| sizes[side] <= size_of::<u32>()) {
+                Some(side) => zip_by_pattern(&zip, block, side, sizes, [left, right], results),
+                None => zip(block, left, right, results),
+            }
         });
         Ok(())
     }))
+}
+
+/// The operand that is one row, too short for vectors, beside many contiguous rows of the other.
+/// An image's three channels meet their means so.
+fn repeated_short_row(block: &Block<2>) -> Option<usize> {
+    let is_narrow = block.len < PATTERN_ROWS && block.rows >= 2 * PATTERN_ROWS;
+    let side = [[0, block.len as isize], [block.len as isize, 0]];
+    let side = side.iter().position(|steps| *steps == block.row_steps);
+    side.filter(|_| is_narrow && block.steps == [1, 1])
+}
+
+/// Repeats the row of the operand `side`, whose elements have at most four bytes, so that many rows
+/// count as one.
+#[inline(never)]
+fn zip_by_pattern(
+    zip: &BinaryLoop,
+    block: &Block<2>,
+    side: usize,
+    sizes: [usize; 3],
+    inputs: [&[u8]; 2],
+    results: &mut [u8],
+) {
+    let row = &inputs[side][block.starts[side] * sizes[side]..][..block.len * sizes[side]];
+    let mut aligned = [0u32; PATTERN_ROWS * PATTERN_ROWS];
+    let pattern = &mut cast_slice_mut(&mut aligned)[..PATTERN_ROWS * row.len()];
+    fill(row, pattern);
+    let mut inputs = [inputs[1 - side]; 2];
+    inputs[side] = pattern;
+    let mut merged = Block::contiguous(block.len * PATTERN_ROWS);
+    merged.rows = block.rows / PATTERN_ROWS;
+    merged.starts[1 - side] = block.starts[1 - side];
+    merged.row_steps[1 - side] = merged.len as isize;
+    let done = merged.rows * merged.len;
+    let (whole, rest) = results.split_at_mut(done * sizes[2]);
+    zip(&merged, inputs[0], inputs[1], whole);
+    if !rest.is_empty() {
+        let mut last = Block::contiguous(rest.len() / sizes[2]);
+        last.starts[1 - side] = block.starts[1 - side] + done;
+        zip(&last, inputs[0], inputs[1], rest);
+    }
 }
 
 /// A function of floats, which the 16-bit ones go through in `f32`.
