@@ -1,10 +1,13 @@
 //! The array operators on larger and odder shapes than the corpus has, against their definitions.
 
-use itertools::{Itertools, izip};
+use itertools::{Itertools, iproduct, izip};
 use proptest::{collection::vec, prelude::*};
-use runecoral::{Element, GraphBuilder, Tensor, TensorSpec, ops::Options};
+use runecoral::{
+    Element, ElementType::UInt8, GraphBuilder, InferenceContext, ModelBuilder, Tensor, TensorSpec,
+    ops::Options,
+};
 
-use crate::{elementwise::indices, first_output, floats, load, output};
+use crate::{elementwise::indices, first_output, floats, load, output, quantized, single, waves};
 
 fn flat(index: impl IntoIterator<Item = usize>, shape: &[usize]) -> usize {
     index
@@ -183,4 +186,59 @@ fn runs_of_runs_share_memory_and_keep_their_values() {
     assert_eq!(middle, negated[15..21]);
     assert_eq!(output::<f32>(&context, 1), negated[..12]);
     assert_eq!(context.profile().unwrap().len(), 4);
+}
+
+#[test]
+fn a_join_of_many_bands_rescales_its_parts_on_any_threads() {
+    const ROWS: usize = 5001;
+    let spec = |width: usize, zero_point| quantized(UInt8, &[ROWS, width], 0.5, zero_point);
+    let values = [5, 14].map(|width| (0..ROWS * width).map(|at| (at % 251) as u8).collect_vec());
+    let rows = izip!(values[0].chunks(5), values[1].chunks(14));
+    let expected = rows.flat_map(|(a, b)| a.iter().copied().chain(b.iter().map(|b| b + 3)));
+    let options = Options::new().with("axis", 1);
+    let graph = single(
+        "CONCATENATION",
+        &[spec(5, 3), spec(14, 0)],
+        &[spec(19, 3)],
+        options,
+    );
+    let model = ModelBuilder::new(graph).to_bytes().unwrap();
+    for threads in 1..=3 {
+        let mut context = InferenceContext::builder()
+            .threads(threads)
+            .load_bytes(&model)
+            .unwrap();
+        let inputs = values
+            .each_ref()
+            .map(|own| Tensor::from_slice(own, &[ROWS, own.len() / ROWS]));
+        assert!(
+            first_output::<u8>(&mut context, &inputs)
+                .into_iter()
+                .eq(expected.clone())
+        );
+    }
+}
+
+#[test]
+fn a_short_row_is_repeated_over_many_on_either_side() {
+    for (rows, len, side) in iproduct!([63, 64, 77], [2, 3, 31, 32], [0, 1]) {
+        let mut shapes = [[2, rows, len], [2, 1, len]];
+        shapes.swap(0, side);
+        let values = [0, 1].map(|own| waves(shapes[own].iter().product(), own));
+        let specs = shapes.map(|shape| floats("x", &shape));
+        let mut context = load(single("SUB", &specs, &specs[..1], Options::new()));
+        let inputs = [0, 1].map(|own| Tensor::from_slice(&values[own], &shapes[own]));
+        let expected = indices(&[2, rows, len]).map(|index| {
+            let [a, b] = [0, 1].map(|own| {
+                let shape = &shapes[own];
+                values[own][flat([index[0], index[1] % shape[1], index[2]], shape)]
+            });
+            a - b
+        });
+        assert!(
+            first_output::<f32>(&mut context, &inputs)
+                .into_iter()
+                .eq(expected)
+        );
+    }
 }

@@ -251,3 +251,35 @@ fn wrong_shapes() {
         &[&[-1, 2], HUGE],
     );
 }
+
+/// Keras writes a row of a tensor list as two slices around it, which become one step.
+#[test]
+fn the_row_of_a_tensor_list() {
+    let mut graph = GraphBuilder::new();
+    let index = graph.input(integers("index", &[]));
+    let list = graph.constant(&[1.0f32, 2.0, 3.0, 4.0, 5.0, 6.0], &[3, 2]);
+    let item = graph.constant(&[8.0f32, 9.0], &[1, 2]);
+    let [step, one] = [&[][..], &[1]].map(|shape| graph.constant(&[1], shape));
+    let next = graph.apply("ADD", &[index, step], Options::new());
+    let [size, begin] = [(index, -1), (next, 0)].map(|(number, filler)| {
+        let first = graph.apply("RESHAPE", &[number, one], Options::new());
+        let rest = graph.constant(&[filler], &[1]);
+        graph.apply("CONCATENATION", &[first, rest], Options::new())
+    });
+    let [origin, all] = [0, -1].map(|number| graph.constant(&[number; 2], &[2]));
+    let head = graph.apply("SLICE", &[list, origin, size], Options::new());
+    let tail = graph.apply("SLICE", &[list, begin, all], Options::new());
+    let joined = graph.apply("CONCATENATION", &[head, item, tail], Options::new());
+    graph.output(joined);
+
+    let mut context = load(graph);
+    for (bad, good) in [(3, 0), (-2, 1), (i32::MAX, 2)] {
+        let error = context.run(&[Tensor::from_slice(&[bad], &[])]).unwrap_err();
+        assert_mentions(error, &["index", &bad.to_string(), "0..3"]);
+        let mut expected = [1.0, 2.0, 3.0, 4.0, 5.0, 6.0];
+        expected[2 * good as usize..][..2].copy_from_slice(&[8.0, 9.0]);
+        let got: Vec<f32> = first_output(&mut context, &[Tensor::from_slice(&[good], &[])]);
+        assert_eq!(got, expected);
+    }
+    assert_eq!(context.profile().unwrap().len(), 1);
+}

@@ -1,6 +1,7 @@
 //! Joining tensors along an axis.
 
 use itertools::Itertools;
+use runecoral_kernels::scratch;
 use runecoral_model::tensor::ElementType;
 
 use crate::{
@@ -8,6 +9,11 @@ use crate::{
     operator::{Kernel, Node, Operand},
     ops::common::{axis, copy_rows, element_size},
 };
+
+/// Bytes of the output that all parts fill in turn, while they are in the nearest cache.
+const BAND_BYTES: usize = 16 << 10;
+/// Bytes below which waking other threads costs more than it saves.
+const PARALLEL_THRESHOLD: usize = 64 << 10;
 
 fn all_inputs<'a>(node: &Node<'a>) -> OpResult<Vec<Operand<'a>>> {
     let element_type = node.input(0)?.element_type();
@@ -64,7 +70,7 @@ fn join_kernel(
     shape: &[usize],
     axis: usize,
 ) -> OpResult<Kernel> {
-    element_size(parts[0])?;
+    let size = element_size(parts[0])?;
     let output = node.output_like(parts[0], shape)?;
     let tables = parts
         .iter()
@@ -75,31 +81,47 @@ fn join_kernel(
     }
     let rows = shape[..axis].iter().product::<usize>();
     let cpu = node.cpu();
+    let stride = size.saturating_mul(shape[axis..].iter().product());
+    let band_rows = (BAND_BYTES / stride.max(1)).clamp(1, rows.max(1));
+    let is_parallel = rows.saturating_mul(stride) >= PARALLEL_THRESHOLD;
     let rescaled = parts
         .iter()
         .zip(&tables)
         .filter(|(_, table)| table.is_some());
-    let scratch = rescaled
-        .map(|(part, _)| part.element_count())
-        .max()
-        .unwrap_or(0);
+    let widest = rescaled
+        .map(|(part, _)| part.element_count() / rows.max(1))
+        .max();
+    let scratch = scratch::bytes::<u8>(widest.unwrap_or(0) * band_rows);
     let kernel = Kernel::new(move |run| {
-        let output = run.outputs.bytes(0)?;
-        let stride = output.len() / rows;
-        let mut start = 0;
-        for (index, table) in tables.iter().enumerate() {
-            let mut part = run.inputs.bytes(index)?;
-            if let Some(table) = table {
-                runecoral_kernels::look_up(cpu, table, part, &mut run.scratch[..part.len()]);
-                part = &run.scratch[..part.len()];
+        let inputs = run.inputs;
+        let join = |(band, output): (usize, &mut [u8]), scratch: &mut [u8]| {
+            let count = output.len() / stride;
+            let mut start = 0;
+            for (index, table) in tables.iter().enumerate() {
+                let whole = inputs.bytes(index).unwrap_or_default();
+                let width = whole.len() / rows;
+                let mut part = &whole[band * band_rows * width..][..count * width];
+                if let Some(table) = table {
+                    runecoral_kernels::look_up(cpu, table, part, scratch);
+                    part = &scratch[..part.len()];
+                }
+                copy_rows(count, width, (part, width), (&mut output[start..], stride));
+                start += width;
             }
-            let width = part.len() / rows;
-            copy_rows(rows, width, (part, width), (&mut output[start..], stride));
-            start += width;
+        };
+        let bands = run
+            .outputs
+            .bytes(0)?
+            .chunks_mut(band_rows * stride)
+            .enumerate();
+        if is_parallel {
+            run.threads.for_each(bands, run.scratch, join);
+        } else {
+            bands.for_each(|band| join(band, run.scratch));
         }
         Ok(())
     });
-    Ok(kernel.with_scratch(scratch))
+    Ok(kernel.with_scratch(scratch.saturating_mul(node.threads())))
 }
 
 /// The output's value for each 8-bit value of a part that is quantized differently.

@@ -19,6 +19,9 @@ use crate::{
     ops::common::{one_to_one, typed, typed_mut, unary_on_bytes},
 };
 
+/// Bytes that are worth handing to another thread.
+const PART_LEN: usize = 16 << 10;
+
 #[inline(always)]
 fn largest(values: &[f32]) -> f32 {
     fold(
@@ -64,16 +67,20 @@ fn softmax_8(node: &mut Node, beta: f32) -> OpResult<Kernel> {
     let cpu = node.cpu();
     let softmax = tables(node, beta)?;
     let len = row_len(input)?;
+    let part_len = PART_LEN.next_multiple_of(len.max(1));
     let is_signed = input.quantized_type()?.signed;
     let sign_flip = if is_signed { 0x80 } else { 0 };
     let kernel = match output.element_type().storage() {
         storage @ (UInt8 | Int8) => {
             let output_flip = if storage == Int8 { 0x80 } else { 0 };
             Kernel::new(move |run| {
-                let values = run.inputs.bytes(0)?;
-                let shares = run.outputs.bytes(0)?;
-                let store = move |share| share as u8 ^ output_flip;
-                softmax.run(cpu, len, sign_flip, values, shares, run.scratch, store);
+                let parts = run.inputs.bytes(0)?.chunks(part_len);
+                let parts = parts.zip(run.outputs.bytes(0)?.chunks_mut(part_len));
+                run.threads
+                    .for_each(parts, run.scratch, |(values, shares), scratch| {
+                        let store = move |share| share as u8 ^ output_flip;
+                        softmax.run(cpu, len, sign_flip, values, shares, scratch, store);
+                    });
                 Ok(())
             })
         }
@@ -86,7 +93,7 @@ fn softmax_8(node: &mut Node, beta: f32) -> OpResult<Kernel> {
         }),
         _ => return Err(unsupported!("the type of {output}")),
     };
-    Ok(kernel.with_scratch(Softmax::scratch_len(len)))
+    Ok(kernel.with_scratch(Softmax::scratch_len(len).saturating_mul(node.threads())))
 }
 
 fn tables(node: &Node, beta: f32) -> OpResult<Softmax> {
