@@ -10,6 +10,8 @@
     reason = "tiles are indexed, so that they stay in registers"
 )]
 
+#[cfg(target_arch = "aarch64")]
+mod arm_core;
 pub mod fixed;
 pub mod float;
 mod guard;

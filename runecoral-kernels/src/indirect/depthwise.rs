@@ -46,7 +46,7 @@ impl Loop {
                 #[cfg(target_arch = "x86_64")]
                 Backend::Avx512(_) => Some(Loop::new::<crate::simd::avx512::Vpmaddwd<true, 2>>()),
                 #[cfg(target_arch = "aarch64")]
-                Backend::Neon(_) => Some(Loop::new::<crate::simd::neon::SmlalLanewise>()),
+                Backend::Neon(_) => Some(Loop::new::<crate::simd::neon::smlal::SmlalLanewise>()),
             }
         }
     }

@@ -52,9 +52,9 @@ impl Loops {
                 #[cfg(target_arch = "x86_64")]
                 Isa::Avx512Vnni => Some(Loops::new::<avx512::Vpdpbusd<false>, 8, 2>()),
                 #[cfg(target_arch = "aarch64")]
-                Isa::Neon => Some(Loops::new::<neon::Smlal<2>, 4, 4>()),
+                Isa::Neon => Some(Loops::new::<neon::smlal::Smlal, 4, 4>()),
                 #[cfg(target_arch = "aarch64")]
-                Isa::Dotprod | Isa::I8mm => Some(Loops::new::<neon::Sdot<false>, 4, 4>()),
+                Isa::Dotprod | Isa::I8mm => Some(Loops::new::<neon::sdot::Sdot<false>, 4, 4>()),
                 _ => None,
             }
         }

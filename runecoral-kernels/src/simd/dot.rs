@@ -39,6 +39,23 @@ impl Format {
         }
     }
 
+    /// The lowest weight that an `i8` may hold. Formats with under four `adjacent` signed bytes add
+    /// two products in 16 bits, which only -128 × -128 twice would overflow.
+    #[inline]
+    pub const fn lowest_byte_weight(self) -> i8 {
+        if matches!(self.input, Staged::I8) && self.adjacent < 4 {
+            -127
+        } else {
+            -128
+        }
+    }
+
+    /// Bytes of one step's weights for so many `columns`.
+    #[inline(always)]
+    pub const fn step_len(self, columns: usize) -> usize {
+        columns * self.depth * self.weight_size
+    }
+
     /// Image rows that are interleaved into one staged row.
     #[inline]
     pub const fn interleaved(self) -> usize {
@@ -82,6 +99,32 @@ pub trait Dot {
         inputs: [*const u8; ROWS],
         weights: *const u8,
     );
+
+    /// Takes a [`step`](Self::step) at each of `offsets` from `inputs`, with weights that follow
+    /// each other.
+    ///
+    /// # Safety
+    /// As for each step.
+    #[cfg(any(target_arch = "aarch64", test))]
+    #[inline(always)]
+    unsafe fn steps<const ROWS: usize, const VECTORS: usize, const STEPS: usize>(
+        sums: &mut [[Sums<Self>; VECTORS]; ROWS],
+        inputs: [*const u8; ROWS],
+        offsets: [u32; STEPS],
+        weights: *const u8,
+    ) {
+        let step_len = Self::FORMAT.step_len(VECTORS * Self::Simd::LANES);
+        // SAFETY: each step has its inputs and its weights.
+        unsafe {
+            crate::simd::macros::unroll!(STEPS, |step| {
+                let mut shifted = inputs;
+                for row in 0..ROWS {
+                    shifted[row] = inputs[row].add(offsets[step] as usize);
+                }
+                Self::step(sums, shifted, weights.add(step * step_len));
+            });
+        }
+    }
 
     /// Converts a tile to the order that [`step`](Self::step) keeps it in, or back.
     #[inline(always)]

@@ -4,7 +4,7 @@ use std::{array::from_fn, ops::RangeInclusive};
 
 use crate::multiplier::{Multiplier, doubling_high_product};
 use crate::simd::dot::{Dot, Format, Staged};
-use crate::simd::int::{Clamp, IntSimd, load};
+use crate::simd::int::{Clamp, IntSimd, SMALL_RESULT, load};
 use crate::simd::proof::Simd;
 
 #[derive(Clone, Copy)]
@@ -21,6 +21,7 @@ impl<const LANES: usize> Simd for Emulated<LANES> {
 impl<const LANES: usize> IntSimd for Emulated<LANES> {
     const EXPONENTS: RangeInclusive<i32> = -14..=0;
     const FACTOR_VECTORS: usize = 2;
+    const FUSES: bool = LANES == 4;
 
     type Vector = [i32; LANES];
 
@@ -107,6 +108,47 @@ impl<const LANES: usize> IntSimd for Emulated<LANES> {
     }
 
     #[inline(never)]
+    unsafe fn mul_add_floats(
+        values: [i32; LANES],
+        scales: [i32; LANES],
+        addends: *const [i32; LANES],
+    ) -> [i32; LANES] {
+        // SAFETY: `addends` is readable.
+        let operands = [values, scales, unsafe { *addends }];
+        from_fn(|lane| {
+            let [value, scale, addend] = operands.map(|bits| f32::from_bits(bits[lane] as u32));
+            value.mul_add(scale, addend).to_bits() as i32
+        })
+    }
+
+    #[inline(never)]
+    unsafe fn narrow_halves<const SIGNED: bool>(values: [[i32; LANES]; 4]) -> [i32; LANES] {
+        let lowest = if SIGNED { -128 } else { 0 };
+        let halves = values.map(|vector| vector.map(|lane| i32::from(lane as i16)));
+        // SAFETY: arrays need no instructions.
+        unsafe { Self::narrow::<false>(halves, &Clamp::new(0, lowest, lowest + 255)) }
+    }
+
+    #[inline(never)]
+    unsafe fn narrow_small_to_even(
+        sums: [[i32; LANES]; 4],
+        scales: [[i32; LANES]; 4],
+        clamp: &Clamp,
+    ) -> [i32; LANES] {
+        // SAFETY: arrays need no instructions.
+        unsafe {
+            let results = from_fn(|index| Self::rescale_to_even(sums[index], scales[index]));
+            assert!(
+                results
+                    .as_flattened()
+                    .iter()
+                    .all(|result| result.abs() < SMALL_RESULT)
+            );
+            Self::narrow::<false>(results, clamp)
+        }
+    }
+
+    #[inline(never)]
     unsafe fn narrow<const RECTIFIED: bool>(
         values: [[i32; LANES]; 4],
         clamp: &Clamp,
@@ -131,7 +173,7 @@ fn by_halves(a: i32, b: i32, combine: fn(i16, i16) -> i16) -> i32 {
 }
 
 /// The formats of the real instruction sets, in pairs of dense and depthwise.
-const FORMATS: [Format; 6] = [
+const FORMATS: [Format; 8] = [
     Format {
         input: Staged::U8,
         weight_size: 1,
@@ -170,6 +212,20 @@ const FORMATS: [Format; 6] = [
     Format {
         input: Staged::U16,
         weight_size: 2,
+        depth: 1,
+        adjacent: 1,
+        depthwise: true,
+    },
+    Format {
+        input: Staged::I8,
+        weight_size: 1,
+        depth: 4,
+        adjacent: 2,
+        depthwise: false,
+    },
+    Format {
+        input: Staged::I8,
+        weight_size: 1,
         depth: 1,
         adjacent: 1,
         depthwise: true,
@@ -235,7 +291,9 @@ unsafe fn add_products(format: Format, sums: &mut [i32], inputs: *const u8, weig
                 };
                 let at = first + column * adjacent;
                 let weight = if format.weight_size == 1 {
-                    load::<i8, _>(weights, at).into()
+                    let byte: i8 = load(weights, at);
+                    assert!(byte >= format.lowest_byte_weight());
+                    byte.into()
                 } else {
                     load::<i16, _>(weights, at)
                 };

@@ -5,6 +5,9 @@ use std::{ops::RangeInclusive, slice};
 use crate::multiplier::Multiplier;
 use crate::simd::proof::{MAX_LANES, Simd};
 
+/// The magnitude below which a result fits 16 bits, with any zero point added.
+pub const SMALL_RESULT: i32 = 32_000;
+
 /// Vectors of `i32`. Arithmetic wraps.
 ///
 /// Every unsafe method needs a CPU that has the instruction set. Those that need more say so. No
@@ -16,6 +19,9 @@ pub trait IntSimd: Simd {
     const EXPONENTS: RangeInclusive<i32>;
     /// Vectors of constants that [`rescale`](Self::rescale) reads.
     const FACTOR_VECTORS: usize;
+    /// Whether it has the methods for results that fit 16 bits: [`mul_add_floats`](Self::mul_add_floats),
+    /// [`narrow_halves`](Self::narrow_halves) and [`narrow_small_to_even`](Self::narrow_small_to_even).
+    const FUSES: bool = false;
 
     /// [`LANES`](Simd::LANES) integers.
     type Vector: Copy;
@@ -55,6 +61,46 @@ pub trait IntSimd: Simd {
     /// # Safety
     /// `bytes` must be readable for `4 * LANES` bytes.
     unsafe fn widen<const SIGNED: bool>(bytes: *const u8) -> [Self::Vector; 4];
+
+    /// The products of a vector's bytes from each of two `operands`, less their `zero_points`, which
+    /// are values of their type.
+    ///
+    /// # Safety
+    /// Each operand must be readable for `4 * LANES` bytes.
+    #[inline(always)]
+    unsafe fn centred_products<const SIGNED: bool>(
+        operands: [*const u8; 2],
+        zero_points: [i32; 2],
+    ) -> [Self::Vector; 4] {
+        // SAFETY: the CPU has the instruction set, and each operand has a vector's bytes.
+        unsafe {
+            let mut products = Self::widen::<SIGNED>(operands[0]);
+            let right = Self::widen::<SIGNED>(operands[1]);
+            for index in 0..4 {
+                products[index] = Self::mul(
+                    Self::add(products[index], Self::splat(-zero_points[0])),
+                    Self::add(right[index], Self::splat(-zero_points[1])),
+                );
+            }
+            products
+        }
+    }
+
+    /// Like [`narrow`](Self::narrow) for `values` that are first shifted right by 16 to 31 bits.
+    #[inline(always)]
+    unsafe fn shift_and_narrow(
+        mut values: [Self::Vector; 4],
+        shift: i32,
+        clamp: &Clamp,
+    ) -> Self::Vector {
+        // SAFETY: the CPU has the instruction set.
+        unsafe {
+            for index in 0..4 {
+                values[index] = Self::shift_right(values[index], Self::splat(shift));
+            }
+            Self::narrow::<false>(values, clamp)
+        }
+    }
 
     /// The quickest form of [`Multiplier::apply`]. It may round the magnitude and restore the sign,
     /// and results beyond ±255 need only stay beyond. If `RECTIFIED`, negative results need
@@ -96,6 +142,60 @@ pub trait IntSimd: Simd {
         values: [Self::Vector; 4],
         clamp: &Clamp,
     ) -> Self::Vector;
+
+    /// Like [`rescale`](Self::rescale), but may leave some of the work to
+    /// [`finish_narrowing`](Self::finish_narrowing), which alone can read the result.
+    ///
+    /// # Safety
+    /// `factors` must be readable for [`FACTOR_VECTORS`](Self::FACTOR_VECTORS) vectors.
+    #[inline(always)]
+    unsafe fn start_rescaling<const RECTIFIED: bool>(
+        sums: Self::Vector,
+        factors: *const Self::Vector,
+    ) -> Self::Vector {
+        // SAFETY: the CPU has the instruction set, and `factors` has its vectors.
+        unsafe { Self::rescale::<RECTIFIED>(sums, factors) }
+    }
+
+    /// Like [`narrow`](Self::narrow), for results of [`start_rescaling`](Self::start_rescaling).
+    #[inline(always)]
+    unsafe fn finish_narrowing<const RECTIFIED: bool>(
+        values: [Self::Vector; 4],
+        clamp: &Clamp,
+    ) -> Self::Vector {
+        // SAFETY: the CPU has the instruction set.
+        unsafe { Self::narrow::<RECTIFIED>(values, clamp) }
+    }
+
+    /// `values * scales + addends`, rounded once. All are the bits of floats.
+    ///
+    /// # Safety
+    /// `addends` must be aligned and readable.
+    #[inline(always)]
+    unsafe fn mul_add_floats(
+        _values: Self::Vector,
+        _scales: Self::Vector,
+        _addends: *const Self::Vector,
+    ) -> Self::Vector {
+        unreachable!("nothing is packed for it")
+    }
+
+    /// Saturates the signed low half of each lane to a byte, and packs four vectors in order.
+    #[inline(always)]
+    unsafe fn narrow_halves<const SIGNED: bool>(_values: [Self::Vector; 4]) -> Self::Vector {
+        unreachable!("nothing is packed for it")
+    }
+
+    /// [`rescale_to_even`](Self::rescale_to_even) and then [`narrow`](Self::narrow), for results
+    /// within [`SMALL_RESULT`].
+    #[inline(always)]
+    unsafe fn narrow_small_to_even(
+        _sums: [Self::Vector; 4],
+        _scales: [Self::Vector; 4],
+        _clamp: &Clamp,
+    ) -> Self::Vector {
+        unreachable!("nothing is packed for it")
+    }
 
     /// Stores `len` bytes from `count` quarters of a vector, starting with quarter `first`.
     ///
@@ -140,6 +240,12 @@ impl Clamp {
     #[inline]
     pub fn rectifies(&self) -> bool {
         self.lift == 0
+    }
+
+    /// Whether the bounds are those of the type.
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.span == -1
     }
 }
 

@@ -20,7 +20,7 @@ pub struct BinaryParams {
 #[derive(Debug, Clone)]
 pub enum BinaryMethod {
     /// `(left * factors[0] + right * factors[1] + offset) >> shift`, on values that still have
-    /// their zero points.
+    /// their zero points. The shift is at least 16.
     Linear {
         factors: [i32; 2],
         offset: i32,
@@ -106,22 +106,26 @@ impl Operands {
         // SAFETY: the CPU has `S`, the pointers are valid for `len` bytes, and each method has the
         // vectors of factors that its rescaling reads.
         unsafe {
-            let less_left = S::splat(-params.zero_points[0]);
-            let less_right = S::splat(-params.zero_points[1]);
+            let zero_points = params.zero_points;
+            let clamp = params.clamp;
             match &params.method {
                 &BinaryMethod::Linear {
                     factors: [first, second],
                     offset,
                     shift,
-                } => self.map::<S, SIGNED>(
-                    params.clamp,
+                } => self.map::<S>(
                     #[inline(always)]
-                    |left, right| {
-                        let sum = S::add(
-                            S::mul(left, S::splat(first)),
-                            S::mul(right, S::splat(second)),
-                        );
-                        S::shift_right(S::add(sum, S::splat(offset)), S::splat(shift))
+                    |[left, right]| {
+                        let mut sums = S::widen::<SIGNED>(left);
+                        let right = S::widen::<SIGNED>(right);
+                        unroll!(4, |index| {
+                            let sum = S::add(
+                                S::mul(sums[index], S::splat(first)),
+                                S::mul(right[index], S::splat(second)),
+                            );
+                            sums[index] = S::add(sum, S::splat(offset));
+                        });
+                        S::shift_and_narrow(sums, shift, &clamp)
                     },
                 ),
                 BinaryMethod::Sum {
@@ -132,39 +136,46 @@ impl Operands {
                     let first = splat_each::<S>(&operands[0]);
                     let second = splat_each::<S>(&operands[1]);
                     let result = splat_each::<S>(result);
-                    self.map::<S, SIGNED>(
-                        params.clamp,
+                    let less_left = S::splat(-zero_points[0]);
+                    let less_right = S::splat(-zero_points[1]);
+                    self.map::<S>(
                         #[inline(always)]
-                        |left, right| {
-                            let left =
-                                rescale_general::<S>(S::add(left, less_left), first.as_ptr());
-                            let right =
-                                rescale_general::<S>(S::add(right, less_right), second.as_ptr());
-                            rescale_general::<S>(
-                                S::add(left, S::mul(right, S::splat(*sign))),
-                                result.as_ptr(),
-                            )
+                        |[left, right]| {
+                            let mut values = S::widen::<SIGNED>(left);
+                            let right = S::widen::<SIGNED>(right);
+                            unroll!(4, |index| {
+                                let left = S::add(values[index], less_left);
+                                let left = rescale_general::<S>(left, first.as_ptr());
+                                let right = S::add(right[index], less_right);
+                                let right = rescale_general::<S>(right, second.as_ptr());
+                                let sum = S::add(left, S::mul(right, S::splat(*sign)));
+                                values[index] = rescale_general::<S>(sum, result.as_ptr());
+                            });
+                            S::narrow::<false>(values, &clamp)
                         },
                     );
                 }
-                BinaryMethod::QuickProduct(factors) => self.map::<S, SIGNED>(
-                    params.clamp,
-                    #[inline(always)]
-                    |left, right| {
-                        let product = S::mul(S::add(left, less_left), S::add(right, less_right));
-                        S::rescale::<false>(product, factors.as_ptr().cast())
-                    },
-                ),
+                BinaryMethod::QuickProduct(factors) => {
+                    let factors = factors.as_ptr().cast();
+                    self.map::<S>(
+                        #[inline(always)]
+                        |operands| {
+                            let mut values = S::centred_products::<SIGNED>(operands, zero_points);
+                            unroll!(4, |index| values[index] =
+                                S::start_rescaling::<false>(values[index], factors));
+                            S::finish_narrowing::<false>(values, &clamp)
+                        },
+                    );
+                }
                 BinaryMethod::Product(result) => {
                     let result = splat_each::<S>(result);
-                    self.map::<S, SIGNED>(
-                        params.clamp,
+                    self.map::<S>(
                         #[inline(always)]
-                        |left, right| {
-                            rescale_general::<S>(
-                                S::mul(S::add(left, less_left), S::add(right, less_right)),
-                                result.as_ptr(),
-                            )
+                        |operands| {
+                            let mut values = S::centred_products::<SIGNED>(operands, zero_points);
+                            unroll!(4, |index| values[index] =
+                                rescale_general::<S>(values[index], result.as_ptr()));
+                            S::narrow::<false>(values, &clamp)
                         },
                     );
                 }
@@ -172,29 +183,21 @@ impl Operands {
         }
     }
 
+    /// `combine` turns a vector of each operand's bytes into one of results.
+    ///
     /// # Safety
     /// The CPU must have `S`, and `len` must be at least `4 * LANES`.
     #[inline(always)]
-    unsafe fn map<S: IntSimd, const SIGNED: bool>(
-        self,
-        clamp: Clamp,
-        combine: impl Fn(S::Vector, S::Vector) -> S::Vector,
-    ) {
+    unsafe fn map<S: IntSimd>(self, combine: impl Fn([*const u8; 2]) -> S::Vector) {
         let chunk = 4 * S::LANES;
         let mut done = 0;
         while done < self.len {
             // The last chunk overlaps the one before.
             let at = done.min(self.len - chunk);
-            // SAFETY: the CPU has `S`, and the chunk at `at` ends within `len` bytes.
+            // SAFETY: the chunk at `at` ends within `len` bytes.
             unsafe {
-                let mut values = S::widen::<SIGNED>(self.left.add(at));
-                let right = S::widen::<SIGNED>(self.right.add(at));
-                unroll!(4, |index| values[index] =
-                    combine(values[index], right[index]));
-                self.output
-                    .add(at)
-                    .cast::<S::Vector>()
-                    .write_unaligned(S::narrow::<false>(values, &clamp));
+                let bytes = combine([self.left.add(at), self.right.add(at)]);
+                (self.output.add(at).cast::<S::Vector>()).write_unaligned(bytes);
             }
             done += chunk;
         }

@@ -15,6 +15,12 @@ pub enum Requantization {
     Rectified,
     /// `IntSimd::rescale`.
     Signed,
+    /// `IntSimd::mul_add_floats` to an `i8`, with an offset in the bias and no negative results.
+    FusedOnce,
+    /// The same to a `u8`.
+    FusedOnceUnsigned,
+    /// Two of those to an `i8`, for results of either sign.
+    FusedTwice,
     /// `rescale_general` for some vectors and `IntSimd::rescale` for the rest, each with room for
     /// either's factors.
     General,

@@ -99,7 +99,7 @@ pub unsafe fn tile<D: Dot, const ROWS: usize, const VECTORS: usize>(
     pixels: &[Pixel; ROWS],
     ahead: usize,
 ) {
-    let step_len = VECTORS * D::Simd::LANES * D::FORMAT.depth * D::FORMAT.weight_size;
+    let step_len = D::FORMAT.step_len(VECTORS * D::Simd::LANES);
     // SAFETY: the block has a bias of `VECTORS` vectors and, where its header says, `steps` offsets
     // and steps of weights. The offsets come last, so a step that reads past its weights stays in
     // the block. The input is readable at each offset from each pixel.

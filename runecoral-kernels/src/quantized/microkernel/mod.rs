@@ -9,4 +9,6 @@ pub mod peak;
 pub mod rescale;
 pub mod sets;
 pub mod stage;
+#[cfg(any(target_arch = "aarch64", test))]
+pub mod unrolled;
 pub mod winograd;

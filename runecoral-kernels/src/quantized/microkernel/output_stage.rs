@@ -1,10 +1,12 @@
 //! The output stage: requantizing a tile of sums, narrowing it to bytes and storing those.
 
-use std::mem::MaybeUninit;
+use std::{marker::PhantomData, mem::MaybeUninit};
 
 use crate::quantized::microkernel::block::{Block, MAX_VECTORS, Requantization};
-use crate::quantized::microkernel::rescale::{GENERAL_VECTORS, rescale_general};
-use crate::simd::int::{Clamp, IntSimd};
+use crate::quantized::microkernel::rescale::{
+    Fused, GENERAL_VECTORS, Quick, Shifted, rescale_general,
+};
+use crate::simd::int::{Clamp, IntSimd, load};
 use crate::simd::macros::unroll;
 
 /// Where one output pixel starts reading and writing, in bytes.
@@ -45,16 +47,32 @@ impl BlockOutput<'_> {
             let block = &*self.block;
             match block.requantization {
                 Requantization::Rectified => {
-                    self.requantize::<S, true, ROWS, VECTORS>(pixels, sums);
+                    self.requantize::<S, Shifted<true>, ROWS, VECTORS>(pixels, sums);
                 }
-                Requantization::Signed => self.requantize::<S, false, ROWS, VECTORS>(pixels, sums),
+                Requantization::Signed => {
+                    self.requantize::<S, Shifted<false>, ROWS, VECTORS>(pixels, sums);
+                }
+                Requantization::FusedOnce if const { S::FUSES } => {
+                    self.requantize::<S, Fused<1, true>, ROWS, VECTORS>(pixels, sums);
+                }
+                Requantization::FusedOnceUnsigned if const { S::FUSES } => {
+                    self.requantize::<S, Fused<1, false>, ROWS, VECTORS>(pixels, sums);
+                }
+                Requantization::FusedTwice if const { S::FUSES } => {
+                    self.requantize::<S, Fused<2, true>, ROWS, VECTORS>(pixels, sums);
+                }
                 Requantization::Float if const { ROWS == 1 } => {
                     let factors = self.block.byte_add(block.factors as usize).cast::<f64>();
                     for vector in 0..VECTORS {
                         let factors = factors.add(vector * block.real_step as usize);
                         sums[0][vector] = S::rescale_real(sums[0][vector], factors);
                     }
-                    self.narrow::<S, false, ROWS, VECTORS>(pixels, sums);
+                    let bytes = narrow_tile::<S, ROWS, VECTORS>(
+                        sums,
+                        #[inline(always)]
+                        |four| S::narrow::<false>(four, self.clamp),
+                    );
+                    self.store::<S, ROWS, VECTORS>(pixels, bytes);
                 }
                 _ => {
                     let mut spilled = MaybeUninit::<[[S::Vector; VECTORS]; ROWS]>::uninit();
@@ -68,71 +86,43 @@ impl BlockOutput<'_> {
     ///
     /// # Safety
     /// The CPU must have `S`. `self` must be valid for `pixels` and `S`, with a block of `VECTORS`
-    /// vectors that has the factors of [`IntSimd::rescale`].
+    /// vectors whose requantization is `Q`.
     #[inline(always)]
-    unsafe fn requantize<
-        S: IntSimd,
-        const RECTIFIED: bool,
-        const ROWS: usize,
-        const VECTORS: usize,
-    >(
+    unsafe fn requantize<S: IntSimd, Q: Quick, const ROWS: usize, const VECTORS: usize>(
         &self,
         pixels: &[Pixel; ROWS],
-        mut sums: [[S::Vector; VECTORS]; ROWS],
+        sums: [[S::Vector; VECTORS]; ROWS],
     ) {
-        // SAFETY: the block has `FACTOR_VECTORS` of factors for each vector, and `self` is valid
-        // for these pixels.
+        // SAFETY: the block has the factors of `Q`, and `self` is valid for these pixels.
         unsafe {
-            let factors = self.block.byte_add((*self.block).factors as usize);
-            unroll!(VECTORS, |vector| {
-                let factors = factors.cast::<S::Vector>().add(vector * S::FACTOR_VECTORS);
-                for row in 0..ROWS {
-                    sums[row][vector] = S::rescale::<RECTIFIED>(sums[row][vector], factors);
-                }
-            });
-            self.narrow::<S, RECTIFIED, ROWS, VECTORS>(pixels, sums);
+            let bytes = QuickStage::<S, Q, VECTORS>::new(self).bytes(sums);
+            self.store::<S, ROWS, VECTORS>(pixels, bytes);
         }
     }
 
-    /// Narrows and stores a tile that has been rescaled.
+    /// Stores the `bytes` that [`narrow_tile`] gave.
     ///
     /// # Safety
     /// The CPU must have `S`. `self` must be valid for `pixels` and `S`, with a block of `VECTORS`
     /// vectors whose results are bytes.
     #[inline(always)]
-    unsafe fn narrow<S: IntSimd, const RECTIFIED: bool, const ROWS: usize, const VECTORS: usize>(
+    unsafe fn store<S: IntSimd, const ROWS: usize, const VECTORS: usize>(
         &self,
         pixels: &[Pixel; ROWS],
-        sums: [[S::Vector; VECTORS]; ROWS],
+        bytes: [S::Vector; ROWS],
     ) {
-        // Four vectors narrow into one, so narrow tiles take several rows at a time.
-        let rows_each = 4 / VECTORS;
         // SAFETY: each pixel is writable for the block's `channels` bytes. Where a store could
         // write more, they go through `spare`.
         unsafe {
             let block = &*self.block;
-            let clamp = *self.clamp;
-            let mut bytes = [sums[0][0]; ROWS];
-            for group in 0..ROWS.div_ceil(rows_each) {
-                let mut values = [sums[0][0]; 4];
-                for index in 0..4 {
-                    let row = group * rows_each + (index / VECTORS).min(rows_each - 1);
-                    values[index] = sums[row.min(ROWS - 1)][index % VECTORS];
-                }
-                bytes[group] = S::narrow::<RECTIFIED>(values, &clamp);
-            }
             let output = self.output.add(block.output as usize);
             let len = block.channels as usize;
             if S::MASKED_STORES || len == VECTORS * S::LANES {
-                for row in 0..ROWS {
-                    let to = output.add(pixels[row].output as usize);
-                    let first = row % rows_each * VECTORS;
-                    S::store(bytes[row / rows_each], first, VECTORS, len, to);
-                }
+                store_rows::<S, ROWS, VECTORS>(bytes, len, output, pixels);
             } else {
                 let mut spare = MaybeUninit::<[S::Vector; ROWS]>::uninit();
                 let from = spare.write(bytes).as_ptr().cast();
-                copy_rows(from, 4 / rows_each * S::LANES, len, output, pixels);
+                copy_rows(from, 4 / (4 / VECTORS) * S::LANES, len, output, pixels);
             }
         }
     }
@@ -171,6 +161,128 @@ impl BlockOutput<'_> {
                     tile.store_bytes(block.channels as usize, &clamp, output);
                 },
             );
+        }
+    }
+}
+
+/// The output stage of a block of `VECTORS` vectors whose requantization is `Q`. It holds copies,
+/// which the compiler knows that no store changes.
+pub struct QuickStage<S: IntSimd, Q, const VECTORS: usize> {
+    factors: *const S::Vector,
+    /// The first of each vector's factors.
+    firsts: [S::Vector; VECTORS],
+    clamp: Clamp,
+    /// The block's first channel.
+    #[allow(dead_code, reason = "only some architectures store through it")]
+    output: *mut u8,
+    requantization: PhantomData<Q>,
+}
+
+impl<S: IntSimd, Q: Quick, const VECTORS: usize> QuickStage<S, Q, VECTORS> {
+    /// # Safety
+    /// The CPU must have `S`, and `target` be valid for it and some pixel, with such a block.
+    #[inline(always)]
+    pub unsafe fn new(target: &BlockOutput) -> Self {
+        // SAFETY: the block has the factors of `Q` for each vector, and the pixel its channels.
+        unsafe {
+            let block = &*target.block;
+            let factors = target.block.byte_add(block.factors as usize).cast();
+            let mut firsts = [S::splat(0); VECTORS];
+            for vector in 0..VECTORS {
+                firsts[vector] = load(factors, vector * Q::factor_vectors::<S>());
+            }
+            QuickStage {
+                factors,
+                firsts,
+                clamp: *target.clamp,
+                output: target.output.add(block.output as usize),
+                requantization: PhantomData,
+            }
+        }
+    }
+
+    /// Like [`BlockOutput::write`].
+    ///
+    /// # Safety
+    /// The target must be valid for `pixels`, and the block's channels must fill its vectors.
+    #[cfg(any(target_arch = "aarch64", test))]
+    #[inline(always)]
+    pub unsafe fn write<const ROWS: usize>(
+        &self,
+        pixels: &[Pixel; ROWS],
+        sums: [[S::Vector; VECTORS]; ROWS],
+    ) {
+        // SAFETY: the target is still valid, and each pixel is writable for the whole vectors.
+        unsafe {
+            let bytes = self.bytes(sums);
+            store_rows::<S, ROWS, VECTORS>(bytes, VECTORS * S::LANES, self.output, pixels);
+        }
+    }
+
+    /// # Safety
+    /// The block must still be there.
+    #[inline(always)]
+    unsafe fn bytes<const ROWS: usize>(
+        &self,
+        mut sums: [[S::Vector; VECTORS]; ROWS],
+    ) -> [S::Vector; ROWS] {
+        // SAFETY: the CPU has `S`, and the block has the factors of `Q` for each vector.
+        unsafe {
+            unroll!(VECTORS, |vector| {
+                let first = self.firsts[vector];
+                let factors = self.factors.add(vector * Q::factor_vectors::<S>());
+                for row in 0..ROWS {
+                    sums[row][vector] = Q::rescale::<S>(sums[row][vector], first, factors);
+                }
+            });
+            narrow_tile::<S, ROWS, VECTORS>(
+                sums,
+                #[inline(always)]
+                |four| Q::narrow::<S>(four, &self.clamp),
+            )
+        }
+    }
+}
+
+/// Four vectors narrow into one, so narrow tiles take several rows at a time and leave the last
+/// results unused.
+#[inline(always)]
+fn narrow_tile<S: IntSimd, const ROWS: usize, const VECTORS: usize>(
+    tile: [[S::Vector; VECTORS]; ROWS],
+    narrow: impl Fn([S::Vector; 4]) -> S::Vector,
+) -> [S::Vector; ROWS] {
+    let rows_each = 4 / VECTORS;
+    let mut bytes = [tile[0][0]; ROWS];
+    for group in 0..ROWS.div_ceil(rows_each) {
+        let mut four = [tile[0][0]; 4];
+        for index in 0..4 {
+            let row = group * rows_each + (index / VECTORS).min(rows_each - 1);
+            four[index] = tile[row.min(ROWS - 1)][index % VECTORS];
+        }
+        bytes[group] = narrow(four);
+    }
+    bytes
+}
+
+/// Stores `len` bytes of each row of what [`narrow_tile`] gave.
+///
+/// # Safety
+/// The CPU must have `S`, which must be able to [store](IntSimd::store) `len` bytes of `VECTORS`
+/// quarters. Each pixel of `output` must be writable for so many.
+#[inline(always)]
+unsafe fn store_rows<S: IntSimd, const ROWS: usize, const VECTORS: usize>(
+    bytes: [S::Vector; ROWS],
+    len: usize,
+    output: *mut u8,
+    pixels: &[Pixel; ROWS],
+) {
+    let rows_each = 4 / VECTORS;
+    for row in 0..ROWS {
+        // SAFETY: the row's quarters lie in its vector, and its pixel is writable for `len` bytes.
+        unsafe {
+            let to = output.add(pixels[row].output as usize);
+            let first = row % rows_each * VECTORS;
+            S::store(bytes[row / rows_each], first, VECTORS, len, to);
         }
     }
 }

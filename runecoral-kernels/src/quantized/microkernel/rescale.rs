@@ -1,7 +1,87 @@
-//! Rescaling sums by any multiplier, where the quick way of an instruction set is not exact.
+//! Rescaling sums: the quick ways of an instruction set, and one for any multiplier where those are
+//! not exact.
 
 use crate::multiplier::Multiplier;
-use crate::simd::int::{IntSimd, load};
+use crate::simd::int::{Clamp, IntSimd, load};
+
+/// A requantization that is short enough to inline into every tile.
+pub trait Quick {
+    /// Vectors of factors for each vector of channels.
+    fn factor_vectors<S: IntSimd>() -> usize;
+
+    /// Rescales sums, into a form that only `narrow` reads. `first` is the first of their `factors`,
+    /// which a loop can keep in a register.
+    ///
+    /// # Safety
+    /// The CPU must have `S`, and `factors` be a vector's in a block with this requantization.
+    unsafe fn rescale<S: IntSimd>(
+        sums: S::Vector,
+        first: S::Vector,
+        factors: *const S::Vector,
+    ) -> S::Vector;
+
+    /// # Safety
+    /// The CPU must have `S`.
+    unsafe fn narrow<S: IntSimd>(values: [S::Vector; 4], clamp: &Clamp) -> S::Vector;
+}
+
+/// `Requantization::Rectified` or `Requantization::Signed`.
+pub struct Shifted<const RECTIFIED: bool>;
+
+impl<const RECTIFIED: bool> Quick for Shifted<RECTIFIED> {
+    #[inline(always)]
+    fn factor_vectors<S: IntSimd>() -> usize {
+        S::FACTOR_VECTORS
+    }
+
+    #[inline(always)]
+    unsafe fn rescale<S: IntSimd>(
+        sums: S::Vector,
+        _: S::Vector,
+        factors: *const S::Vector,
+    ) -> S::Vector {
+        // SAFETY: the CPU has `S`, and `factors` has its vectors.
+        unsafe { S::start_rescaling::<RECTIFIED>(sums, factors) }
+    }
+
+    #[inline(always)]
+    unsafe fn narrow<S: IntSimd>(values: [S::Vector; 4], clamp: &Clamp) -> S::Vector {
+        // SAFETY: the CPU has `S`.
+        unsafe { S::finish_narrowing::<RECTIFIED>(values, clamp) }
+    }
+}
+
+/// `Requantization::FusedOnce` or `Requantization::FusedTwice`, for results of `i8` or `u8`.
+pub struct Fused<const TIMES: usize, const SIGNED: bool>;
+
+impl<const TIMES: usize, const SIGNED: bool> Quick for Fused<TIMES, SIGNED> {
+    #[inline(always)]
+    fn factor_vectors<S: IntSimd>() -> usize {
+        2 * TIMES
+    }
+
+    #[inline(always)]
+    unsafe fn rescale<S: IntSimd>(
+        sums: S::Vector,
+        first: S::Vector,
+        factors: *const S::Vector,
+    ) -> S::Vector {
+        // SAFETY: the CPU has `S`, and `factors` has aligned scales and addends for each time.
+        unsafe {
+            let once = S::mul_add_floats(sums, first, factors.add(1));
+            if TIMES == 1 {
+                return once;
+            }
+            S::mul_add_floats(once, load(factors, 2), factors.add(3))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn narrow<S: IntSimd>(values: [S::Vector; 4], _: &Clamp) -> S::Vector {
+        // SAFETY: the CPU has `S`.
+        unsafe { S::narrow_halves::<SIGNED>(values) }
+    }
+}
 
 /// Whether negating a sum negates its rescaled value, for values up to 256.
 ///

@@ -42,6 +42,8 @@ pub struct WinogradKernel {
     pub format: Format,
     /// What transforming a vector of a tile's inputs or sums costs, in steps.
     pub transform_steps: usize,
+    /// What a step of the set's dense kernel costs, in steps.
+    pub dense_step: f64,
     pub stage: unsafe fn(&Staging, *mut u8),
     pub input_transform: unsafe fn(&InputTile),
     /// These two are for blocks of one vector, two vectors and so on.
@@ -56,6 +58,7 @@ pub struct VectorInfo {
     pub exponents: RangeInclusive<i32>,
     pub exact_sum_bound: fn(i32) -> i64,
     pub factor_vectors: usize,
+    pub fuses: bool,
     pub write_factor: fn(Multiplier, usize, &mut [i32]),
 }
 
@@ -103,10 +106,15 @@ macro_rules! kernel {
 
 /// [`WinogradKernel`] with the given numbers of tiles by vectors.
 macro_rules! winograd {
-    ($dot:ty, $transform_steps:literal: $($rows:literal x $vectors:literal),+) => {
+    ($dot:ty, $transform_steps:literal: $($tiles:tt)+) => {
+        winograd!($dot, $transform_steps, 1.0: $($tiles)+)
+    };
+    ($dot:ty, $transform_steps:literal, $dense_step:tt:
+     $($rows:literal x $vectors:literal),+) => {
         Some(WinogradKernel {
             format: <$dot>::FORMAT,
             transform_steps: $transform_steps,
+            dense_step: $dense_step,
             stage: stage::<$dot>,
             input_transform: transform_input_tile::<<$dot as Dot>::Simd>,
             multiply: &[$(multiply::<$dot, $rows, $vectors>),+],
@@ -122,6 +130,7 @@ impl MicroKernel {
             exponents: D::Simd::EXPONENTS,
             exact_sum_bound: D::Simd::exact_sum_bound,
             factor_vectors: D::Simd::FACTOR_VECTORS,
+            fuses: D::Simd::FUSES,
             write_factor: D::Simd::write_factor,
         };
         let gemv = if D::FORMAT.depthwise {
@@ -170,19 +179,26 @@ impl KernelSet {
             #[cfg(target_arch = "x86_64")]
             Backend::Avx512(_) => Some(&x86::AVX512),
             #[cfg(target_arch = "aarch64")]
-            Backend::Neon(_) => Some(match cpu.isa() {
-                Isa::I8mm => &arm::I8MM,
-                Isa::Dotprod => &arm::DOTPROD,
-                _ => &arm::NEON,
-            }),
+            Backend::Neon(_) => Some(arm::of(cpu.isa(), crate::arm_core::is_in_order())),
         }
     }
 
     /// Every table that can run here, with a name for it.
     #[cfg(test)]
     pub fn runnable() -> Vec<(String, &'static KernelSet)> {
+        use crate::quantized::microkernel::unrolled::{grouped, resident};
         use crate::simd::emulated::EmulatedDot;
-        static ARRAYS: [KernelSet; 3] = [
+        static ARRAYS: [KernelSet; 4] = [
+            KernelSet::new::<EmulatedDot<4, 6>>(
+                MicroKernel::new::<EmulatedDot<4, 6>>(&[
+                    grouped::<EmulatedDot<4, 6>, 4, 1, 2>,
+                    grouped::<EmulatedDot<4, 6>, 4, 2, 4>,
+                ]),
+                MicroKernel::new::<EmulatedDot<4, 7>>(&[
+                    igemm::<EmulatedDot<4, 7>, 4, 1>,
+                    resident::<EmulatedDot<4, 7>, 4, 2, 9>,
+                ]),
+            ),
             KernelSet::new::<EmulatedDot<16, 0>>(
                 kernel!(EmulatedDot<16, 0>: 8 x 1, 8 x 2, 8 x 3, 6 x 4),
                 kernel!(EmulatedDot<16, 1>: 8 x 1, 8 x 2, 8 x 3, 6 x 4),
@@ -211,6 +227,12 @@ impl KernelSet {
         let real = real.chain(
             Cpu::new(Isa::Avx512Vnni).map(|_| ("avxvnni as avx512".into(), &x86::AVX_VNNI_AS_EVEX)),
         );
+        #[cfg(target_arch = "aarch64")]
+        let real = real.chain([Isa::Neon, Isa::Dotprod].into_iter().filter_map(|isa| {
+            Cpu::new(isa).ok()?;
+            let other = arm::of(isa, !crate::arm_core::is_in_order());
+            Some((format!("{isa}, for other cores"), other))
+        }));
         real.chain(arrays).collect()
     }
 }
@@ -267,21 +289,73 @@ mod x86 {
 #[cfg(target_arch = "aarch64")]
 mod arm {
     use super::*;
-    use crate::simd::neon::{Sdot, Smlal, SmlalLanewise, Smmla};
+    use crate::quantized::microkernel::unrolled::{grouped, resident};
+    use crate::simd::neon::sdot::{Sdot, Smmla};
+    use crate::simd::neon::smlal::Smlal;
+    use crate::simd::neon::smull::{Smull, SmullLanewise};
 
+    const DENSE_SMULL: MicroKernel = MicroKernel::new::<Smull>(&[
+        igemm::<Smull, 4, 1>,
+        grouped::<Smull, 4, 2, 1>,
+        igemm::<Smull, 4, 3>,
+        grouped::<Smull, 4, 4, 1>,
+    ]);
+    const DEPTHWISE_SMULL: MicroKernel = MicroKernel::new::<SmullLanewise>(&[
+        igemm::<SmullLanewise, 4, 1>,
+        igemm::<SmullLanewise, 4, 2>,
+        igemm::<SmullLanewise, 4, 3>,
+        resident::<SmullLanewise, 4, 4, 9>,
+    ]);
+
+    /// One pipe multiplies bytes while the other widens their products.
     pub static NEON: KernelSet = KernelSet {
-        few_pixels: Some(kernel!(Smlal<1>: 2 x 1, 2 x 2, 2 x 3, 2 x 4)),
-        winograd: winograd!(Smlal<2>, 100: 8 x 1, 8 x 2, 6 x 3, 4 x 4),
-        ..KernelSet::new::<Smlal<2>>(
-            kernel!(Smlal<2>: 8 x 1, 8 x 2, 6 x 3, 4 x 4),
-            kernel!(SmlalLanewise: 8 x 1, 8 x 2, 4 x 3, 4 x 4),
-        )
+        winograd: winograd(0.5),
+        ..KernelSet::new::<Smull>(DENSE_SMULL, DEPTHWISE_SMULL)
     };
 
-    const DENSE_SDOT: MicroKernel = kernel!(Sdot<false>: 8 x 1, 8 x 2, 6 x 3, 5 x 4);
-    const DEPTHWISE_SDOT: MicroKernel = kernel!(Sdot<true>: 8 x 1, 8 x 2, 4 x 3, 4 x 4);
+    /// One pipe does both, which takes back nearly all that bytes save.
+    pub static NEON_IN_ORDER: KernelSet = KernelSet {
+        winograd: winograd(0.9),
+        ..KernelSet::new::<Smull>(unfused(DENSE_SMULL), unfused(DEPTHWISE_SMULL))
+    };
+
+    const fn winograd(dense_step: f64) -> Option<WinogradKernel> {
+        winograd!(Smlal, 60, dense_step: 8 x 1, 8 x 2, 6 x 3, 4 x 4)
+    }
+
+    /// An in-order core cannot hide the loads and the latency of a fused requantization.
+    const fn unfused(mut kernel: MicroKernel) -> MicroKernel {
+        kernel.vectors.fuses = false;
+        kernel
+    }
+
+    const DENSE_SDOT: MicroKernel = MicroKernel::new::<Sdot<false>>(&[
+        igemm::<Sdot<false>, 8, 1>,
+        grouped::<Sdot<false>, 8, 2, 2>,
+        igemm::<Sdot<false>, 6, 3>,
+        grouped::<Sdot<false>, 4, 4, 4>,
+    ]);
+    const DEPTHWISE_SDOT: MicroKernel = MicroKernel::new::<Sdot<true>>(&[
+        igemm::<Sdot<true>, 4, 1>,
+        igemm::<Sdot<true>, 4, 2>,
+        igemm::<Sdot<true>, 4, 3>,
+        resident::<Sdot<true>, 4, 4, 3>,
+    ]);
 
     pub static DOTPROD: KernelSet = KernelSet::new::<Sdot<false>>(DENSE_SDOT, DEPTHWISE_SDOT);
+
+    pub static DOTPROD_IN_ORDER: KernelSet =
+        KernelSet::new::<Sdot<false>>(unfused(DENSE_SDOT), unfused(DEPTHWISE_SDOT));
+
+    pub fn of(isa: Isa, is_in_order: bool) -> &'static KernelSet {
+        match (isa, is_in_order) {
+            (Isa::I8mm, _) => &I8MM,
+            (Isa::Dotprod, false) => &DOTPROD,
+            (Isa::Dotprod, true) => &DOTPROD_IN_ORDER,
+            (_, false) => &NEON,
+            (_, true) => &NEON_IN_ORDER,
+        }
+    }
 
     pub static I8MM: KernelSet = KernelSet {
         few_pixels: Some(DENSE_SDOT),

@@ -2,7 +2,7 @@
 //! depthwise, interleaved.
 
 use crate::simd::dot::{Dot, Staged};
-use crate::simd::int::IntSimd;
+use crate::simd::int::{IntSimd, load};
 use crate::simd::proof::{MAX_LANES, Simd};
 
 /// Bytes that staging may write, and a tile may read, past the last staged row.
@@ -61,7 +61,7 @@ pub unsafe fn stage<D: Dot>(staging: &Staging, to: *mut u8) {
     unsafe {
         D::enter(
             #[inline(always)]
-            || {
+            move || {
                 for index in 0..staging.count {
                     let mut rows = [zeros.as_ptr(); 4];
                     let mut strides = [0; 4];
@@ -76,23 +76,21 @@ pub unsafe fn stage<D: Dot>(staging: &Staging, to: *mut u8) {
                         }
                     }
                     let to = to.add(index * staging.pitch);
+                    // A band that lies wholly in the padding may come with no image at all.
+                    if strides == [0; 4] {
+                        fill::<D::Simd>(to, (before + copied + after) * size, padding);
+                        continue;
+                    }
                     fill::<D::Simd>(to, before * size, padding);
                     let to = to.add(before * size);
-                    let mut done = 0;
-                    // A band that lies wholly in the padding may come with no image at all.
-                    let is_padding = strides == [0; 4];
-                    let whole = if is_padding {
-                        copied
+                    let whole = copied.min((image.len() - furthest) / chunk * chunk);
+                    // Without a flip, the compiler leaves it out.
+                    if flip == 0 {
+                        stage_chunks::<D>(&mut rows, strides, 0, to, whole);
                     } else {
-                        copied.min((image.len() - furthest) / chunk * chunk)
-                    };
-                    while done < whole {
-                        D::stage(rows, flip, to.add(done * size));
-                        for member in 0..D::FORMAT.interleaved() {
-                            rows[member] = rows[member].wrapping_add(strides[member]);
-                        }
-                        done += chunk;
+                        stage_chunks::<D>(&mut rows, strides, flip, to, whole);
                     }
+                    let done = whole.next_multiple_of(chunk);
                     if done < copied {
                         let mut tails = [zeros; 4];
                         for member in 0..D::FORMAT.interleaved() {
@@ -107,6 +105,46 @@ pub unsafe fn stage<D: Dot>(staging: &Staging, to: *mut u8) {
                 }
             },
         );
+    }
+}
+
+/// Stages the chunks that hold `len` elements, and moves `rows` past them.
+///
+/// # Safety
+/// The CPU has the instructions of `D`. Each of the format's rows is readable for so many chunks,
+/// its stride apart, which for a lone row is a chunk. `to` is valid for their staged form.
+#[inline(always)]
+unsafe fn stage_chunks<D: Dot>(
+    rows: &mut [*const u8; 4],
+    strides: [usize; 4],
+    flip: u8,
+    mut to: *mut u8,
+    len: usize,
+) {
+    let chunk = 4 * D::Simd::LANES;
+    let mut left = len.div_ceil(chunk);
+    // Narrow vectors go a cache line at a time.
+    if const { D::Simd::LANES == 4 && D::FORMAT.interleaved() == 1 } {
+        while left >= 4 {
+            // SAFETY: the CPU has `D`, and these are four of the chunks, which follow each other.
+            unsafe {
+                let line: [[u8; 16]; 4] = load(rows[0], 0);
+                for part in &line {
+                    D::stage([part.as_ptr(); 4], flip, to);
+                    to = to.add(chunk * D::FORMAT.staged_size());
+                }
+                rows[0] = rows[0].add(size_of_val(&line));
+            }
+            left -= 4;
+        }
+    }
+    for _ in 0..left {
+        // SAFETY: the CPU has `D`, and this is one of the chunks.
+        unsafe { D::stage(*rows, flip, to) };
+        for member in 0..D::FORMAT.interleaved() {
+            rows[member] = rows[member].wrapping_add(strides[member]);
+        }
+        to = to.wrapping_add(chunk * D::FORMAT.staged_size());
     }
 }
 

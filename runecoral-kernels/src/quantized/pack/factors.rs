@@ -6,6 +6,7 @@ use crate::multiplier::Multiplier;
 use crate::quantized::microkernel::block::{MAX_VECTORS, Requantization};
 use crate::quantized::microkernel::rescale::{GENERAL_VECTORS, general_factor};
 use crate::quantized::microkernel::sets::VectorInfo;
+use crate::quantized::pack::fused::Fused;
 use crate::quantized::spec::{Output, OutputStage};
 use crate::simd::int::Clamp;
 use crate::simd::proof::MAX_LANES;
@@ -28,6 +29,8 @@ pub struct Factors {
     /// [`Requantization::General`] stands for any kind of double rounding.
     requantization: Requantization,
     output: Option<Output>,
+    /// What a block becomes if all its channels have [`Fused`] forms, or none not to look.
+    fusing: Option<Requantization>,
     pub clamp: Clamp,
 }
 
@@ -38,6 +41,9 @@ pub struct BlockMultipliers {
     pub general: u32,
     /// The layer's only multiplier and its quick reach, once they are known.
     shared: Option<(Multiplier, i64)>,
+    /// The fused forms of the first columns, for as long as each has one.
+    fused: [Fused; MAX_CHANNELS],
+    is_fused: bool,
 }
 
 impl BlockMultipliers {
@@ -46,6 +52,8 @@ impl BlockMultipliers {
             columns: [QUARTER; MAX_CHANNELS],
             general: 0,
             shared: None,
+            fused: [Fused::default(); MAX_CHANNELS],
+            is_fused: true,
         }
     }
 }
@@ -64,7 +72,22 @@ impl Factors {
             reals: reals.to_vec(),
             requantization,
             output,
+            fusing: None,
             clamp: output.map(Output::clamp).unwrap_or_default(),
+        }
+    }
+
+    /// See [`Packer::tune`](super::Packer::tune).
+    pub fn tune(&mut self) {
+        let Some(output) = self.output else { return };
+        if self.vectors.fuses && self.clamp.is_full() {
+            self.fusing = match (self.clamp.rectifies(), output.ty.signed) {
+                (true, true) => Some(Requantization::FusedOnce),
+                (true, false) => Some(Requantization::FusedOnceUnsigned),
+                (false, true) => Some(Requantization::FusedTwice),
+                // Too rare for a loop of its own.
+                (false, false) => None,
+            };
         }
     }
 
@@ -118,13 +141,28 @@ impl Factors {
             block.shared = Some((multiplier, sum_bound));
         }
         if (*sums.end()).max(-sums.start()) >= sum_bound {
-            if let Some(constant) = self.constant(multiplier, sums) {
+            if let Some(constant) = self.constant(multiplier, sums.clone()) {
+                let sum = i64::from(4 * constant);
+                self.try_fusing(block, column, sum..=sum);
                 return Some(4 * constant);
             }
             block.general |= 1 << (column / self.vectors.lanes);
         }
         block.columns[column] = multiplier;
+        self.try_fusing(block, column, sums);
         None
+    }
+
+    fn try_fusing(&self, block: &mut BlockMultipliers, column: usize, sums: RangeInclusive<i64>) {
+        if let Some(output) = self
+            .output
+            .filter(|_| self.fusing.is_some() && block.is_fused)
+        {
+            match Fused::find(block.columns[column], sums, output.ty) {
+                Some(fused) => block.fused[column] = fused,
+                None => block.is_fused = false,
+            }
+        }
     }
 
     /// The rescaled value, clamped, if it is the same for all `sums`.
@@ -138,12 +176,13 @@ impl Factors {
     }
 
     /// Fills the [`words`](Self::words) of a block whose columns compute `channels`, and says how
-    /// to read them.
+    /// to read them. It may move the `bias`.
     pub fn write(
         &self,
         block: &BlockMultipliers,
         channels: impl Iterator<Item = usize>,
         words: &mut [i32],
+        bias: &mut [i32],
     ) -> Requantization {
         match self.requantization {
             Requantization::Float => {
@@ -158,8 +197,27 @@ impl Factors {
                 }
                 Requantization::Float
             }
-            Requantization::General => self.write_multipliers(block, words),
+            Requantization::General => match self.fusing.filter(|_| block.is_fused) {
+                Some(fused) => {
+                    self.write_fused(block, words, bias);
+                    fused
+                }
+                None => self.write_multipliers(block, words),
+            },
             other => other,
+        }
+    }
+
+    fn write_fused(&self, block: &BlockMultipliers, words: &mut [i32], bias: &mut [i32]) {
+        let lanes = self.vectors.lanes;
+        let lines = if self.clamp.rectifies() { 1 } else { 2 };
+        for (column, (bias, fused)) in bias.iter_mut().zip(block.fused).enumerate() {
+            for (index, line) in fused.lines[..lines].iter().enumerate() {
+                let at = (column / lanes * lines + index) * 2 * lanes + column % lanes;
+                words[at] = line.scale.to_bits() as i32;
+                words[at + lanes] = line.addend.to_bits() as i32;
+            }
+            *bias = bias.wrapping_add(fused.offset);
         }
     }
 

@@ -2,6 +2,7 @@
 //! exists.
 
 mod factors;
+mod fused;
 mod panel;
 
 use std::{
@@ -13,7 +14,7 @@ use crate::quantized::microkernel::block::{Block, HEADER_LEN, Requantization};
 use crate::quantized::microkernel::rescale::GENERAL_VECTORS;
 use crate::quantized::microkernel::sets::VectorInfo;
 use crate::quantized::pack::factors::{BlockMultipliers, Factors};
-use crate::quantized::pack::panel::{BATCH, MAX_TERMS, Panel};
+use crate::quantized::pack::panel::{BATCH, MAX_TERMS, Panel, always_fits};
 use crate::quantized::spec::{Layer, QuantizedType};
 use crate::scratch::{bytes, take};
 use crate::simd::dot::{Format, Staged};
@@ -107,6 +108,11 @@ impl Packer {
         }
     }
 
+    /// Lets packing spend about a microsecond on each channel, to requantize it more quickly.
+    pub fn tune(&mut self) {
+        self.factors.tune();
+    }
+
     #[inline]
     pub fn clamp(&self) -> &Clamp {
         &self.factors.clamp
@@ -116,13 +122,13 @@ impl Packer {
     /// `i8`, and then its step is repeated for the remainder. Few are, so this costs less than
     /// correcting every sum.
     fn max_steps(&self, steps: &Steps) -> usize {
-        let fits = self.format.weight_size == 2 || self.weights.unsigned_zero() == 128;
+        let fits = always_fits(self.weights.unsigned_zero(), self.format);
         steps.offsets.len() * if fits { 1 } else { MAX_TERMS }
     }
 
     /// Bytes of one step's weights.
     fn step_len(&self, vectors: usize) -> usize {
-        vectors * self.vectors.lanes * self.format.depth * self.format.weight_size
+        self.format.step_len(vectors * self.vectors.lanes)
     }
 
     /// The most bytes that a block of `channels` can take.
@@ -233,7 +239,7 @@ impl Packer {
             }
         }
         let channels = (columns.first..).map(|column| column % self.channels);
-        let requantization = self.factors.write(&multipliers, channels, factors);
+        let requantization = self.factors.write(&multipliers, channels, factors, bias);
 
         let weights = HEADER_LEN + bytes::<i32>(bias.len()) + bytes::<i32>(factors.len());
         let count = panel.count;

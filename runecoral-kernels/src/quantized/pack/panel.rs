@@ -8,6 +8,11 @@ pub const MAX_TERMS: usize = 3;
 /// It divides any vector.
 pub const BATCH: usize = 4;
 
+/// Whether `format` holds any unsigned weight less `zero`.
+pub fn always_fits(zero: u8, format: Format) -> bool {
+    format.weight_size == 2 || (zero == 128 && format.lowest_byte_weight() == i8::MIN)
+}
+
 /// The weights of a block while they are written.
 pub struct Panel<'a> {
     pub weights: &'a mut [u8],
@@ -60,9 +65,10 @@ impl Panel<'_> {
         let Format {
             depth, adjacent, ..
         } = format;
+        let lowest = format.lowest_byte_weight();
         let fitting = |weight: u8| {
             weight
-                .max(zero.saturating_sub(128))
+                .max(zero.saturating_add_signed(lowest))
                 .min(zero.saturating_add(127))
         };
         let excess = |weights: &[u8]| {
@@ -74,10 +80,10 @@ impl Panel<'_> {
         for (byte, &weight) in narrow.iter_mut().zip(row) {
             *byte = fitting(weight).wrapping_sub(zero);
         }
-        if zero == 128 || !excess(row) {
+        if always_fits(zero, format) || !excess(row) {
             return;
         }
-        let clamped = |weight: i16| weight.clamp(-128, 127);
+        let clamped = |weight: i16| weight.clamp(lowest.into(), 127);
         let suspects = row
             .chunks(64)
             .enumerate()

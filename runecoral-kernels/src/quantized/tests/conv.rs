@@ -148,6 +148,32 @@ proptest! {
         );
     }
 
+    /// The type's whole range, with a ReLU or none, on enough pixels for packing to tune it.
+    #[test]
+    fn tuned_layers(
+        (kernel, stride) in select(&[(1, 1), (3, 1), (3, 2), (5, 1)][..]),
+        (inputs, outputs) in (1..10usize, select(&[5, 8, 16, 28][..])),
+        (is_depthwise, rectifies) in any::<(bool, bool)>(),
+        mut values in values(),
+    ) {
+        let ty = &mut values.output.ty;
+        if rectifies {
+            ty.zero_point = if ty.signed { -128 } else { 0 };
+        }
+        values.output.min = i32::MIN;
+        values.output.max = i32::MAX;
+        values.output_stage = 2 + values.output_stage % 2;
+        let shape = ConvShape {
+            window: Window {
+                rows: same(9 * stride, kernel, stride),
+                columns: same(11 * stride, kernel, stride),
+            },
+            input_channels: if is_depthwise { outputs } else { inputs },
+            output_channels: outputs,
+        };
+        check_conv(shape, (!is_depthwise).then_some(1), 1, &values);
+    }
+
     #[test]
     fn matrix_products(
         rows in 0..20usize,
@@ -193,6 +219,7 @@ proptest! {
         zeros in 0..31u32,
         exponent in -24..3,
         output in output(),
+        pixels in select(&[8, 8, 96][..]),
     ) {
         let multiplier = Multiplier {
             mantissa: mantissa >> zeros << zeros,
@@ -214,16 +241,17 @@ proptest! {
         };
         let shape = ConvShape {
             window: Window {
-                rows: same(8, 1, 1),
+                rows: same(pixels, 1, 1),
                 columns: same(1, 1, 1),
             },
             input_channels: 1,
             output_channels: 512,
         };
+        let input: Vec<u8> = (0..pixels as u8).collect();
         let run = |kernels| {
             let conv = Conv::dense_on(kernels, shape, 1, 1, &[1; 512], &layer);
-            guarded(8 * 512, conv.scratch_len(1), |output, scratch| {
-                conv.run(&[0, 1, 2, 3, 4, 5, 6, 7], output, scratch, &POOLS[0])
+            guarded(pixels * 512, conv.scratch_len(1), |output, scratch| {
+                conv.run(&input, output, scratch, &POOLS[0])
             })
         };
         let expected = run(None);
@@ -282,6 +310,50 @@ fn large_layers() {
             1,
             &values,
         );
+    }
+}
+
+/// Some kernels add two products in 16 bits, which -128 × -128 twice would overflow.
+#[test]
+fn the_lowest_inputs_times_every_weight() {
+    let window = Window {
+        rows: same(3, 3, 1),
+        columns: same(3, 3, 1),
+    };
+    let shape = |input_channels| ConvShape {
+        window,
+        input_channels,
+        output_channels: 256,
+    };
+    let by_channel: Vec<u8> = (0..=255).flat_map(|byte| [byte; 9 * 4]).collect();
+    let by_tap: Vec<u8> = (0..9).flat_map(|_| 0..=255).collect();
+    for (signed, zero) in [false, true]
+        .into_iter()
+        .flat_map(|signed| [0, 127, 128, 129, 255].map(|zero| (signed, zero)))
+    {
+        let ty = QuantizedType {
+            signed,
+            zero_point: zero - 128 * i32::from(signed),
+        };
+        let layer = Layer {
+            input: ty,
+            weights: ty,
+            bias: &[],
+            output_stage: OutputStage::Accumulators,
+        };
+        let run = |kernels| {
+            let dense = Conv::dense_on(kernels, shape(4), 1, 1, &by_channel, &layer);
+            let depthwise = Conv::depthwise_on(kernels, shape(256), &by_tap, &layer);
+            [dense, depthwise].map(|conv| {
+                guarded(9 * 256 * 4, conv.scratch_len(1), |output, scratch| {
+                    conv.run(&[ty.flip(); 9 * 256], output, scratch, &POOLS[0])
+                })
+            })
+        };
+        let expected = run(None).concat();
+        for (name, kernels) in tables() {
+            assert_same(&run(Some(kernels)).concat(), &expected, &name);
+        }
     }
 }
 

@@ -29,18 +29,19 @@ pub fn guarded(len: usize, scratch_len: usize, run: impl FnOnce(&mut [u8], &mut 
     output[64..][..len].to_vec()
 }
 
-/// Every table that can run here. Emulators are slow, so `RUNECORAL_ISA` picks one: for `scalar`,
-/// one of arrays.
+/// Every table that can run here. Emulators are slow, so `RUNECORAL_ISA` picks those of one set:
+/// for `scalar`, one of arrays.
 pub fn tables() -> Vec<(String, &'static KernelSet)> {
     let mut all = KernelSet::runnable();
     let Ok(isa) = std::env::var("RUNECORAL_ISA") else {
         return all;
     };
-    let chosen = all
-        .iter()
-        .position(|(name, _)| *name == isa)
-        .unwrap_or(all.len() - 1);
-    vec![all.swap_remove(chosen)]
+    let is_chosen = |name: &str| name.split(',').next() == Some(&isa);
+    if !all.iter().any(|(name, _)| is_chosen(name)) {
+        return all.split_off(all.len() - 1);
+    }
+    all.retain(|(name, _)| is_chosen(name));
+    all
 }
 
 pub fn assert_same(actual: &[u8], expected: &[u8], name: &str) {

@@ -2,11 +2,19 @@
 
 use crate::memory::{Aligned, map_pages};
 use crate::quantized::tiled::{CacheLine, Phase, Tiled};
+use crate::window::Window;
+
+/// Output pixels from which a quicker requantization repays its search within some tens of runs.
+const WORTH_TUNING: usize = 96;
 
 impl Tiled {
     /// Packs constant weights for good, and notes each channel's sum in `weight_sums` unless that
     /// is empty.
     pub fn prepack(mut self, weights: &[u8], weight_sums: &mut [i32]) -> Tiled {
+        let Window { rows, columns } = self.geometry.shape.window;
+        if rows.output * columns.output >= WORTH_TUNING {
+            self.packer.tune();
+        }
         let packer = &self.packer;
         let lens = || self.columns.iter().map(|columns| columns.len);
         let widest = lens().max().unwrap_or(0);

@@ -85,7 +85,8 @@ impl Winograd {
         let depth = shape.input_channels;
         let vectors = shape.output_channels.div_ceil(lanes);
         let direct = rows as f64 * columns as f64 * (9 * depth * vectors) as f64
-            / kernels.dense.format.depth as f64;
+            / kernels.dense.format.depth as f64
+            * transforms.dense_step;
         let products = POINTS * depth.div_ceil(transforms.format.depth) * vectors;
         let transforming = transforms.transform_steps * (depth.div_ceil(2 * lanes) + vectors);
         let fetch_tiles = if lanes < 16 {
@@ -115,13 +116,14 @@ impl Winograd {
         }
         let format = transforms.format;
         let lanes = kernels.dense.vectors.lanes;
-        let packer = Packer::new(
+        let mut packer = Packer::new(
             format,
             &kernels.dense.vectors,
             shape.output_channels,
             9 * depth,
             layer,
         );
+        packer.tune();
         let padded = depth.next_multiple_of(format.depth);
         let runs = (0..9)
             .map(|tap| WeightRun {
