@@ -17,6 +17,7 @@ pub struct OutputWriter<'a> {
     addend_channels: usize,
     /// If it has slopes, it has at least `channels`.
     activation: &'a Activation,
+    only_clamp: Option<[f32; 2]>,
     borrow: PhantomData<&'a mut [f32]>,
 }
 
@@ -55,7 +56,14 @@ impl<'a> OutputWriter<'a> {
         assert!(activation.covers(channels), "too few slopes");
         let pixels = output.len().checked_div(channels).unwrap_or(0);
         let addend_channels = addend.len().checked_div(pixels).unwrap_or(0);
+        let only_clamp = match *activation {
+            Activation::Clamp { min, max } if max < f32::INFINITY && addend_channels == 0 => {
+                Some([min, max])
+            }
+            _ => None,
+        };
         OutputWriter {
+            only_clamp,
             output: output.as_mut_ptr(),
             pixels,
             channels,
@@ -127,6 +135,14 @@ impl<'a> OutputWriter<'a> {
     ) {
         // SAFETY: `at` lies in the output, and its floats are this thread's.
         unsafe {
+            // Narrow vectors make short tiles, whose stores should overlap the clamping.
+            if const { S::LANES == 4 }
+                && let Some(bounds) = self.only_clamp()
+                && at.last_lanes == S::LANES
+                && at.pixels >= PIXELS
+            {
+                return self.write_clamped(simd, sums, at, bounds);
+            }
             if at.channel < self.addend_channels {
                 self.add_addend(simd, &mut sums, at);
             }
@@ -146,6 +162,37 @@ impl<'a> OutputWriter<'a> {
                     |last, to| last.write_first(to, at.last_lanes),
                 );
             }
+        }
+    }
+
+    /// The lowest and the highest result, if the epilogue has both and nothing else.
+    #[inline(always)]
+    pub fn only_clamp(&self) -> Option<[f32; 2]> {
+        self.only_clamp
+    }
+
+    /// Like [`write_tile`](Self::write_tile), for the `bounds` of [`only_clamp`](Self::only_clamp).
+    ///
+    /// # Safety
+    /// As for that, and `at` must have all of the tile's pixels and lanes.
+    #[inline(always)]
+    pub unsafe fn write_clamped<S: FloatSimd, const PIXELS: usize, const VECTORS: usize>(
+        &self,
+        simd: S,
+        sums: Tile<S, PIXELS, VECTORS>,
+        at: TilePosition,
+        [low, high]: [f32; 2],
+    ) {
+        let mut to = self
+            .output
+            .wrapping_add(at.pixel * self.channels + at.channel);
+        for p in 0..PIXELS {
+            for v in 0..VECTORS {
+                let result = sums[p][v].max(simd.splat(low)).min(simd.splat(high));
+                // SAFETY: the whole tile lies in the output, and its floats are this thread's.
+                unsafe { result.write(to.add(v * S::LANES)) };
+            }
+            to = opaque(to.wrapping_add(at.pixel_step * self.channels)).cast_mut();
         }
     }
 

@@ -12,6 +12,9 @@ pub struct PackedFilter {
     /// A row of biases, then one of weights for each tap.
     pub packed: Aligned,
     pub row_len: usize,
+    /// A pixel of the padding.
+    #[cfg(target_arch = "aarch64")]
+    pub zeros: Vec<f32>,
     /// Whether each row repeats its channels for [`MERGED_PIXELS`].
     pub merges: bool,
 }
@@ -35,6 +38,8 @@ impl PackedFilter {
             shape,
             packed,
             row_len,
+            #[cfg(target_arch = "aarch64")]
+            zeros: vec![0.0; channels],
             merges,
         }
     }

@@ -144,6 +144,11 @@ impl Lines<'_> {
     /// The lines must be [valid](Lines) for `S`.
     #[inline(always)]
     unsafe fn compute_with<S: FloatSimd>(&self, simd: S) {
+        // SAFETY: the lines are valid.
+        #[cfg(target_arch = "aarch64")]
+        if unsafe { self.try_three_by_three(simd) } {
+            return;
+        }
         let columns = self.filter.shape.window.columns;
         let has_even_steps = columns.dilation == 1 || columns.stride == 1;
         let is_tiled = self.writer.channels() >= S::LANES && has_even_steps;

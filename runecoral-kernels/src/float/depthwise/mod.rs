@@ -5,6 +5,8 @@
 
 mod filter;
 mod microkernel;
+#[cfg(target_arch = "aarch64")]
+mod three;
 
 use crate::float::args::RunArgs;
 use crate::float::band;

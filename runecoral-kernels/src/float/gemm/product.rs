@@ -15,6 +15,10 @@ use crate::simd::proof::Simd;
 /// Rows that meet each panel while they are in the cache. Every tile height divides it.
 pub const BLOCK: usize = 48;
 
+/// Rows so short that a block of them takes 24 KB. Narrow vectors take several blocks of shorter
+/// ones at a time, since their panels are soon done.
+const SHALLOW: usize = 128;
+
 /// Some panels of a packed matrix times some rows, and where the results go.
 pub struct Product<'a> {
     pub layout: &'a Layout,
@@ -121,6 +125,8 @@ impl Product<'_> {
         // Weights too large for the second-level cache are read half as often.
         let block = if layout.panels() == 1 && !is_slow {
             rows.count
+        } else if S::LANES == 4 && layout.depth() <= SHALLOW / 2 && !is_slow {
+            BLOCK * (SHALLOW / layout.depth().max(1)).min(4)
         } else {
             BLOCK << usize::from(layout.len() > 1 << 16)
         };
