@@ -1,6 +1,6 @@
 //! Depthwise layers: each channel reads its own byte of every tap.
 
-use crate::indirect::packed::Packed;
+use crate::indirect::packed::{Packed, requantize};
 use crate::indirect::sources::Sources;
 use crate::indirect::weights::Weights;
 use crate::isa::Cpu;
@@ -22,31 +22,42 @@ pub(super) struct Loop {
 }
 
 impl Loop {
-    /// `D` takes 16-bit weights, which need no correction for their zero point.
+    /// `D` takes 16-bit weights, which need no correction for their zero point. The loop is unrolled
+    /// for layers of so many `TAPS`, or else takes any if that is zero.
     ///
     /// # Safety
     /// The CPU must have the instructions of `D`.
-    pub(super) unsafe fn new<D: Dot>() -> Loop {
+    pub(super) unsafe fn new<D: Dot, const TAPS: usize>() -> Loop {
         const { assert!(D::FORMAT.weight_size == 2 && D::FORMAT.staged_size() <= 4) };
         Loop {
             format: D::FORMAT,
             columns: 4 * D::Simd::LANES,
-            convolve: convolve::<D>,
+            convolve: convolve::<D, TAPS>,
         }
     }
 
-    fn of(cpu: Cpu, channels: usize) -> Option<Loop> {
-        let cpu = if channels <= 32 { cpu.narrowed() } else { cpu };
+    fn of(cpu: Cpu, weights: &Weights) -> Option<Loop> {
+        #[cfg(target_arch = "aarch64")]
+        use crate::simd::neon::smlal::SmlalLanewise;
+        let cpu = if weights.channels() <= 32 {
+            cpu.narrowed()
+        } else {
+            cpu
+        };
         // SAFETY: a backend proves that the CPU has its instruction set.
         unsafe {
             match Backend::of(cpu) {
                 Backend::Portable(_) => None,
                 #[cfg(target_arch = "x86_64")]
-                Backend::Avx2(_) => Some(Loop::new::<crate::simd::avx2::Vpmaddwd<true, 2>>()),
+                Backend::Avx2(_) => Some(Loop::new::<crate::simd::avx2::Vpmaddwd<true, 2>, 0>()),
                 #[cfg(target_arch = "x86_64")]
-                Backend::Avx512(_) => Some(Loop::new::<crate::simd::avx512::Vpmaddwd<true, 2>>()),
+                Backend::Avx512(_) => {
+                    Some(Loop::new::<crate::simd::avx512::Vpmaddwd<true, 2>, 0>())
+                }
                 #[cfg(target_arch = "aarch64")]
-                Backend::Neon(_) => Some(Loop::new::<crate::simd::neon::smlal::SmlalLanewise>()),
+                Backend::Neon(_) if weights.depth == 9 => Some(Loop::new::<SmlalLanewise, 9>()),
+                #[cfg(target_arch = "aarch64")]
+                Backend::Neon(_) => Some(Loop::new::<SmlalLanewise, 0>()),
             }
         }
     }
@@ -73,7 +84,7 @@ impl Depthwise {
     /// The depth of `weights` is the number of taps. None if there are too many, or a sum could
     /// overflow.
     pub fn new(cpu: Cpu, weights: Weights) -> Option<Depthwise> {
-        Depthwise::with_loop(Loop::of(cpu, weights.channels()), weights)
+        Depthwise::with_loop(Loop::of(cpu, &weights), weights)
     }
 
     pub(super) fn with_loop(fast: Option<Loop>, weights: Weights) -> Option<Depthwise> {
@@ -138,13 +149,14 @@ impl Depthwise {
 /// # Safety
 /// The CPU must have the instructions of `D`, and the weights must be packed for it and `shape`.
 /// `output` must have the channels of as many pixels as `addresses` has the taps of.
-unsafe fn convolve<D: Dot>(
+unsafe fn convolve<D: Dot, const TAPS: usize>(
     packed: &Packed,
     Shape { taps, channels }: Shape,
     sources: Sources,
     addresses: &[u32],
     output: &mut [u8],
 ) {
+    assert!(TAPS == 0 || TAPS == taps);
     let columns = 4 * D::Simd::LANES;
     let padded = channels.next_multiple_of(columns);
     // SAFETY: the CPU has the instructions. Every pointer is to `padded` bytes, and a whole vector
@@ -152,7 +164,16 @@ unsafe fn convolve<D: Dot>(
     unsafe {
         D::enter(
             #[inline(always)]
-            || {
+            move || {
+                let taps = if TAPS == 0 { taps } else { TAPS };
+                let constants = Constants {
+                    weights: packed.weights.as_ptr(),
+                    biases: packed.biases.as_ptr(),
+                    steps: taps.div_ceil(D::FORMAT.depth),
+                };
+                let scales = packed.scales.as_ptr();
+                let clamp = packed.clamp;
+                let is_small = D::Simd::FUSES && !packed.blocks.iter().any(|kind| kind.is_large);
                 let mut pointers = [std::ptr::null(); MAX_TAPS + 4];
                 for (pixel, addresses) in addresses.chunks_exact(taps).enumerate() {
                     for (pointer, &address) in pointers.iter_mut().zip(addresses) {
@@ -163,7 +184,13 @@ unsafe fn convolve<D: Dot>(
                     pointers[taps..taps + 3].fill(first);
                     let mut channel = 0;
                     while channel < channels {
-                        let bytes = compute::<D>(packed, &pointers, channel);
+                        let sums = constants.sums::<D, TAPS>(&pointers, channel);
+                        let scales = scales.add(channel);
+                        let bytes = if const { D::Simd::FUSES } && is_small {
+                            requantize::<D, 4, true>(sums, scales, &clamp)
+                        } else {
+                            requantize::<D, 4, false>(sums, scales, &clamp)
+                        };
                         // What passes a pixel's end is overwritten by the next.
                         let start = pixel * channels + channel;
                         let to = output.as_mut_ptr().add(start);
@@ -182,38 +209,66 @@ unsafe fn convolve<D: Dot>(
     }
 }
 
-/// The bytes of four vectors of channels, from `channel` on.
-///
+/// Copies from a [`Packed`], which the compiler knows that no store changes.
+struct Constants {
+    weights: *const u8,
+    biases: *const i32,
+    steps: usize,
+}
+
+impl Constants {
+    /// The sums of four vectors of channels, from `channel` on.
+    ///
+    /// # Safety
+    /// The CPU must have the instructions of `D`. `channel` must start a block of the weights, and
+    /// `pointers` must have whole steps of taps that reach to its end. `TAPS` must be zero or the
+    /// layer's.
+    #[inline(always)]
+    unsafe fn sums<D: Dot, const TAPS: usize>(
+        &self,
+        pointers: &[*const u8],
+        channel: usize,
+    ) -> [Sums<D>; 4] {
+        // SAFETY: the CPU has the instructions, and the constants are padded to whole blocks.
+        unsafe {
+            let mut sums: [[Sums<D>; 4]; 1] = load(self.biases.add(channel), 0);
+            let weights = self.weights.add(self.steps * D::FORMAT.step_len(channel));
+            if TAPS == 0 {
+                for step in 0..self.steps {
+                    take_step::<D>(&mut sums, pointers, channel, weights, step);
+                }
+            } else {
+                unroll!(TAPS, |step| if step < self.steps {
+                    take_step::<D>(&mut sums, pointers, channel, weights, step);
+                });
+            }
+            sums[0]
+        }
+    }
+}
+
 /// # Safety
-/// The CPU must have the instructions of `D`. `channel` must start a block of the weights, and
-/// `pointers` must have whole steps of taps that reach to its end.
+/// As for [`Constants::sums`], with the `weights` of the block and one of its steps.
 #[inline(always)]
-unsafe fn compute<D: Dot>(packed: &Packed, pointers: &[*const u8], channel: usize) -> Sums<D> {
-    let lanes = D::Simd::LANES;
+unsafe fn take_step<D: Dot>(
+    sums: &mut [[Sums<D>; 4]; 1],
+    pointers: &[*const u8],
+    channel: usize,
+    weights: *const u8,
+    step: usize,
+) {
     let depth = D::FORMAT.depth;
-    // SAFETY: the CPU has the instructions, the constants are padded to whole blocks, and `staged`
+    // SAFETY: the CPU has the instructions, the step has its taps and its weights, and `staged`
     // holds one step in any format.
     unsafe {
-        let mut sums: [[Sums<D>; 4]; 1] = load(packed.biases.as_ptr().add(channel), 0);
-        let weights = packed
-            .weights
-            .as_ptr()
-            .add(channel * packed.steps * depth * 2);
-        for step in 0..packed.steps {
-            let mut rows = [std::ptr::null(); 4];
-            unroll!(4, |row| {
-                let tap = *pointers.get_unchecked(step * depth + row % depth);
-                rows[row] = tap.add(channel);
-            });
-            let mut staged = [0u32; 4 * MAX_LANES];
-            D::stage(rows, 0, staged.as_mut_ptr().cast());
-            let weights = weights.add(step * 4 * lanes * depth * 2);
-            D::step(&mut sums, [staged.as_ptr().cast()], weights);
-        }
-        let [mut four] = sums;
-        unroll!(4, |at| {
-            four[at] = packed.rescale::<D>(four[at], channel + at * lanes);
+        let mut rows = [std::ptr::null(); 4];
+        unroll!(4, |row| {
+            let tap = *pointers.get_unchecked(step * depth + row % depth);
+            rows[row] = tap.add(channel);
         });
-        D::Simd::narrow::<false>(four, &packed.clamp)
+        let mut staged = [0u32; 4 * MAX_LANES];
+        D::stage(rows, 0, staged.as_mut_ptr().cast());
+        let weights = weights.add(step * D::FORMAT.step_len(4 * D::Simd::LANES));
+        D::step(sums, [staged.as_ptr().cast()], weights);
     }
 }

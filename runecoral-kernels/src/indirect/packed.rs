@@ -3,8 +3,8 @@
 use crate::indirect::weights::Weights;
 use crate::memory::Aligned;
 use crate::simd::dot::{Dot, Format, Staged, Sums};
-use crate::simd::int::{Clamp, IntSimd, load};
-use crate::simd::proof::Simd;
+use crate::simd::int::{Clamp, IntSimd, SMALL_RESULT, load};
+use crate::simd::macros::unroll;
 
 /// The channels come in blocks of `columns`, of which the last is padded.
 pub struct Packed {
@@ -16,7 +16,17 @@ pub struct Packed {
     /// What was taken off each channel's weights to fit them in a byte. It is multiplied by the
     /// sum of the inputs instead. Empty if all are zero.
     pub shifts: Vec<i32>,
+    pub blocks: Vec<BlockKind>,
     pub clamp: Clamp,
+}
+
+/// The shortcuts that a block of channels allows.
+#[derive(Clone, Copy, Default)]
+pub struct BlockKind {
+    /// Whether any channel has a shift.
+    pub is_shifted: bool,
+    /// Whether any result may reach [`SMALL_RESULT`].
+    pub is_large: bool,
 }
 
 impl Packed {
@@ -27,11 +37,12 @@ impl Packed {
         let step_weights = format.depth * columns;
         let range = layer.range;
         let mut packed = Packed {
-            weights: Aligned::try_zeroed(padded * steps * format.depth * format.weight_size)?,
+            weights: Aligned::try_zeroed(steps * format.step_len(padded))?,
             steps,
             biases: vec![0; padded],
             scales: vec![0.0; padded],
             shifts: vec![0; padded],
+            blocks: vec![BlockKind::default(); padded / columns],
             clamp: Clamp::new(range.zero_point.into(), range.min.into(), range.max.into()),
         };
         // Where each of a channel's weights lies, from its first.
@@ -46,7 +57,7 @@ impl Packed {
         for channel in 0..layer.channels() {
             let weights = layer.of(channel);
             let shift = match format.weight_size {
-                1 => shift_into_byte(weights)?,
+                1 => shift_into_byte(weights, format.lowest_byte_weight())?,
                 _ => 0,
             };
             let block = channel / columns * steps * step_weights;
@@ -65,6 +76,9 @@ impl Packed {
             packed.biases[channel] = bias;
             packed.scales[channel] = layer.scales[channel];
             packed.shifts[channel] = shift;
+            let kind = &mut packed.blocks[channel / columns];
+            kind.is_shifted |= shift != 0;
+            kind.is_large |= layer.reach(channel).1 >= (SMALL_RESULT - 1) as f32;
         }
         if packed.shifts.iter().all(|&shift| shift == 0) {
             packed.shifts = Vec::new();
@@ -75,22 +89,36 @@ impl Packed {
     pub fn size(&self) -> usize {
         self.weights.len() + 4 * (self.biases.len() + self.scales.len() + self.shifts.len())
     }
+}
 
-    /// Scales and rounds the sums of the vector of channels that starts at `first`.
-    ///
-    /// # Safety
-    /// The CPU must have the instruction set, and the padded channels must include the vector.
-    #[inline(always)]
-    pub unsafe fn rescale<D: Dot>(&self, sums: Sums<D>, first: usize) -> Sums<D> {
-        debug_assert!(first + D::Simd::LANES <= self.scales.len());
-        // SAFETY: the CPU has the instruction set, and `scales` has a vector at `first`.
-        unsafe { D::Simd::rescale_to_even(sums, load(self.scales.as_ptr().add(first), 0)) }
+/// Turns four vectors of `sums` into bytes. The first `VECTORS` have the `scales`, and so have any
+/// others in turn.
+///
+/// # Safety
+/// The CPU must have the instruction set, and `scales` be readable for `VECTORS` vectors. If `SMALL`,
+/// the instruction set must [fuse](IntSimd::FUSES), and the block not be [large](BlockKind).
+#[inline(always)]
+pub unsafe fn requantize<D: Dot, const VECTORS: usize, const SMALL: bool>(
+    mut sums: [Sums<D>; 4],
+    scales: *const f32,
+    clamp: &Clamp,
+) -> Sums<D> {
+    // SAFETY: the CPU has the instruction set, and `scales` has its vectors.
+    unsafe {
+        let mut each = sums;
+        unroll!(4, |at| each[at] = load(scales, at % VECTORS));
+        if SMALL {
+            return D::Simd::narrow_small_to_even(sums, each, clamp);
+        }
+        unroll!(4, |at| sums[at] =
+            D::Simd::rescale_to_even(sums[at], each[at]));
+        D::Simd::narrow::<false>(sums, clamp)
     }
 }
 
-/// The least that must be taken off `weights` to make them all `i8`.
-fn shift_into_byte(weights: &[i16]) -> Option<i32> {
+/// The least that must be taken off `weights` to make them all `i8` from `lowest`.
+fn shift_into_byte(weights: &[i16], lowest: i8) -> Option<i32> {
     let least = i32::from(*weights.iter().max()?) - 127;
-    let most = i32::from(*weights.iter().min()?) + 128;
+    let most = i32::from(*weights.iter().min()?) - i32::from(lowest);
     (least <= most).then(|| 0.clamp(least, most))
 }

@@ -1,10 +1,10 @@
 //! Matrix products: every channel reads all of a pixel's inputs.
 
-use crate::indirect::packed::Packed;
+use crate::indirect::packed::{BlockKind, Packed, requantize};
 use crate::indirect::weights::Weights;
 use crate::isa::{Cpu, Isa};
 use crate::simd::dot::{Dot, Format, Staged, Sums};
-use crate::simd::int::{IntSimd, load};
+use crate::simd::int::{Clamp, IntSimd, load};
 use crate::simd::macros::unroll;
 use crate::simd::proof::{MAX_LANES, Simd};
 
@@ -34,7 +34,8 @@ impl Loops {
         }
     }
 
-    fn of(cpu: Cpu) -> Option<Loops> {
+    #[allow(unused_variables, reason = "only Arm chooses by the weights")]
+    fn of(cpu: Cpu, weights: &Weights) -> Option<Loops> {
         #[cfg(target_arch = "aarch64")]
         use crate::simd::neon;
         #[cfg(target_arch = "x86_64")]
@@ -52,7 +53,11 @@ impl Loops {
                 #[cfg(target_arch = "x86_64")]
                 Isa::Avx512Vnni => Some(Loops::new::<avx512::Vpdpbusd<false>, 8, 2>()),
                 #[cfg(target_arch = "aarch64")]
-                Isa::Neon => Some(Loops::new::<neon::smlal::Smlal, 4, 4>()),
+                Isa::Neon if !weights.span_at_most(254) => {
+                    Some(Loops::new::<neon::smlal::Smlal, 4, 4>())
+                }
+                #[cfg(target_arch = "aarch64")]
+                Isa::Neon => Some(Loops::new::<neon::smull::Smull, 4, 4>()),
                 #[cfg(target_arch = "aarch64")]
                 Isa::Dotprod | Isa::I8mm => Some(Loops::new::<neon::sdot::Sdot<false>, 4, 4>()),
                 _ => None,
@@ -76,7 +81,7 @@ pub struct Product {
 impl Product {
     /// None if a sum could overflow, or the weights are too wide for this CPU's products.
     pub fn new(cpu: Cpu, weights: Weights) -> Option<Product> {
-        Product::with_loops(Loops::of(cpu), weights)
+        Product::with_loops(Loops::of(cpu, &weights), weights)
     }
 
     pub(super) fn with_loops(loops: Option<Loops>, weights: Weights) -> Option<Product> {
@@ -144,6 +149,7 @@ impl Product {
             Form::Fast(loops, packed) => {
                 let operands = Operands {
                     packed,
+                    clamp: packed.clamp,
                     inputs,
                     pixels,
                     depth: self.depth,
@@ -158,8 +164,10 @@ impl Product {
     }
 }
 
+#[derive(Clone, Copy)]
 struct Operands<'a> {
     packed: &'a Packed,
+    clamp: Clamp,
     inputs: &'a [u8],
     pixels: usize,
     depth: usize,
@@ -175,6 +183,18 @@ struct Tile<'a> {
     output: *mut u8,
     pixel: usize,
     channel: usize,
+    kind: BlockKind,
+}
+
+impl Tile<'_> {
+    /// The pixel of a `row`. Only a tile of `FEW` rows can pass the last of the `pixels`.
+    #[inline(always)]
+    fn pixel_of<const ROWS: usize>(&self, row: usize, pixels: usize) -> usize {
+        match ROWS {
+            FEW => (self.pixel + row).min(pixels - 1),
+            _ => self.pixel + row,
+        }
+    }
 }
 
 /// # Safety
@@ -193,6 +213,8 @@ unsafe fn multiply<D: Dot, const ROWS: usize, const VECTORS: usize>(
         D::enter(
             #[inline(always)]
             || {
+                // A copy, which the compiler knows that no store changes.
+                let operands = &{ *operands };
                 stage::<D>(operands.inputs, staged.as_mut_ptr());
                 if D::FORMAT.weight_size == 1 && !operands.packed.shifts.is_empty() {
                     for (total, row) in totals
@@ -209,8 +231,10 @@ unsafe fn multiply<D: Dot, const ROWS: usize, const VECTORS: usize>(
                     output: output.as_mut_ptr(),
                     pixel: 0,
                     channel: 0,
+                    kind: BlockKind::default(),
                 };
-                while tile.channel < operands.channels {
+                for &kind in &operands.packed.blocks {
+                    tile.kind = kind;
                     tile.pixel = 0;
                     while tile.pixel + ROWS <= operands.pixels {
                         compute::<D, ROWS, VECTORS>(operands, tile);
@@ -267,16 +291,15 @@ unsafe fn compute<D: Dot, const ROWS: usize, const VECTORS: usize>(
     let columns = VECTORS * lanes;
     let step_bytes = D::FORMAT.depth * D::FORMAT.input_size();
     let weight_bytes = D::FORMAT.depth * D::FORMAT.weight_size;
-    let pixel = |row: usize| match ROWS {
-        FEW => (tile.pixel + row).min(operands.pixels - 1),
-        _ => tile.pixel + row,
-    };
+    let pixel = |row: usize| tile.pixel_of::<ROWS>(row, operands.pixels);
+    let kind = tile.kind;
+    let length = columns.min(operands.channels - tile.channel);
     // SAFETY: the CPU has the instructions. The packed constants are padded to whole blocks, the
     // staged inputs to whole steps, and only real pixels and channels are stored.
     unsafe {
         let biases = packed.biases.as_ptr().add(tile.channel);
         let mut sums: [[Sums<D>; VECTORS]; ROWS] = [load(biases, 0); ROWS];
-        if D::FORMAT.weight_size == 1 && !packed.shifts.is_empty() {
+        if D::FORMAT.weight_size == 1 && kind.is_shifted {
             let shifts = packed.shifts.as_ptr().add(tile.channel);
             unroll!(ROWS, |row| unroll!(VECTORS, |vector| {
                 let total = D::Simd::splat(i32::from_ne_bytes(tile.totals[pixel(row)]));
@@ -298,32 +321,57 @@ unsafe fn compute<D: Dot, const ROWS: usize, const VECTORS: usize>(
                 weights.add(step * columns * weight_bytes),
             );
         }
-        // Four vectors are narrowed at once: one row or two.
-        let together = 4 / VECTORS;
-        let length = columns.min(operands.channels - tile.channel);
+        if const { D::Simd::FUSES } && !kind.is_large && length == columns {
+            return write::<D, ROWS, VECTORS, true>(operands, tile, sums, columns);
+        }
+        write::<D, ROWS, VECTORS, false>(operands, tile, sums, length);
+    }
+}
+
+/// Requantizes a tile, and stores `length` channels of each row.
+///
+/// # Safety
+/// As for [`compute`] and [`requantize`]. The layer must have `length` channels in the tile.
+#[inline(always)]
+unsafe fn write<D: Dot, const ROWS: usize, const VECTORS: usize, const SMALL: bool>(
+    operands: &Operands,
+    tile: Tile,
+    sums: [[Sums<D>; VECTORS]; ROWS],
+    length: usize,
+) {
+    let columns = VECTORS * D::Simd::LANES;
+    // Four vectors are narrowed at once: one row or two.
+    let together = 4 / VECTORS;
+    // SAFETY: the CPU has the instructions, the scales are padded to whole blocks, and only real
+    // pixels and channels are stored.
+    unsafe {
+        let scales = operands.packed.scales.as_ptr().add(tile.channel);
+        let mut bytes = [sums[0][0]; ROWS];
         unroll!(ROWS, |first| if first % together == 0 {
             let mut four = [sums[0][0]; 4];
-            unroll!(4, |at| {
-                let sum = sums[first + at / VECTORS][at % VECTORS];
-                four[at] = packed.rescale::<D>(sum, tile.channel + at % VECTORS * lanes);
-            });
-            let bytes = D::Simd::narrow::<false>(four, &packed.clamp);
-            unroll!(2, |row| if row < together {
-                let to = tile
-                    .output
-                    .add(pixel(first + row) * operands.channels + tile.channel);
-                if length == columns {
-                    D::Simd::store(bytes, row * VECTORS, VECTORS, columns, to);
-                } else {
-                    let copy = bytes;
-                    copy_few(
-                        (&raw const copy).cast::<u8>().add(row * columns),
-                        length,
-                        to,
-                    );
-                }
-            });
+            unroll!(4, |at| four[at] = sums[first + at / VECTORS][at % VECTORS]);
+            bytes[first / together] =
+                requantize::<D, VECTORS, SMALL>(four, scales, &operands.clamp);
         });
+        let to = |row: usize| {
+            let pixel = tile.pixel_of::<ROWS>(row, operands.pixels);
+            tile.output.add(pixel * operands.channels + tile.channel)
+        };
+        if length == columns {
+            unroll!(ROWS, |row| {
+                let first = row % together * VECTORS;
+                D::Simd::store(bytes[row / together], first, VECTORS, columns, to(row));
+            });
+        } else {
+            let copy = bytes;
+            for row in 0..ROWS {
+                copy_few(
+                    copy.as_ptr().cast::<u8>().add(row * columns),
+                    length,
+                    to(row),
+                );
+            }
+        }
     }
 }
 

@@ -18,8 +18,11 @@ fn weights(depth: usize, channels: usize) -> impl Strategy<Value = Weights> {
     let scale = prop_oneof![1e-4f32..1e-2, Just(1.0 / 256.0), Just(0.5), Just(-0.001)];
     let constants = (vec(-9999..9999, channels), vec(scale, channels));
     let stored = (extreme_bytes(depth * channels), extreme_bytes(channels));
-    (stored, constants, any::<[u8; 3]>()).prop_map(move |(stored, constants, range)| {
-        let (bytes, zeros) = stored;
+    let parts = (stored, constants, any::<[u8; 3]>(), 0..2u8);
+    parts.prop_map(move |(stored, constants, range, lowest)| {
+        let (mut bytes, zeros) = stored;
+        // Some products take only weights that leave out one value.
+        bytes.iter_mut().for_each(|byte| *byte = lowest.max(*byte));
         let (biases, scales) = constants;
         let centred = |(at, &byte): (usize, &u8)| i16::from(byte) - i16::from(zeros[at / depth]);
         Weights {
@@ -80,7 +83,7 @@ proptest! {
 
     #[test]
     fn depthwise_layers_equal_the_plain_loop(
-        (weights, addresses) in (1..27usize, 1..140usize, 0..5usize).prop_flat_map(
+        (weights, addresses) in (prop_oneof![Just(9), 1..27usize], 1..140usize, 0..5usize).prop_flat_map(
             |(taps, channels, pixels)| (weights(taps, channels), vec(0..100u32, taps * pixels))
         ),
         arena in extreme_bytes(240 + OVERREAD),
@@ -89,7 +92,7 @@ proptest! {
         let expected = convolve(&plain, &arena, &addresses);
         // SAFETY: emulated products need no instructions.
         let emulated =
-            unsafe { [Loop::new::<EmulatedDot<16, 3>>(), Loop::new::<EmulatedDot<4, 5>>()] };
+            unsafe { [Loop::new::<EmulatedDot<16, 3>, 0>(), Loop::new::<EmulatedDot<4, 5>, 0>()] };
         let real = Cpu::available().map(|cpu| Depthwise::new(cpu, weights.clone()));
         let others = emulated.map(|fast| Depthwise::with_loop(Some(fast), weights.clone()));
         for depthwise in real.chain(others) {

@@ -41,12 +41,26 @@ impl Weights {
             && self.channels().checked_mul(self.depth) == Some(self.weights.len())
             && self.scales.len() == self.channels();
         let fits = |channel: usize| {
-            let sizes = self.of(channel).iter().map(|&its| i64::from(its).abs());
-            let reach = 255 * sizes.sum::<i64>() + i64::from(self.biases[channel]).abs();
-            let scaled = reach as f32 * self.scales[channel].abs();
+            let (reach, scaled) = self.reach(channel);
             reach < 1 << 31 && scaled < (1u32 << 31) as f32
         };
         has_shape && self.range.min <= self.range.max && (0..self.channels()).all(fits)
+    }
+
+    /// Whether no two weights of one channel differ by more than `span`.
+    #[cfg(target_arch = "aarch64")]
+    pub(super) fn span_at_most(&self, span: u16) -> bool {
+        self.weights.chunks(self.depth.max(1)).all(|channel| {
+            let extremes = channel.iter().min().zip(channel.iter().max());
+            extremes.is_none_or(|(least, &most)| least.abs_diff(most) <= span)
+        })
+    }
+
+    /// The largest magnitude of a channel's sums, and the same scaled.
+    pub(super) fn reach(&self, channel: usize) -> (i64, f32) {
+        let sizes = self.of(channel).iter().map(|&its| i64::from(its).abs());
+        let reach = 255 * sizes.sum::<i64>() + i64::from(self.biases[channel]).abs();
+        (reach, reach as f32 * self.scales[channel].abs())
     }
 
     /// One channel's result.
