@@ -214,7 +214,10 @@ impl<T: Pooled, R: Reduction<T>> Lines<'_, T, R> {
                 }
                 match self.pooling.channels {
                     64.. if const { size_of::<R::Total>() == 1 } => self.in_groups::<64>(),
-                    32.. => self.in_groups::<32>(),
+                    // NEON's compiler keeps more sums than these in memory.
+                    32.. if const { S::LANES > 4 || size_of::<T>() == size_of::<R::Total>() } => {
+                        self.in_groups::<32>()
+                    }
                     16.. => self.in_groups::<16>(),
                     _ => self.in_groups::<8>(),
                 }
