@@ -1,7 +1,7 @@
 //! Attention becomes one step, and batched products are regrouped, with the same results.
 
 use itertools::{Itertools, iproduct};
-use runecoral::{GraphBuilder, Tensor, TensorId, ops::Options};
+use runecoral::{ElementType, GraphBuilder, Tensor, TensorId, TensorSpec, ops::Options};
 
 use super::{assert_close, first_output, floats, load, waves};
 
@@ -15,6 +15,8 @@ struct Spelling {
     key_heads: usize,
     scaling: Option<&'static str>,
     mask: Option<&'static [usize]>,
+    /// Whether the mask is compared with zero and selects scores, rather than being added.
+    selects: bool,
     transposes_scores: bool,
     transposes_result: bool,
 }
@@ -52,7 +54,11 @@ impl Spelling {
             scores = graph.apply(operator, &[scores, number], Options::new());
         }
         if let Some(&mask) = inputs.get(3) {
-            scores = graph.apply("ADD", &[mask, scores], Options::new());
+            scores = if self.selects {
+                select(&mut graph, mask, scores)
+            } else {
+                graph.apply("ADD", &[mask, scores], Options::new())
+            };
         }
         let shares = graph.apply("SOFTMAX", &[scores], Options::new().with("beta", 0.8));
         let result = if self.transposes_result {
@@ -74,6 +80,20 @@ fn transpose(graph: &mut GraphBuilder, tensor: TensorId, order: [i32; 4]) -> Ten
     graph.apply("TRANSPOSE", &[tensor, order], Options::new())
 }
 
+fn select(graph: &mut GraphBuilder, mask: TensorId, scores: TensorId) -> TensorId {
+    let [zero, lowest] = [0.0f32, -1e9].map(|number| graph.constant(&[number], &[]));
+    let flags = graph.tensor(TensorSpec::new("flags", ElementType::Bool, &[]));
+    graph.operator("LESS", &[mask, zero], &[flags], Options::new());
+    let selected = graph.tensor(floats("selected", &[]));
+    graph.operator(
+        "SELECT_V2",
+        &[flags, scores, lowest],
+        &[selected],
+        Options::new(),
+    );
+    selected
+}
+
 fn product(graph: &mut GraphBuilder, factors: [TensorId; 2], [x, y]: [bool; 2]) -> TensorId {
     let options = Options::new().with("adj_x", x).with("adj_y", y);
     graph.apply("BATCH_MATMUL", &factors, options)
@@ -88,14 +108,17 @@ fn every_spelling_is_one_step_with_the_results_of_its_operators() {
         Some(&[2, 1, 1, KEYS]),
         Some(&[3, QUERIES, 1]),
     ];
+    let masks =
+        iproduct!(masks, [false, true]).filter(|&(mask, selects)| mask.is_some() || !selects);
     let scalings = [None, Some("MUL"), Some("DIV")];
-    for (key_heads, scaling, mask, transposes_scores, transposes_result) in
+    for (key_heads, scaling, (mask, selects), transposes_scores, transposes_result) in
         iproduct!([1, 3], scalings, masks, [false, true], [false, true])
     {
         let spelling = Spelling {
             key_heads,
             scaling,
             mask,
+            selects,
             transposes_scores,
             transposes_result,
         };
@@ -116,7 +139,11 @@ fn every_spelling_is_one_step_with_the_results_of_its_operators() {
             fused.output(0).unwrap().shape,
             apart.output(0).unwrap().shape
         );
-        assert_eq!(fused.profile().unwrap().len(), 1, "{spelling:?}");
+        assert_eq!(
+            fused.profile().unwrap().len(),
+            1 + usize::from(selects),
+            "{spelling:?}"
+        );
         assert!(apart.profile().unwrap().len() > 3, "{spelling:?}");
     }
 }

@@ -28,6 +28,15 @@ fn run(program: &str) -> (Vec<f32>, usize) {
         ),
         ("epsilon", graph.constant(&[EPSILON], &[])),
         ("two", graph.constant(&[2.0f32], &[])),
+        ("zeros", graph.constant(&[0.0f32; 2 * LEN], &[2 * LEN])),
+        ("ones", graph.constant(&[1.0f32; 2 * LEN], &[2 * LEN])),
+        (
+            "image",
+            graph.constant(&[1, 2 * LEN as i32, LEN as i32, 1], &[4]),
+        ),
+        ("to_columns", graph.constant(&[0, 2, 3, 1], &[4])),
+        ("to_rows", graph.constant(&[0, 3, 1, 2], &[4])),
+        ("leading", graph.constant(&[0, 1, 2], &[3])),
         ("last", graph.constant(&[-1], &[1])),
         ("middle", graph.constant(&[1], &[1])),
     ]);
@@ -76,6 +85,17 @@ const CORRECTION: &str = "d SUB x m; r MEAN d last; r SQUARE r; v SUB_RELU v r";
 const FACTOR: &str = "v ADD v epsilon; s RSQRT v; s MUL s gain; y MUL x s";
 const PLAIN: &str =
     "m MEAN x last; d SUB x m; q POW d two; v MEAN q last; v ADD epsilon v; s SQRT v; y DIV d s";
+
+const KERAS_2: &str = "t RESHAPE x image; t TRANSPOSE t to_columns; m MEAN t leading; \
+    q SQUARED_DIFFERENCE t m; v MEAN q leading; v ADD v epsilon; s RSQRT v; y MUL t s; o MUL m s; \
+    o SUB zeros o; y ADD y o; y TRANSPOSE y to_rows";
+
+#[test]
+fn a_batch_normalisation_between_transposes_is_one_step() {
+    let (results, steps) = run(KERAS_2);
+    assert_close(&results, &defined(true, |y, _| y), KERAS_2);
+    assert_eq!(steps, 1);
+}
 
 #[test]
 fn every_spelling_is_one_step() {
@@ -139,6 +159,10 @@ fn what_follows_it_stays_a_step_of_its_own() {
 #[test]
 fn other_formulas_keep_their_results() {
     for program in [
+        KERAS_2.replace("zeros", "ones"),
+        KERAS_2.replace("s RSQRT v", "s RSQRT v; s MUL s two"),
+        KERAS_2.replace("leading", "last"),
+        KERAS_2.replace("to_rows", "to_columns"),
         PLAIN.replace("x last", "x middle"),
         PLAIN.replace("q last", "q middle"),
         PLAIN.replace("SUB x m", "SUB m x"),
@@ -155,7 +179,7 @@ fn other_formulas_keep_their_results() {
         };
         let lines: Vec<_> = program.split(';').map(negated_twice).collect();
         let (expected, steps) = run(&lines.join(";"));
-        assert_eq!(steps, 3 * lines.len());
+        assert_eq!(steps, 3 * lines.len() - program.matches("RESHAPE").count());
         assert_close(&run(&program).0, &expected, &program);
     }
 }

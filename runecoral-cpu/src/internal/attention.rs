@@ -1,6 +1,6 @@
 //! The operator [`ATTENTION`](super::ATTENTION).
 
-use runecoral_kernels::float::{Attention, AttentionSpec};
+use runecoral_kernels::float::{Attention, AttentionSpec, Mask};
 
 use super::AXIS_ORDERS;
 use crate::{
@@ -49,14 +49,20 @@ pub(super) fn prepare(node: &mut Node) -> OpResult<Kernel> {
     let scratch = attention.scratch_len();
     let heads: usize = batch.iter().product();
     let has_mask = node.optional_input(3).is_some();
+    let replacement: Option<f32> = node.option("replacement").ok();
     let kernel = Kernel::new(move |run| {
         let output = run.outputs.get::<f32>(0)?;
         for head in 0..heads {
             let start = |index: usize| layouts[index].part(head, 2);
             let input = |index: usize| run.inputs.get(index).map(|all| &all[start(index)..]);
+            let mask = match replacement {
+                Some(other) => Mask::Replaced(&run.inputs.bytes(3)?[start(3)..], other),
+                None if has_mask => Mask::Added(input(3)?),
+                None => Mask::None,
+            };
             attention.run(
                 [input(0)?, input(1)?, input(2)?],
-                has_mask.then(|| input(3)).transpose()?,
+                mask,
                 &mut output[start(4)..],
                 run.scratch,
                 run.threads,

@@ -8,9 +8,9 @@ use crate::{
 };
 
 pub(super) fn prepare(node: &mut Node) -> OpResult<Kernel> {
-    let input = node.input(0)?;
-    node.output_like(input, input.shape())?;
-    let len = input.shape().last().map_or(1, |&len| len.max(1));
+    let shape: Vec<usize> = node.option("shape")?;
+    node.output_like(node.input(0)?, &shape)?;
+    let len: usize = node.option("columns")?;
     let lease = node.lease(len.saturating_mul(2 * size_of::<f32>()))?;
     let columns = |index: usize, neutral: f32| -> OpResult<Vec<f32>> {
         let Some(constant) = node.optional_input(index) else {

@@ -17,12 +17,12 @@ pub(crate) const LOOKUP_TABLE: &str = "runecoral.LOOKUP_TABLE";
 /// Of a list, an index and an item: the list, with the item in place of that row.
 pub(crate) const SET_ITEM: &str = "runecoral.SET_ITEM";
 
-/// Of floats, and optionally a gain and a bias for each column. Its options are `centres` and
-/// `epsilon`.
+/// Of floats, and optionally a gain and a bias for each column. Its options are `centres`,
+/// `epsilon`, the number of `columns` and the result's `shape`.
 pub(crate) const LAYER_NORM: &str = "runecoral.LAYER_NORM";
 
-/// Of queries, keys, values and optionally a mask. Its options are `scale`, `beta` and the
-/// [`AXIS_ORDERS`].
+/// Of queries, keys, values and optionally a mask. Its options are `scale`, `beta`, the result's
+/// `shape`, the [`AXIS_ORDERS`] and, for a mask of flags, the `replacement` of a masked score.
 pub(crate) const ATTENTION: &str = "runecoral.ATTENTION";
 
 /// The options that say how [`ATTENTION`] transposes its queries, keys, values, mask and result.

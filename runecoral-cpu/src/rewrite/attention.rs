@@ -1,16 +1,13 @@
 //! Makes one node of attention over floats, which then never stores all its scores.
 //!
-//! **Pattern:** a `BATCH_MATMUL`, optionally scaled and then masked by an `ADD`, its `SOFTMAX`, and
-//! a second product. A `TRANSPOSE` may come before or after any of them. **Replacement:** one node
-//! that reads and writes each matrix where it lies.
+//! **Pattern:** a `BATCH_MATMUL`, optionally scaled and then masked by an `ADD` or a `SELECT_V2`,
+//! its `SOFTMAX`, and a second product. A `TRANSPOSE` may come before or after any of them.
+//! **Replacement:** one node that reads and writes each matrix where it lies.
 
 use runecoral_model::{graph::NodeDef, options::Options, tensor::ElementType};
 
-use super::Rewriter;
-use crate::{
-    internal::{ATTENTION, AXIS_ORDERS},
-    operator::{Inputs, Source},
-};
+use super::{Rewriter, rewriter::integers};
+use crate::internal::{ATTENTION, AXIS_ORDERS};
 
 /// A tensor whose axis `order[n]` counts as the `n`th.
 #[derive(Clone)]
@@ -47,7 +44,7 @@ impl View {
     /// The same elements, in the input of the `TRANSPOSE` that writes them.
     fn before_transposes(mut self, graph: &Rewriter) -> View {
         while let Some(node) = written_by(graph, self.tensor, "TRANSPOSE")
-            && let Some((tensor, order)) = node.input(0).zip(order_of(graph, node))
+            && let Some((tensor, order)) = node.input(0).zip(graph.listed_axes(node))
         {
             let order = self.order.iter().map(|&axis| order[axis]).collect();
             self = View { tensor, order };
@@ -62,6 +59,8 @@ struct Scores {
     keys: View,
     scale: f32,
     mask: Option<View>,
+    /// With this, the mask has flags and not addends.
+    replacement: Option<f32>,
 }
 
 pub(super) fn fuse(graph: &mut Rewriter) {
@@ -79,7 +78,7 @@ fn attention(graph: &Rewriter, position: usize) -> Option<NodeDef> {
     let output = product.outputs[0];
     let mut result = View::of(graph, output);
     if &*product.operator == "TRANSPOSE" {
-        for (place, axis) in order_of(graph, product)?.into_iter().enumerate() {
+        for (place, axis) in graph.listed_axes(product)?.into_iter().enumerate() {
             result.order[axis] = place;
         }
         product = written_by(graph, product.input(0)?, "BATCH_MATMUL")?;
@@ -103,16 +102,18 @@ fn attention(graph: &Rewriter, position: usize) -> Option<NodeDef> {
             .iter()
             .map(|view| Some(view.as_ref()?.tensor))
             .collect();
-        let numbers = |sizes: &[usize]| sizes.iter().map(|&size| size as i64).collect::<Vec<_>>();
         let mut options = Options::new()
             .with("scale", scores.scale)
             .with("beta", softmax.options.get::<f32>("beta").ok()?)
-            .with("shape", numbers(graph.shape(output)));
+            .with("shape", integers(graph.shape(output)));
+        if let Some(replacement) = scores.replacement {
+            options = options.with("replacement", replacement);
+        }
         let views = operands
             .into_iter()
             .chain([result.clone().swapped(is_swapped)]);
         for (name, view) in AXIS_ORDERS.into_iter().zip(views) {
-            options = options.with(name, numbers(&view.map_or(Vec::new(), |view| view.order)));
+            options = options.with(name, integers(&view.map_or(Vec::new(), |view| view.order)));
         }
         Some(NodeDef {
             index: product.index,
@@ -147,20 +148,27 @@ fn factors(graph: &Rewriter, product: &NodeDef, is_swapped: bool) -> Option<[Vie
 /// How the elements of `view` come from a product.
 fn scores(graph: &Rewriter, view: View) -> Option<Scores> {
     let view = view.before_transposes(graph);
-    let Some(sum) = written_by(graph, view.tensor, "ADD") else {
-        return unmasked_scores(graph, view);
-    };
-    (0..2).find_map(|index| {
-        let tensor = sum
-            .input(index)
+    let masked = |node: &NodeDef, [own, mask]: [usize; 2], replacement| {
+        let tensor = node
+            .input(own)
             .filter(|&id| graph.shape(id) == graph.shape(view.tensor))?;
-        let mask = View::of(graph, sum.input(1 - index)?).swapped(view.is_swapped()?)?;
+        let mask = View::of(graph, node.input(mask)?).swapped(view.is_swapped()?)?;
         let order = view.order.clone();
         Some(Scores {
             mask: Some(mask),
+            replacement,
             ..unmasked_scores(graph, View { tensor, order })?
         })
-    })
+    };
+    if let Some(sum) = written_by(graph, view.tensor, "ADD") {
+        return masked(sum, [0, 1], None).or_else(|| masked(sum, [1, 0], None));
+    }
+    if let Some(choice) = written_by(graph, view.tensor, "SELECT_V2")
+        && let &[replacement] = graph.float_constant(choice.input(2)?)?
+    {
+        return masked(choice, [1, 0], Some(replacement));
+    }
+    unmasked_scores(graph, view)
 }
 
 fn unmasked_scores(graph: &Rewriter, view: View) -> Option<Scores> {
@@ -177,6 +185,7 @@ fn unmasked_scores(graph: &Rewriter, view: View) -> Option<Scores> {
         keys,
         scale,
         mask: None,
+        replacement: None,
     })
 }
 
@@ -204,18 +213,4 @@ fn written_by<'a>(graph: &'a Rewriter, tensor: usize, operator: &str) -> Option<
         && node.options.get_or("fused_activation_function", 0) == Ok(0)
         && graph.editor.use_count(tensor) == 1;
     fits.then_some(node)
-}
-
-/// The axes of the input of a `TRANSPOSE`, in the order of its output.
-fn order_of(graph: &Rewriter, transpose: &NodeDef) -> Option<Vec<usize>> {
-    let inputs = Inputs {
-        ids: &transpose.inputs,
-        source: Source::Graph(graph.editor.tensors()),
-    };
-    let rank = inputs.optional(0)?.rank() as i64;
-    let axes = inputs.optional(1)?.integers().ok()?;
-    let order: Vec<_> = axes
-        .map(|axis| axis.rem_euclid(rank.max(1)) as usize)
-        .collect();
-    (order.len() as i64 == rank).then_some(order)
 }

@@ -3,11 +3,13 @@
 //! **Pattern:** any spelling of `(x - mean) / sqrt(variance + epsilon) * gain + bias` along the
 //! last axis, with or without the mean, the gain and the bias. **Replacement:** one node.
 //!
+//! Keras 2 spells it as a batch normalisation down the columns, between two `TRANSPOSE`s.
+//!
 //! Each tensor is labelled with the [`Term`] of that formula that it holds, if any.
 
 use runecoral_model::{graph::NodeDef, options::Options};
 
-use super::Rewriter;
+use super::{Rewriter, rewriter::integers};
 use crate::internal::LAYER_NORM;
 
 /// Its number in the schema.
@@ -52,31 +54,85 @@ enum Term {
 /// A tensor's term, and the tensor that is its `x`.
 type Label = Option<(Term, usize)>;
 
+/// The values that have one mean.
+#[derive(Clone, Copy, PartialEq)]
+enum Along {
+    Row,
+    Column,
+}
+
 pub(super) fn fuse(graph: &mut Rewriter) {
-    let mut labels: Vec<Label> = vec![None; graph.editor.tensors().len()];
-    for position in graph.editor.positions() {
-        let Some(node) = graph.float_node(position) else {
-            continue;
-        };
-        let output = node.outputs[0];
-        labels[output] = label(graph, &labels, node);
-        if let Some((Term::Normalized(norm), x)) = labels[output] {
-            let options = Options::new()
-                .with("centres", norm.centres)
-                .with("epsilon", norm.epsilon);
-            let fused = NodeDef {
-                operator: LAYER_NORM.into(),
-                inputs: vec![Some(x), norm.gain, norm.bias],
-                options,
-                ..node.clone()
+    for along in [Along::Row, Along::Column] {
+        let mut labels: Vec<Label> = vec![None; graph.editor.tensors().len()];
+        for position in graph.editor.positions() {
+            let Some(node) = graph.float_node(position) else {
+                continue;
             };
-            graph.replace(position, fused);
+            labels[node.outputs[0]] = label(graph, &labels, node, along);
+            let fused = match along {
+                Along::Row => of_rows(graph, &labels, node),
+                Along::Column => of_transposed_rows(graph, &labels, node),
+            };
+            if let Some(fused) = fused {
+                graph.replace(position, fused);
+            }
         }
     }
 }
 
+/// The replacement of a `node` that completes a normalisation of rows.
+fn of_rows(graph: &Rewriter, labels: &[Label], node: &NodeDef) -> Option<NodeDef> {
+    let (Term::Normalized(norm), x) = labels[node.outputs[0]]? else {
+        return None;
+    };
+    Some(layer_norm(graph, node, norm, x, *graph.shape(x).last()?))
+}
+
+/// The replacement of a `node` that turns normalized columns back into the rows that they were.
+fn of_transposed_rows(graph: &Rewriter, labels: &[Label], node: &NodeDef) -> Option<NodeDef> {
+    let (Term::Normalized(norm), x) = labels[node.input(0)?]? else {
+        return None;
+    };
+    let first = graph.float_node(graph.editor.producer(x)?)?;
+    let [rows, columns] = transposed_matrix(graph, first)?;
+    let is_zero = |id| {
+        graph
+            .float_constant(id)
+            .is_some_and(|all| all.iter().all(|&own| own == 0.0))
+    };
+    let fits = transposed_matrix(graph, node)? == [columns, rows]
+        && graph.shape(x).last() == Some(&rows)
+        && norm.gain.is_none()
+        && norm.bias.is_none_or(is_zero);
+    let norm = Norm { bias: None, ..norm };
+    fits.then_some(layer_norm(graph, node, norm, first.input(0)?, columns))
+}
+
+/// The rows and columns of the input of a `TRANSPOSE` that, but for axes of size 1, is of a matrix.
+fn transposed_matrix(graph: &Rewriter, node: &NodeDef) -> Option<[usize; 2]> {
+    let shape = graph.shape(node.input(0).filter(|_| &*node.operator == "TRANSPOSE")?);
+    let mut order = graph.listed_axes(node)?;
+    order.retain(|&axis| shape[axis] > 1);
+    let [columns, rows] = order.try_into().ok()?;
+    (rows < columns).then(|| [shape[rows], shape[columns]])
+}
+
+fn layer_norm(graph: &Rewriter, node: &NodeDef, norm: Norm, x: usize, columns: usize) -> NodeDef {
+    let options = Options::new()
+        .with("centres", norm.centres)
+        .with("epsilon", norm.epsilon)
+        .with("columns", columns as i64)
+        .with("shape", integers(graph.shape(node.outputs[0])));
+    NodeDef {
+        operator: LAYER_NORM.into(),
+        inputs: vec![Some(x), norm.gain, norm.bias],
+        options,
+        ..node.clone()
+    }
+}
+
 /// Tries as `x` that of each operand, and then the first operand itself.
-fn label(graph: &Rewriter, labels: &[Label], node: &NodeDef) -> Label {
+fn label(graph: &Rewriter, labels: &[Label], node: &NodeDef, along: Along) -> Label {
     let first = node.input(0)?;
     let known = node.present_inputs().filter_map(|id| Some(labels[id]?.1));
     known.chain([first]).find_map(|x| {
@@ -89,7 +145,7 @@ fn label(graph: &Rewriter, labels: &[Label], node: &NodeDef) -> Label {
         let operator = &*node.operator;
         let is_two = |id: usize| graph.float_constant(id) == Some(&[2.0]) && term(id).is_some();
         let result = match (operator, node.input(1)) {
-            ("MEAN", _) if is_by_row(graph, node.outputs[0], x) => unary(operator, a),
+            ("MEAN", _) if reduces(graph, node, x, along) => unary(operator, a),
             ("MUL", Some(second)) if second == first => unary("SQUARE", a),
             ("POW", Some(second)) if is_two(second) => unary("SQUARE", a),
             ("ADD" | "MUL" | "SQUARED_DIFFERENCE", Some(second)) => {
@@ -116,10 +172,21 @@ fn is_by_column(graph: &Rewriter, tensor: usize, x: usize) -> bool {
     shape.len() <= graph.shape(x).len() && (count == 1 || is_row)
 }
 
-/// Whether `tensor` has one column, and the rows of `x`.
-fn is_by_row(graph: &Rewriter, tensor: usize, x: usize) -> bool {
-    let rows = graph.shape(x).split_last().map(|(_, rows)| (&1, rows));
-    rows.is_some() && graph.shape(tensor).split_last() == rows
+/// Whether `mean` has a result for each row or each column of `x`, which broadcasts back over that.
+fn reduces(graph: &Rewriter, mean: &NodeDef, x: usize, along: Along) -> bool {
+    let Some((&columns, rows)) = graph.shape(x).split_last() else {
+        return false;
+    };
+    let shape = graph.shape(mean.outputs[0]);
+    let keeps_columns = || {
+        graph
+            .listed_axes(mean)
+            .is_some_and(|axes| !axes.contains(&rows.len()))
+    };
+    match along {
+        Along::Row => shape.split_last() == Some((&1, rows)),
+        Along::Column => shape.iter().product::<usize>() == columns && keeps_columns(),
+    }
 }
 
 fn unary(operator: &str, a: Term) -> Option<Term> {

@@ -11,7 +11,7 @@ use crate::{
     error::OpResult,
     internal,
     operator::{
-        Fusable,
+        Fusable, Inputs, Source,
         environment::{Environment, Scope},
     },
     prepare::Prepared,
@@ -109,6 +109,18 @@ impl Rewriter {
         bytemuck::try_cast_slice(bytes).ok()
     }
 
+    /// The axes that the second input of `node` lists, among those of its first.
+    pub(super) fn listed_axes(&self, node: &NodeDef) -> Option<Vec<usize>> {
+        let inputs = Inputs {
+            ids: &node.inputs,
+            source: Source::Graph(self.editor.tensors()),
+        };
+        let rank = inputs.optional(0)?.rank() as i64;
+        let axes = inputs.optional(1)?.integers().ok()?;
+        axes.map(|axis| Some(axis.checked_rem_euclid(rank)? as usize))
+            .collect()
+    }
+
     pub(super) fn shape(&self, tensor: usize) -> &[usize] {
         self.editor.tensors()[tensor].info.shape()
     }
@@ -158,4 +170,9 @@ impl Rewriter {
         mem::take(&mut self.preparations[position]);
         self.editor.remove(position)
     }
+}
+
+/// A shape or an order of axes, as an option.
+pub(super) fn integers(sizes: &[usize]) -> Vec<i64> {
+    sizes.iter().map(|&size| size as i64).collect()
 }

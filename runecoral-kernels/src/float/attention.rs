@@ -12,7 +12,7 @@ use crate::scratch::{bytes, take};
 /// Scores in a block, unless there are so many keys that one tile of queries has more.
 const BLOCK_SCORES: usize = 16 << 10;
 
-/// `softmax(beta * (scale * queries * keys + mask)) * values`. No size is zero.
+/// `softmax(beta * mask(scale * queries * keys)) * values`. No size is zero.
 ///
 /// Each pair of strides has the distances between a matrix's rows and between its columns.
 #[derive(Debug, Clone, Copy)]
@@ -25,12 +25,23 @@ pub struct AttentionSpec {
     pub keys: usize,
     /// The columns of the values and of the output.
     pub columns: usize,
-    /// What the scores are multiplied by before the mask is added.
+    /// What the scores are multiplied by before the mask.
     pub scale: f32,
     /// What they are multiplied by after that.
     pub beta: f32,
     /// The strides of the queries, the keys, the values, the mask and the output.
     pub strides: [[usize; 2]; 5],
+}
+
+/// What becomes of the scaled scores. Each slice starts with its matrix.
+#[derive(Debug, Clone, Copy)]
+pub enum Mask<'a> {
+    /// They stay.
+    None,
+    /// These are added.
+    Added(&'a [f32]),
+    /// Where a flag is zero, the number takes their place.
+    Replaced(&'a [u8], f32),
 }
 
 /// The kernel for an [`AttentionSpec`].
@@ -75,13 +86,13 @@ impl Attention {
     pub fn run(
         &self,
         [queries, keys, values]: [&[f32]; 3],
-        mask: Option<&[f32]>,
+        mask: Mask,
         output: &mut [f32],
         mut scratch: &mut [u8],
         pool: &ThreadPool,
     ) {
         let spec = &self.spec;
-        let [query_strides, _, _, mask_strides, output_strides] = spec.strides;
+        let [query_strides, .., output_strides] = spec.strides;
         let keys = self.scoring.pack(keys, &mut scratch);
         let values = self.mixing.pack(values, &mut scratch);
         let [rows_len, scores_len] = self.block_lens();
@@ -101,8 +112,16 @@ impl Attention {
 
             let mut beta = spec.beta;
             match mask {
-                Some(mask) => self.add_mask(&mask[first * mask_strides[0]..], scores),
-                None => beta *= spec.scale,
+                Mask::None => beta *= spec.scale,
+                Mask::Added(addends) => self.mask(addends, first, scores, |own, more| own + more),
+                Mask::Replaced(flags, other) => {
+                    self.mask(
+                        flags,
+                        first,
+                        scores,
+                        |own, flag| if flag == 0 { other } else { own },
+                    );
+                }
             }
             softmax(self.cpu, spec.keys, beta, scores, shares);
 
@@ -113,19 +132,25 @@ impl Attention {
         }
     }
 
-    /// Scales rows of `scores`, and adds those of `mask`.
-    fn add_mask(&self, mask: &[f32], scores: &mut [f32]) {
+    /// Scales the `scores` of the queries from `first`, and combines them with their `mask`.
+    fn mask<T: Copy>(
+        &self,
+        mask: &[T],
+        first: usize,
+        scores: &mut [f32],
+        combine: impl Fn(f32, T) -> f32,
+    ) {
         let AttentionSpec { keys, scale, .. } = self.spec;
         let [row_stride, column_stride] = self.spec.strides[3];
-        for (row, scores) in scores.chunks_exact_mut(keys).enumerate() {
+        for (row, scores) in (first..).zip(scores.chunks_exact_mut(keys)) {
             let mask = &mask[row * row_stride..];
             if column_stride == 1 {
-                for (score, addend) in scores.iter_mut().zip(&mask[..keys]) {
-                    *score = *score * scale + addend;
+                for (score, &own) in scores.iter_mut().zip(&mask[..keys]) {
+                    *score = combine(*score * scale, own);
                 }
             } else {
                 for (key, score) in scores.iter_mut().enumerate() {
-                    *score = *score * scale + mask[key * column_stride];
+                    *score = combine(*score * scale, mask[key * column_stride]);
                 }
             }
         }
@@ -183,7 +208,7 @@ mod tests {
                 let mut scratch = Aligned::<u8>::zeroed(attention.scratch_len());
                 let mut output = vec![9.0; floats.len()];
                 let operands = [0, 1, 2].map(|matrix| &floats[matrix..]);
-                let mask = has_mask.then_some(&floats[3..]);
+                let mask = if has_mask { Mask::Added(&floats[3..]) } else { Mask::None };
                 attention.run(operands, mask, &mut output, &mut scratch, &ThreadPool::default());
                 for (row, column) in (0..queries * columns).map(|at| (at / columns, at % columns)) {
                     let got = &mut output[row * strides[4][0] + column * strides[4][1]];

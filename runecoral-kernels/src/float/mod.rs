@@ -26,7 +26,7 @@ mod tests;
 mod winograd;
 mod writer;
 
-pub use attention::{Attention, AttentionSpec};
+pub use attention::{Attention, AttentionSpec, Mask};
 pub use conv::Conv;
 pub use epilogue::{Activation, Epilogue};
 pub use layer_norm::LayerNorm;
