@@ -74,6 +74,13 @@ impl BlockOutput<'_> {
                     );
                     self.store::<S, ROWS, VECTORS>(pixels, bytes);
                 }
+                Requantization::None if block.channels as usize == VECTORS * S::LANES => {
+                    let output = self.output.add(block.output as usize);
+                    for row in 0..ROWS {
+                        let to = output.add(pixels[row].output as usize);
+                        to.cast::<[S::Vector; VECTORS]>().write_unaligned(sums[row]);
+                    }
+                }
                 _ => {
                     let mut spilled = MaybeUninit::<[[S::Vector; VECTORS]; ROWS]>::uninit();
                     self.write_spilled::<S>(pixels, spilled.write(sums).as_flattened_mut());
