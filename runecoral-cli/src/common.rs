@@ -55,8 +55,8 @@ pub struct Common {
     #[arg(long, global = true, value_name = "N", default_value_t = 1)]
     #[arg(value_parser = clap::value_parser!(u16).range(1..=1024))]
     threads: u16,
-    /// scalar, avx2, avxvnni, avx512, avx512vnni, neon, dotprod or i8mm [default: RUNECORAL_ISA,
-    /// or the fastest]
+    /// scalar, portable, avx2, avxvnni, avx512, avx512vnni, neon, dotprod or i8mm [default:
+    /// RUNECORAL_ISA, or the fastest]
     #[arg(long, global = true)]
     pub isa: Option<Isa>,
     /// Give up on an inference that takes longer, unless it is a Coral's: the CPU then has as long

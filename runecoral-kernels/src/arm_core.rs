@@ -2,7 +2,8 @@
 
 use std::{fs, sync::LazyLock};
 
-/// The part numbers of the Cortex-A34, A53, A35 and A55.
+/// The part numbers of the Cortex-A34, A53, A35 and A55. Other in-order cores have i8mm, whose
+/// kernels do not ask.
 const IN_ORDER_PARTS: [u32; 4] = [0xD02, 0xD03, 0xD04, 0xD05];
 
 /// Whether every core issues its instructions in order. Where kinds are mixed, the larger cores do

@@ -8,6 +8,8 @@ use std::{fmt, str::FromStr};
 pub enum Isa {
     /// The plain reference kernels, which run anywhere.
     Scalar,
+    /// The tiled kernels on plain arrays, for architectures other than x86-64 and 64-bit Arm.
+    Portable,
     /// x86-64 with AVX2 and FMA.
     Avx2,
     /// AVX2 with 256-bit integer dot products.
@@ -26,8 +28,9 @@ pub enum Isa {
 
 impl Isa {
     /// Slowest first within each architecture.
-    const ALL: [Isa; 8] = [
+    const ALL: [Isa; 9] = [
         Isa::Scalar,
+        Isa::Portable,
         Isa::Avx2,
         Isa::AvxVnni,
         Isa::Avx512,
@@ -39,14 +42,20 @@ impl Isa {
 
     /// The instruction sets that this CPU has, slowest first.
     pub fn available() -> impl Iterator<Item = Isa> {
-        Isa::ALL
-            .into_iter()
-            .filter(|&isa| isa == Isa::Scalar || detected(isa))
+        Isa::ALL.into_iter().filter(|&isa| match isa {
+            Isa::Scalar => true,
+            Isa::Portable => cfg!(any(
+                test,
+                not(any(target_arch = "x86_64", target_arch = "aarch64"))
+            )),
+            _ => detected(isa),
+        })
     }
 
     fn name(self) -> &'static str {
         match self {
             Isa::Scalar => "scalar",
+            Isa::Portable => "portable",
             Isa::Avx2 => "avx2",
             Isa::AvxVnni => "avxvnni",
             Isa::Avx512 => "avx512",
@@ -188,7 +197,7 @@ mod tests {
                 .parse::<Isa>()
                 .unwrap_err()
                 .to_string()
-                .contains("scalar, avx2")
+                .contains("scalar, portable, avx2")
         );
     }
 

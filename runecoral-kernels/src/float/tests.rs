@@ -188,6 +188,32 @@ fn same(size: usize, kernel: usize) -> Axis {
 
 const STEPS: &[usize] = &[1, 1, 1, 2, 2, 3];
 
+/// NEON has a kernel for these alone, which random shapes seldom reach.
+#[test]
+fn depthwise_three_by_three_with_every_epilogue() {
+    for seed in 0..63 {
+        let stride = 1 + seed as usize % 2;
+        let axis = |output: usize, padding: usize| Axis {
+            input: output * stride,
+            output,
+            kernel: 3,
+            stride,
+            dilation: 1,
+            padding,
+        };
+        let padding = seed as usize / 21;
+        for (width, channels) in [(4, 4), (5, 12), (14, 8)] {
+            let problem = Problem {
+                shape: shape(axis(3, padding), axis(width, padding), channels, channels),
+                groups: None,
+                images: 2,
+                seed,
+            };
+            problem.check();
+        }
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig::with_cases(96))]
 

@@ -17,13 +17,14 @@ const MAX_TAPS: usize = 128;
 #[derive(Clone, Copy)]
 pub(super) struct Loop {
     format: Format,
+    fuses: bool,
     columns: usize,
     convolve: unsafe fn(&Packed, Shape, Sources, &[u32], &mut [u8]),
 }
 
 impl Loop {
-    /// `D` takes 16-bit weights, which need no correction for their zero point. The loop is unrolled
-    /// for layers of so many `TAPS`, or else takes any if that is zero.
+    /// `D` takes 16-bit weights, which need no correction for their zero point. The loop is
+    /// unrolled for layers of so many `TAPS`, or else takes any if that is zero.
     ///
     /// # Safety
     /// The CPU must have the instructions of `D`.
@@ -31,6 +32,7 @@ impl Loop {
         const { assert!(D::FORMAT.weight_size == 2 && D::FORMAT.staged_size() <= 4) };
         Loop {
             format: D::FORMAT,
+            fuses: D::Simd::FUSES,
             columns: 4 * D::Simd::LANES,
             convolve: convolve::<D, TAPS>,
         }
@@ -48,6 +50,10 @@ impl Loop {
         unsafe {
             match Backend::of(cpu) {
                 Backend::Portable(_) => None,
+                #[cfg(any(test, not(any(target_arch = "x86_64", target_arch = "aarch64"))))]
+                Backend::Arrays(_) => {
+                    Some(Loop::new::<crate::simd::arrays::Products<true, true>, 0>())
+                }
                 #[cfg(target_arch = "x86_64")]
                 Backend::Avx2(_) => Some(Loop::new::<crate::simd::avx2::Vpmaddwd<true, 2>, 0>()),
                 #[cfg(target_arch = "x86_64")]
@@ -97,7 +103,10 @@ impl Depthwise {
                 channels: weights.channels(),
             },
             form: match fast {
-                Some(fast) => Form::Fast(fast, Packed::new(&weights, fast.format, fast.columns)?),
+                Some(fast) => Form::Fast(
+                    fast,
+                    Packed::new(&weights, fast.format, fast.fuses, fast.columns)?,
+                ),
                 None => Form::Plain(weights),
             },
         })
@@ -157,14 +166,14 @@ unsafe fn convolve<D: Dot, const TAPS: usize>(
     output: &mut [u8],
 ) {
     assert!(TAPS == 0 || TAPS == taps);
-    let columns = 4 * D::Simd::LANES;
-    let padded = channels.next_multiple_of(columns);
     // SAFETY: the CPU has the instructions. Every pointer is to `padded` bytes, and a whole vector
     // is stored only where the output has room for it.
     unsafe {
         D::enter(
             #[inline(always)]
             move || {
+                let columns = 4 * D::Simd::LANES;
+                let padded = channels.next_multiple_of(columns);
                 let taps = if TAPS == 0 { taps } else { TAPS };
                 let constants = Constants {
                     weights: packed.weights.as_ptr(),
@@ -173,7 +182,7 @@ unsafe fn convolve<D: Dot, const TAPS: usize>(
                 };
                 let scales = packed.scales.as_ptr();
                 let clamp = packed.clamp;
-                let is_small = D::Simd::FUSES && !packed.blocks.iter().any(|kind| kind.is_large);
+                let blocks = &packed.blocks[..];
                 let mut pointers = [std::ptr::null(); MAX_TAPS + 4];
                 for (pixel, addresses) in addresses.chunks_exact(taps).enumerate() {
                     for (pointer, &address) in pointers.iter_mut().zip(addresses) {
@@ -183,10 +192,10 @@ unsafe fn convolve<D: Dot, const TAPS: usize>(
                     let first = pointers[0];
                     pointers[taps..taps + 3].fill(first);
                     let mut channel = 0;
-                    while channel < channels {
+                    for kind in blocks {
                         let sums = constants.sums::<D, TAPS>(&pointers, channel);
                         let scales = scales.add(channel);
-                        let bytes = if const { D::Simd::FUSES } && is_small {
+                        let bytes = if const { D::Simd::FUSES } && kind.is_small {
                             requantize::<D, 4, true>(sums, scales, &clamp)
                         } else {
                             requantize::<D, 4, false>(sums, scales, &clamp)

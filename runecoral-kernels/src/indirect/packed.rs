@@ -3,7 +3,7 @@
 use crate::indirect::weights::Weights;
 use crate::memory::Aligned;
 use crate::simd::dot::{Dot, Format, Staged, Sums};
-use crate::simd::int::{Clamp, IntSimd, SMALL_RESULT, load};
+use crate::simd::int::{Clamp, IntSimd, NO_FRACTION, SMALL_RESULT, SMALL_SUM, load};
 use crate::simd::macros::unroll;
 
 /// The channels come in blocks of `columns`, of which the last is padded.
@@ -25,13 +25,14 @@ pub struct Packed {
 pub struct BlockKind {
     /// Whether any channel has a shift.
     pub is_shifted: bool,
-    /// Whether any result may reach [`SMALL_RESULT`].
-    pub is_large: bool,
+    /// Whether it is for [`IntSimd::narrow_small_to_even`], whose offset its biases then have.
+    pub is_small: bool,
 }
 
 impl Packed {
-    /// None if a channel's weights lie too far apart for the format.
-    pub fn new(layer: &Weights, format: Format, columns: usize) -> Option<Packed> {
+    /// None if a channel's weights lie too far apart for the format. `fuses` is the instruction
+    /// set's [`IntSimd::FUSES`].
+    pub fn new(layer: &Weights, format: Format, fuses: bool, columns: usize) -> Option<Packed> {
         let padded = layer.channels().next_multiple_of(columns);
         let steps = layer.depth.div_ceil(format.depth);
         let step_weights = format.depth * columns;
@@ -76,14 +77,31 @@ impl Packed {
             packed.biases[channel] = bias;
             packed.scales[channel] = layer.scales[channel];
             packed.shifts[channel] = shift;
-            let kind = &mut packed.blocks[channel / columns];
-            kind.is_shifted |= shift != 0;
-            kind.is_large |= layer.reach(channel).1 >= (SMALL_RESULT - 1) as f32;
+            packed.blocks[channel / columns].is_shifted |= shift != 0;
+        }
+        if fuses {
+            packed.mark_small_blocks(layer, columns);
         }
         if packed.shifts.iter().all(|&shift| shift == 0) {
             packed.shifts = Vec::new();
         }
         Some(packed)
+    }
+
+    fn mark_small_blocks(&mut self, layer: &Weights, columns: usize) {
+        let is_small = |channel| {
+            let (sum, result) = layer.reach(channel);
+            sum < SMALL_SUM.into() && result < (SMALL_RESULT - 1) as f32
+        };
+        for (index, biases) in self.biases.chunks_mut(columns).enumerate() {
+            let first = index * columns;
+            if (first..layer.channels().min(first + columns)).all(is_small) {
+                self.blocks[index].is_small = true;
+                for bias in biases {
+                    *bias = bias.wrapping_add_unsigned(NO_FRACTION.to_bits());
+                }
+            }
+        }
     }
 
     pub fn size(&self) -> usize {
@@ -95,8 +113,8 @@ impl Packed {
 /// others in turn.
 ///
 /// # Safety
-/// The CPU must have the instruction set, and `scales` be readable for `VECTORS` vectors. If `SMALL`,
-/// the instruction set must [fuse](IntSimd::FUSES), and the block not be [large](BlockKind).
+/// The CPU must have the instruction set, and `scales` be readable for `VECTORS` vectors. `SMALL`
+/// must say whether the block [is](BlockKind::is_small).
 #[inline(always)]
 pub unsafe fn requantize<D: Dot, const VECTORS: usize, const SMALL: bool>(
     mut sums: [Sums<D>; 4],

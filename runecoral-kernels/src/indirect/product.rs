@@ -17,6 +17,7 @@ const FEW: usize = 2;
 #[derive(Clone, Copy)]
 pub(super) struct Loops {
     format: Format,
+    fuses: bool,
     columns: usize,
     multiply: unsafe fn(&Operands, &mut [u8], &mut [u8]),
 }
@@ -29,6 +30,7 @@ impl Loops {
     pub(super) unsafe fn new<D: Dot, const ROWS: usize, const VECTORS: usize>() -> Loops {
         Loops {
             format: D::FORMAT,
+            fuses: D::Simd::FUSES,
             columns: VECTORS * D::Simd::LANES,
             multiply: multiply::<D, ROWS, VECTORS>,
         }
@@ -44,6 +46,12 @@ impl Loops {
         // of that set.
         unsafe {
             match cpu.isa() {
+                #[cfg(any(test, not(any(target_arch = "x86_64", target_arch = "aarch64"))))]
+                Isa::Portable => Some(Loops::new::<
+                    crate::simd::arrays::Products<false, false>,
+                    2,
+                    4,
+                >()),
                 #[cfg(target_arch = "x86_64")]
                 Isa::Avx2 => Some(Loops::new::<avx2::Vpmaddwd<false, 2>, 6, 2>()),
                 #[cfg(target_arch = "x86_64")]
@@ -92,9 +100,10 @@ impl Product {
             depth: weights.depth,
             channels: weights.channels(),
             form: match loops {
-                Some(loops) => {
-                    Form::Fast(loops, Packed::new(&weights, loops.format, loops.columns)?)
-                }
+                Some(loops) => Form::Fast(
+                    loops,
+                    Packed::new(&weights, loops.format, loops.fuses, loops.columns)?,
+                ),
                 None => Form::Plain(weights),
             },
         })
@@ -321,8 +330,12 @@ unsafe fn compute<D: Dot, const ROWS: usize, const VECTORS: usize>(
                 weights.add(step * columns * weight_bytes),
             );
         }
-        if const { D::Simd::FUSES } && !kind.is_large && length == columns {
-            return write::<D, ROWS, VECTORS, true>(operands, tile, sums, columns);
+        if const { D::Simd::FUSES } && kind.is_small {
+            // Apart, so that whole tiles are stored with no further branch.
+            if length == columns {
+                return write::<D, ROWS, VECTORS, true>(operands, tile, sums, columns);
+            }
+            return write::<D, ROWS, VECTORS, true>(operands, tile, sums, length);
         }
         write::<D, ROWS, VECTORS, false>(operands, tile, sums, length);
     }

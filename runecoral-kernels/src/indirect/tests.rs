@@ -39,6 +39,11 @@ fn weights(depth: usize, channels: usize) -> impl Strategy<Value = Weights> {
     })
 }
 
+/// Nine have a loop of their own.
+fn taps() -> impl Strategy<Value = usize> {
+    prop_oneof![Just(9), 1..27usize]
+}
+
 fn multiply(product: &Product, inputs: &[u8]) -> Vec<u8> {
     let pixels = inputs.len() / product.depth();
     let mut output = vec![7; pixels * product.channels()];
@@ -83,7 +88,7 @@ proptest! {
 
     #[test]
     fn depthwise_layers_equal_the_plain_loop(
-        (weights, addresses) in (prop_oneof![Just(9), 1..27usize], 1..140usize, 0..5usize).prop_flat_map(
+        (weights, addresses) in (taps(), 1..140usize, 0..5usize).prop_flat_map(
             |(taps, channels, pixels)| (weights(taps, channels), vec(0..100u32, taps * pixels))
         ),
         arena in extreme_bytes(240 + OVERREAD),
@@ -120,6 +125,37 @@ fn halves_round_to_even() {
     for cpu in Cpu::available() {
         let product = Product::new(cpu, halving()).unwrap();
         assert_eq!(multiply(&product, &[1, 3, 5, 7, 9]), [8, 10, 10, 12, 12]);
+    }
+}
+
+/// Either side of the sums and the results that some sets have a shortcut for.
+#[test]
+fn large_sums_and_results_saturate() {
+    let biases = [
+        (1 << 22) - 256,
+        (1 << 22) - 1,
+        1 << 23,
+        31_700,
+        32_700,
+        65_536,
+    ];
+    for (bias, sign) in biases.into_iter().flat_map(|bias| [(bias, 1), (bias, -1)]) {
+        for scale in [1.0, 1.0 / 65_536.0] {
+            let weights = Weights {
+                weights: vec![sign],
+                biases: vec![bias * i32::from(sign)],
+                scales: vec![scale],
+                range: OutputRange {
+                    zero_point: 129,
+                    ..halving().range
+                },
+                ..halving()
+            };
+            let results = |cpu| multiply(&Product::new(cpu, weights.clone()).unwrap(), &[0, 255]);
+            for cpu in Cpu::available() {
+                assert_eq!(results(cpu), results(Cpu::SCALAR), "{cpu:?}, {weights:?}");
+            }
+        }
     }
 }
 

@@ -11,7 +11,11 @@ use crate::simd::{avx2::Avx2, avx512::Avx512};
 /// The vectors of a [`Cpu`], with the proof that it has them.
 #[derive(Clone, Copy)]
 pub enum Backend {
+    /// The reference kernels.
     Portable(Portable),
+    /// The tiled kernels, on the same arrays.
+    #[cfg(any(test, not(any(target_arch = "x86_64", target_arch = "aarch64"))))]
+    Arrays(Portable),
     #[cfg(target_arch = "x86_64")]
     Avx2(Avx2),
     #[cfg(target_arch = "x86_64")]
@@ -25,6 +29,8 @@ impl Backend {
     #[inline]
     pub fn of(cpu: Cpu) -> Backend {
         match cpu.isa() {
+            #[cfg(any(test, not(any(target_arch = "x86_64", target_arch = "aarch64"))))]
+            Isa::Portable => Backend::Arrays(Portable),
             #[cfg(target_arch = "x86_64")]
             Isa::Avx2 | Isa::AvxVnni => Backend::Avx2(Avx2(())),
             #[cfg(target_arch = "x86_64")]
@@ -46,6 +52,8 @@ macro_rules! dispatch {
     ($cpu:expr, |$simd:ident| $body:expr, |$portable:pat_param| $fallback:expr $(,)?) => {
         match $crate::simd::dispatch::Backend::of($cpu) {
             $crate::simd::dispatch::Backend::Portable($portable) => $fallback,
+            #[cfg(any(test, not(any(target_arch = "x86_64", target_arch = "aarch64"))))]
+            $crate::simd::dispatch::Backend::Arrays($simd) => $body,
             #[cfg(target_arch = "x86_64")]
             $crate::simd::dispatch::Backend::Avx2($simd) => $body,
             #[cfg(target_arch = "x86_64")]
@@ -64,7 +72,12 @@ pub(crate) use dispatch;
 #[inline]
 pub fn vectorize<R>(cpu: Cpu, work: impl FnOnce() -> R) -> R {
     // Ordinary code for this target already has the only vectors that there are.
-    if const { cfg!(all(target_arch = "aarch64", target_feature = "neon")) } {
+    if const {
+        cfg!(any(
+            not(any(target_arch = "x86_64", target_arch = "aarch64")),
+            target_feature = "neon"
+        ))
+    } {
         return Portable.vectorize(work);
     }
     dispatch!(cpu, |simd| simd.vectorize(work))

@@ -8,6 +8,11 @@ use crate::simd::proof::{MAX_LANES, Simd};
 /// The magnitude below which a result fits 16 bits, with any zero point added.
 pub const SMALL_RESULT: i32 = 32_000;
 
+/// The magnitude below which adding a sum to the bits of [`NO_FRACTION`] adds it to that float.
+pub const SMALL_SUM: i32 = 1 << 22;
+/// Floats within [`SMALL_SUM`] of this are whole numbers. Its low 16 bits are zero.
+pub const NO_FRACTION: f32 = 12_582_912.0;
+
 /// Vectors of `i32`. Arithmetic wraps.
 ///
 /// Every unsafe method needs a CPU that has the instruction set. Those that need more say so. No
@@ -19,8 +24,9 @@ pub trait IntSimd: Simd {
     const EXPONENTS: RangeInclusive<i32>;
     /// Vectors of constants that [`rescale`](Self::rescale) reads.
     const FACTOR_VECTORS: usize;
-    /// Whether it has the methods for results that fit 16 bits: [`mul_add_floats`](Self::mul_add_floats),
-    /// [`narrow_halves`](Self::narrow_halves) and [`narrow_small_to_even`](Self::narrow_small_to_even).
+    /// Whether it has the methods for results that fit 16 bits:
+    /// [`mul_add_floats`](Self::mul_add_floats), [`narrow_halves`](Self::narrow_halves) and
+    /// [`narrow_small_to_even`](Self::narrow_small_to_even).
     const FUSES: bool = false;
 
     /// [`LANES`](Simd::LANES) integers.
@@ -62,8 +68,8 @@ pub trait IntSimd: Simd {
     /// `bytes` must be readable for `4 * LANES` bytes.
     unsafe fn widen<const SIGNED: bool>(bytes: *const u8) -> [Self::Vector; 4];
 
-    /// The products of a vector's bytes from each of two `operands`, less their `zero_points`, which
-    /// are values of their type.
+    /// The products of a vector's bytes from each of two `operands`, less their `zero_points`,
+    /// which are values of their type.
     ///
     /// # Safety
     /// Each operand must be readable for `4 * LANES` bytes.
@@ -187,7 +193,8 @@ pub trait IntSimd: Simd {
     }
 
     /// [`rescale_to_even`](Self::rescale_to_even) and then [`narrow`](Self::narrow), for results
-    /// within [`SMALL_RESULT`].
+    /// within [`SMALL_RESULT`] of sums within [`SMALL_SUM`], to which the bits of [`NO_FRACTION`]
+    /// have been added.
     #[inline(always)]
     unsafe fn narrow_small_to_even(
         _sums: [Self::Vector; 4],

@@ -19,6 +19,8 @@
 //!
 //! The tests then run every kernel on it against the plain one, wherever the CPU has it.
 
+#[cfg(any(test, not(any(target_arch = "x86_64", target_arch = "aarch64"))))]
+pub(crate) mod arrays;
 #[cfg(target_arch = "x86_64")]
 pub(crate) mod avx2;
 #[cfg(target_arch = "x86_64")]

@@ -68,8 +68,8 @@ impl Lines<'_> {
     ///
     /// # Safety
     /// The lines must be [valid](Lines) for `S`, with a tile's pixels, whole vectors and a
-    /// kernel of three by three. Their columns must have this `STRIDE` and no dilation. `WIDTH` must
-    /// be `(TILE - 1) * STRIDE + 3`.
+    /// kernel of three by three. Their columns must have this `STRIDE` and no dilation. `WIDTH`
+    /// must be `(TILE - 1) * STRIDE + 3`.
     #[inline(always)]
     unsafe fn walk<S: FloatSimd, const STRIDE: usize, const WIDTH: usize>(
         &self,

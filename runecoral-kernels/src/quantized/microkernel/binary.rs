@@ -113,7 +113,7 @@ impl Operands {
                     factors: [first, second],
                     offset,
                     shift,
-                } => self.map::<S>(
+                } => self.map::<S, true>(
                     #[inline(always)]
                     |[left, right]| {
                         let mut sums = S::widen::<SIGNED>(left);
@@ -138,7 +138,7 @@ impl Operands {
                     let result = splat_each::<S>(result);
                     let less_left = S::splat(-zero_points[0]);
                     let less_right = S::splat(-zero_points[1]);
-                    self.map::<S>(
+                    self.map::<S, false>(
                         #[inline(always)]
                         |[left, right]| {
                             let mut values = S::widen::<SIGNED>(left);
@@ -157,7 +157,7 @@ impl Operands {
                 }
                 BinaryMethod::QuickProduct(factors) => {
                     let factors = factors.as_ptr().cast();
-                    self.map::<S>(
+                    self.map::<S, true>(
                         #[inline(always)]
                         |operands| {
                             let mut values = S::centred_products::<SIGNED>(operands, zero_points);
@@ -169,7 +169,7 @@ impl Operands {
                 }
                 BinaryMethod::Product(result) => {
                     let result = splat_each::<S>(result);
-                    self.map::<S>(
+                    self.map::<S, false>(
                         #[inline(always)]
                         |operands| {
                             let mut values = S::centred_products::<SIGNED>(operands, zero_points);
@@ -183,14 +183,31 @@ impl Operands {
         }
     }
 
-    /// `combine` turns a vector of each operand's bytes into one of results.
+    /// `combine` turns a vector of each operand's bytes into one of results. If it is `SHORT`,
+    /// narrow vectors go two at a time, so that one hides the other's latency.
     ///
     /// # Safety
     /// The CPU must have `S`, and `len` must be at least `4 * LANES`.
     #[inline(always)]
-    unsafe fn map<S: IntSimd>(self, combine: impl Fn([*const u8; 2]) -> S::Vector) {
+    unsafe fn map<S: IntSimd, const SHORT: bool>(
+        self,
+        combine: impl Fn([*const u8; 2]) -> S::Vector,
+    ) {
         let chunk = 4 * S::LANES;
         let mut done = 0;
+        if const { SHORT && S::LANES == 4 } {
+            while done + 2 * chunk <= self.len {
+                // SAFETY: both chunks end within `len` bytes.
+                unsafe {
+                    let first = combine([self.left.add(done), self.right.add(done)]);
+                    let later = done + chunk;
+                    let second = combine([self.left.add(later), self.right.add(later)]);
+                    let to = self.output.add(done).cast::<[S::Vector; 2]>();
+                    to.write_unaligned([first, second]);
+                }
+                done += 2 * chunk;
+            }
+        }
         while done < self.len {
             // The last chunk overlaps the one before.
             let at = done.min(self.len - chunk);

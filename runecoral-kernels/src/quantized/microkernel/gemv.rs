@@ -74,6 +74,7 @@ pub unsafe fn gemv<D: Dot>(args: &GemvArgs) {
                         pixels,
                         input,
                         next: 0,
+                        slides: false,
                     };
                     match (*block).vectors {
                         1 => tile::<D, 1, 1>(&args, pixels, 0),

@@ -24,6 +24,10 @@ pub struct IgemmArgs<'a> {
     pub input: *const u8,
     /// Bytes to the block that comes next, to be fetched meanwhile, or zero.
     pub next: usize,
+    /// Whether the layer is depthwise with three by three taps, and each second pixel reads what
+    /// the one before does, a tap further on.
+    #[allow(dead_code, reason = "only some architectures gain from it")]
+    pub slides: bool,
 }
 
 /// Computes a block of `VECTORS` vectors for every pixel, `ROWS` at a time.

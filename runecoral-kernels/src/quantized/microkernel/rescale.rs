@@ -9,8 +9,8 @@ pub trait Quick {
     /// Vectors of factors for each vector of channels.
     fn factor_vectors<S: IntSimd>() -> usize;
 
-    /// Rescales sums, into a form that only `narrow` reads. `first` is the first of their `factors`,
-    /// which a loop can keep in a register.
+    /// Rescales sums, into a form that only `narrow` reads. `first` is the first of their
+    /// `factors`, which a loop can keep in a register.
     ///
     /// # Safety
     /// The CPU must have `S`, and `factors` be a vector's in a block with this requantization.
@@ -80,6 +80,34 @@ impl<const TIMES: usize, const SIGNED: bool> Quick for Fused<TIMES, SIGNED> {
     unsafe fn narrow<S: IntSimd>(values: [S::Vector; 4], _: &Clamp) -> S::Vector {
         // SAFETY: the CPU has `S`.
         unsafe { S::narrow_halves::<SIGNED>(values) }
+    }
+}
+
+/// `Requantization::General` in every vector.
+#[cfg(any(target_arch = "aarch64", test))]
+pub struct General;
+
+#[cfg(any(target_arch = "aarch64", test))]
+impl Quick for General {
+    #[inline(always)]
+    fn factor_vectors<S: IntSimd>() -> usize {
+        GENERAL_VECTORS
+    }
+
+    #[inline(always)]
+    unsafe fn rescale<S: IntSimd>(
+        sums: S::Vector,
+        _: S::Vector,
+        factors: *const S::Vector,
+    ) -> S::Vector {
+        // SAFETY: the CPU has `S`, and `factors` has its vectors.
+        unsafe { rescale_general::<S>(sums, factors) }
+    }
+
+    #[inline(always)]
+    unsafe fn narrow<S: IntSimd>(values: [S::Vector; 4], clamp: &Clamp) -> S::Vector {
+        // SAFETY: the CPU has `S`.
+        unsafe { S::narrow::<false>(values, clamp) }
     }
 }
 

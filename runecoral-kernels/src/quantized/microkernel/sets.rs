@@ -2,7 +2,9 @@
 
 use std::ops::RangeInclusive;
 
-use crate::isa::{Cpu, Isa};
+use crate::isa::Cpu;
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+use crate::isa::Isa;
 use crate::multiplier::Multiplier;
 use crate::quantized::microkernel::binary::{BinaryParams, binary};
 use crate::quantized::microkernel::gemv::{GemvArgs, gemv};
@@ -170,6 +172,8 @@ impl KernelSet {
     pub fn of(cpu: Cpu) -> Option<&'static KernelSet> {
         match Backend::of(cpu) {
             Backend::Portable(_) => None,
+            #[cfg(any(test, not(any(target_arch = "x86_64", target_arch = "aarch64"))))]
+            Backend::Arrays(_) => Some(&portable::PORTABLE),
             #[cfg(target_arch = "x86_64")]
             Backend::Avx2(_) if cpu.isa() == Isa::AvxVnni => Some(&x86::AVX_VNNI),
             #[cfg(target_arch = "x86_64")]
@@ -186,7 +190,7 @@ impl KernelSet {
     /// Every table that can run here, with a name for it.
     #[cfg(test)]
     pub fn runnable() -> Vec<(String, &'static KernelSet)> {
-        use crate::quantized::microkernel::unrolled::{grouped, resident};
+        use crate::quantized::microkernel::unrolled::{grouped, sliding};
         use crate::simd::emulated::EmulatedDot;
         static ARRAYS: [KernelSet; 4] = [
             KernelSet::new::<EmulatedDot<4, 6>>(
@@ -196,7 +200,7 @@ impl KernelSet {
                 ]),
                 MicroKernel::new::<EmulatedDot<4, 7>>(&[
                     igemm::<EmulatedDot<4, 7>, 4, 1>,
-                    resident::<EmulatedDot<4, 7>, 4, 2, 9>,
+                    sliding::<EmulatedDot<4, 7>, 4, 2, 9>,
                 ]),
             ),
             KernelSet::new::<EmulatedDot<16, 0>>(
@@ -235,6 +239,23 @@ impl KernelSet {
         }));
         real.chain(arrays).collect()
     }
+}
+
+#[cfg(any(test, not(any(target_arch = "x86_64", target_arch = "aarch64"))))]
+mod portable {
+    use super::*;
+    use crate::simd::arrays;
+
+    type Dense = arrays::Products<false, false>;
+
+    /// Blocks of four vectors keep their headers small beside the weights.
+    pub static PORTABLE: KernelSet = KernelSet {
+        winograd: winograd!(arrays::Products<false, true>, 60: 2 x 1),
+        ..KernelSet::new::<Dense>(
+            kernel!(Dense: 2 x 1, 2 x 2, 2 x 3, 2 x 4),
+            kernel!(arrays::Products<true, false>: 2 x 1),
+        )
+    };
 }
 
 #[cfg(target_arch = "x86_64")]
@@ -289,7 +310,7 @@ mod x86 {
 #[cfg(target_arch = "aarch64")]
 mod arm {
     use super::*;
-    use crate::quantized::microkernel::unrolled::{grouped, resident};
+    use crate::quantized::microkernel::unrolled::{grouped, sliding};
     use crate::simd::neon::sdot::{Sdot, Smmla};
     use crate::simd::neon::smlal::Smlal;
     use crate::simd::neon::smull::{Smull, SmullLanewise};
@@ -304,7 +325,7 @@ mod arm {
         igemm::<SmullLanewise, 4, 1>,
         igemm::<SmullLanewise, 4, 2>,
         igemm::<SmullLanewise, 4, 3>,
-        resident::<SmullLanewise, 4, 4, 9>,
+        sliding::<SmullLanewise, 4, 4, 9>,
     ]);
 
     /// One pipe multiplies bytes while the other widens their products.
@@ -339,7 +360,7 @@ mod arm {
         igemm::<Sdot<true>, 4, 1>,
         igemm::<Sdot<true>, 4, 2>,
         igemm::<Sdot<true>, 4, 3>,
-        resident::<Sdot<true>, 4, 4, 3>,
+        sliding::<Sdot<true>, 4, 4, 3>,
     ]);
 
     pub static DOTPROD: KernelSet = KernelSet::new::<Sdot<false>>(DENSE_SDOT, DEPTHWISE_SDOT);

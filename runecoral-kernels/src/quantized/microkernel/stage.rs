@@ -48,8 +48,6 @@ pub unsafe fn stage<D: Dot>(staging: &Staging, to: *mut u8) {
         zero,
         ..
     } = *staging;
-    let size = D::FORMAT.staged_size();
-    let chunk = 4 * D::Simd::LANES;
     let zeros = [zero; 4 * MAX_LANES];
     let padding = match D::FORMAT.input {
         Staged::U16 => bytemuck::cast([u16::from(zero ^ flip); 2]),
@@ -62,6 +60,8 @@ pub unsafe fn stage<D: Dot>(staging: &Staging, to: *mut u8) {
         D::enter(
             #[inline(always)]
             move || {
+                let size = D::FORMAT.staged_size();
+                let chunk = 4 * D::Simd::LANES;
                 for index in 0..staging.count {
                     let mut rows = [zeros.as_ptr(); 4];
                     let mut strides = [0; 4];

@@ -238,6 +238,10 @@ impl Packer {
                 panel.write(column / BATCH, batch, format.weight_size * format.adjacent);
             }
         }
+        // Narrow vectors have a loop for depthwise blocks that are general throughout.
+        if format.depthwise && lanes == 4 && multipliers.general != 0 {
+            multipliers.general = (1 << vectors) - 1;
+        }
         let channels = (columns.first..).map(|column| column % self.channels);
         let requantization = self.factors.write(&multipliers, channels, factors, bias);
 

@@ -153,6 +153,7 @@ proptest! {
     fn tuned_layers(
         (kernel, stride) in select(&[(1, 1), (3, 1), (3, 2), (5, 1)][..]),
         (inputs, outputs) in (1..10usize, select(&[5, 8, 16, 28][..])),
+        width in 6..12usize,
         (is_depthwise, rectifies) in any::<(bool, bool)>(),
         mut values in values(),
     ) {
@@ -166,7 +167,7 @@ proptest! {
         let shape = ConvShape {
             window: Window {
                 rows: same(9 * stride, kernel, stride),
-                columns: same(11 * stride, kernel, stride),
+                columns: same(width * stride, kernel, stride),
             },
             input_channels: if is_depthwise { outputs } else { inputs },
             output_channels: outputs,

@@ -11,6 +11,7 @@ use crate::quantized::tiled::Tiled;
 
 /// Vector multiply-adds in a band from which it looks for interrupts.
 const INTERRUPTIBLE_WORK: usize = 1 << 26;
+/// It is even, so that pixels that slide stay in pairs.
 const PIXELS_BETWEEN_INTERRUPT_CHECKS: usize = 48;
 
 /// Consecutive rows of an input image.
@@ -88,6 +89,7 @@ impl Tiled {
                         pixels,
                         input,
                         next,
+                        slides: geometry.slides,
                     };
                     // SAFETY: the packer wrote an aligned block here, for this kernel. These pixels
                     // lie in `rows`, and the geometry keeps their offsets within the staged rows

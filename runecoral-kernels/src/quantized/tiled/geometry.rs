@@ -31,6 +31,8 @@ pub struct Geometry {
     /// Neighbouring output pixels that are computed as one, to fill vectors that one pixel's
     /// channels would not.
     pub fold: usize,
+    /// See [`IgemmArgs::slides`](crate::quantized::microkernel::igemm::IgemmArgs::slides).
+    pub slides: bool,
     /// Image rows between staged rows.
     pub advance: usize,
     /// Elements of padding, image and padding in a staged row.
@@ -88,6 +90,7 @@ impl Geometry {
             is_pointwise,
             reads_in_place: false,
             fold: 1,
+            slides: false,
             advance: if shares_staged_rows { 2 } else { 1 },
             parts: [before, copied, width - before - copied].map(|pixels| pixels * channels),
             pitch: if is_pointwise {
@@ -103,6 +106,12 @@ impl Geometry {
             .checked_mul(layer.result_size())?;
         let folds = |&fold: &usize| geometry.can_fold(fold, groups, kernel.vectors.lanes);
         geometry.fold = [2, 4].into_iter().find(folds).unwrap_or(1);
+        geometry.slides = format.depthwise
+            && columns.kernel == 3
+            && columns.stride == columns.dilation
+            && outputs.is_multiple_of(2)
+            && geometry.fold == 1
+            && rows.kernel == 3;
 
         let is_unpadded =
             is_pointwise || (rows.padding == 0 && height <= rows.input && copied == width);

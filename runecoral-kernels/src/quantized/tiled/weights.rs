@@ -4,8 +4,8 @@ use crate::memory::{Aligned, map_pages};
 use crate::quantized::tiled::{CacheLine, Phase, Tiled};
 use crate::window::Window;
 
-/// Output pixels from which a quicker requantization repays its search within some tens of runs.
-const WORTH_TUNING: usize = 96;
+/// Output pixels from which a quicker requantization repays its search within a hundred runs.
+const WORTH_TUNING: usize = 48;
 
 impl Tiled {
     /// Packs constant weights for good, and notes each channel's sum in `weight_sums` unless that

@@ -4,14 +4,14 @@ pub mod sdot;
 pub mod smlal;
 pub mod smull;
 
-use std::{arch::aarch64::*, hint::black_box, ops::RangeInclusive};
+use std::{arch::aarch64::*, ops::RangeInclusive};
 
 use bytemuck::cast;
 
 use crate::isa::Cpu;
 use crate::multiplier::Multiplier;
 use crate::simd::float::{FloatSimd, FloatVector};
-use crate::simd::int::{Clamp, IntSimd, load};
+use crate::simd::int::{Clamp, IntSimd, NO_FRACTION, load};
 use crate::simd::macros::{intrinsics, operators};
 use crate::simd::proof::{Simd, map_vectors};
 
@@ -37,17 +37,13 @@ impl Simd for Neon {
 #[target_feature(enable = "neon")]
 fn look_up_quarters(table: &[u8; 256], input: Option<&[u8]>, output: &mut [u8]) -> usize {
     let quarters: [uint8x16x4_t; 4] = cast(*table);
-    // Known constants would be made again in every round.
-    let [odd, high] = black_box([vdupq_n_u8(64), vdupq_n_u8(128)]);
     // `tbl` gives zero beyond its table. With `orr`, it takes less than `tbx`, and forms no chain.
-    let look_up = |first: uint8x16_t| {
-        let second = veorq_u8(first, odd);
-        let part = |quarter: usize, index| vqtbl4q_u8(quarters[quarter], index);
-        let upper = |index| veorq_u8(index, high);
-        vorrq_u8(
-            vorrq_u8(part(0, first), part(1, second)),
-            vorrq_u8(part(2, upper(first)), part(3, upper(second))),
-        )
+    let look_up = |index: uint8x16_t| {
+        let part = |quarter: u8| {
+            let within = veorq_u8(index, vdupq_n_u8(64 * quarter));
+            vqtbl4q_u8(quarters[usize::from(quarter)], within)
+        };
+        vorrq_u8(vorrq_u8(part(0), part(1)), vorrq_u8(part(2), part(3)))
     };
     let done = map_vectors::<64>(input, output, |bytes| {
         let [a, b, c, d] = cast(bytes);
@@ -349,18 +345,18 @@ impl IntSimd for Neon {
         }
     }
 
-    /// Adding a large float rounds as well as a conversion does, and in either pipe.
+    /// Additions do what the conversions would, in either pipe and in half the time.
     #[inline(always)]
     unsafe fn narrow_small_to_even(
         mut sums: [int32x4_t; 4],
         scales: [int32x4_t; 4],
         clamp: &Clamp,
     ) -> int32x4_t {
-        const NO_FRACTION: f32 = 12_582_912.0;
         // SAFETY: the CPU has NEON.
         unsafe {
             for index in 0..4 {
-                let scaled = vmulq_f32(vcvtq_f32_s32(sums[index]), cast(scales[index]));
+                let sum = vsubq_f32(cast(sums[index]), vdupq_n_f32(NO_FRACTION));
+                let scaled = vmulq_f32(sum, cast(scales[index]));
                 sums[index] = cast(vaddq_f32(scaled, vdupq_n_f32(NO_FRACTION)));
             }
             let lift = vreinterpretq_s16_s32(vdupq_n_s32(clamp.lift));

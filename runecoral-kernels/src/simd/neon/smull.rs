@@ -98,9 +98,19 @@ unsafe fn smull(a: int16x8_t, b: int8x16_t, half: usize) -> int16x8_t {
     // SAFETY: the CPU has NEON, and the assembly touches only its operands.
     unsafe {
         if half == 0 {
-            in_order!("smull {:v}.8h, {:v}.8b, {:v}.8b", lateout(vreg) products, in(vreg) a, in(vreg) b);
+            in_order!(
+                "smull {:v}.8h, {:v}.8b, {:v}.8b",
+                lateout(vreg) products,
+                in(vreg) a,
+                in(vreg) b
+            );
         } else {
-            in_order!("smull2 {:v}.8h, {:v}.16b, {:v}.16b", lateout(vreg) products, in(vreg) a, in(vreg) b);
+            in_order!(
+                "smull2 {:v}.8h, {:v}.16b, {:v}.16b",
+                lateout(vreg) products,
+                in(vreg) a,
+                in(vreg) b
+            );
         }
     }
     products
@@ -115,9 +125,19 @@ unsafe fn smlal(sums: &mut int16x8_t, a: int16x8_t, b: int8x16_t, half: usize) {
     // SAFETY: the CPU has NEON, and the assembly touches only its operands.
     unsafe {
         if half == 0 {
-            in_order!("smlal {:v}.8h, {:v}.8b, {:v}.8b", inout(vreg) *sums, in(vreg) a, in(vreg) b);
+            in_order!(
+                "smlal {:v}.8h, {:v}.8b, {:v}.8b",
+                inout(vreg) *sums,
+                in(vreg) a,
+                in(vreg) b
+            );
         } else {
-            in_order!("smlal2 {:v}.8h, {:v}.16b, {:v}.16b", inout(vreg) *sums, in(vreg) a, in(vreg) b);
+            in_order!(
+                "smlal2 {:v}.8h, {:v}.16b, {:v}.16b",
+                inout(vreg) *sums,
+                in(vreg) a,
+                in(vreg) b
+            );
         }
     }
 }
