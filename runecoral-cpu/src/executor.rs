@@ -13,6 +13,7 @@ use runecoral_model::{
 
 use crate::{
     error::OpResult,
+    internal::{ATTENTION, LAYER_NORM, SET_ITEM},
     operator::{
         OnShapeMismatch, Operand, Session, Source, Subgraph, environment::Scope, store::Place,
     },
@@ -96,12 +97,15 @@ impl Executor {
             self.run_step(index, session)?;
             times.push(start.elapsed());
         }
-        // Steps go by the names in the model, whatever a rewrite made of them.
+        // Steps go by the names in the model, unless none of those would say what they do.
         let nodes = self.scope.graph.nodes.iter();
         let names: HashMap<_, _> = nodes.map(|node| (node.index, &node.operator)).collect();
         let describe = |(step, elapsed): (&Step, Duration)| OperatorProfile {
             index: step.node.index,
-            operator: names[&step.node.index].to_string(),
+            operator: match &*step.node.operator {
+                fused @ (ATTENTION | LAYER_NORM | SET_ITEM) => fused.to_string(),
+                _ => names[&step.node.index].to_string(),
+            },
             output: step
                 .node
                 .outputs

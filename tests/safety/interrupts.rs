@@ -150,3 +150,16 @@ fn a_deadline_stops_a_single_long_operator() {
         }
     }
 }
+
+#[test]
+fn a_deadline_stops_attention() {
+    let mut graph = GraphBuilder::new();
+    let x = graph.input(floats(&[1, 40_000, 1024]));
+    let scores = graph.apply("BATCH_MATMUL", &[x, x], Options::new().with("adj_y", true));
+    let shares = graph.apply("SOFTMAX", &[scores], Options::new().with("beta", 1.0f32));
+    let result = graph.apply("BATCH_MATMUL", &[shares, x], Options::new());
+    graph.output(result);
+    let builder = InferenceContext::builder().timeout(Duration::from_millis(50));
+    let mut context = builder.load_bytes(&bytes_of([graph])).unwrap();
+    assert_eq!(context.invoke(), Err(InferError::TimedOut));
+}

@@ -51,8 +51,9 @@ pub(super) fn prepare(node: &mut Node) -> OpResult<Kernel> {
     let has_mask = node.optional_input(3).is_some();
     let replacement: Option<f32> = node.option("replacement").ok();
     let kernel = Kernel::new(move |run| {
-        let output = run.outputs.get::<f32>(0)?;
         for head in 0..heads {
+            run.check_interrupt()?;
+            let output = run.outputs.get::<f32>(0)?;
             let start = |index: usize| layouts[index].part(head, 2);
             let input = |index: usize| run.inputs.get(index).map(|all| &all[start(index)..]);
             let mask = match replacement {

@@ -41,6 +41,11 @@ impl View {
             .then_some(rows > columns)
     }
 
+    fn matrices(&self, graph: &Rewriter) -> usize {
+        let batch = self.order.iter().rev().skip(2);
+        batch.map(|&axis| graph.shape(self.tensor)[axis]).product()
+    }
+
     /// The same elements, in the input of the `TRANSPOSE` that writes them.
     fn before_transposes(mut self, graph: &Rewriter) -> View {
         while let Some(node) = written_by(graph, self.tensor, "TRANSPOSE")
@@ -89,7 +94,13 @@ fn attention(graph: &Rewriter, position: usize) -> Option<NodeDef> {
         let softmax = written_by(graph, shares.tensor, "SOFTMAX")?;
         let scores = scores(graph, View::of(graph, softmax.input(0)?))?;
         let is_packed = |view: &View| graph.editor.tensors()[view.tensor].constant().is_some();
-        if shares.is_swapped()? || is_packed(&values) || is_packed(&scores.keys) {
+        let is_shared = |view: &View| view.matrices(graph) != result.matrices(graph);
+        // A product of its own packs a constant at load, and a matrix that heads share only once.
+        let is_better_apart = [&scores.keys, &values].into_iter().any(is_packed)
+            || [&scores.queries, &scores.keys, &values]
+                .into_iter()
+                .any(is_shared);
+        if shares.is_swapped()? || is_better_apart {
             return None;
         }
         let operands = [

@@ -93,8 +93,8 @@ impl Attention {
     ) {
         let spec = &self.spec;
         let [query_strides, .., output_strides] = spec.strides;
-        let keys = self.scoring.pack(keys, &mut scratch);
-        let values = self.mixing.pack(values, &mut scratch);
+        let keys = self.scoring.pack(keys, spec.queries, &mut scratch);
+        let values = self.mixing.pack(values, spec.queries, &mut scratch);
         let [rows_len, scores_len] = self.block_lens();
         let [gathered, scores, shares] =
             [rows_len, scores_len, scores_len].map(|len| take::<f32>(&mut scratch, len));
@@ -186,14 +186,14 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig::with_cases(24))]
+        #![proptest_config(ProptestConfig::with_cases(48))]
 
         #[test]
         fn it_matches_the_definition(
-            queries in 1..110usize,
+            queries in prop_oneof![1..6usize, 1..110usize],
             keys in prop_oneof![1..40usize, 170..200usize],
-            depth in 1..20usize,
-            columns in 1..40usize,
+            depth in 1..40usize,
+            columns in 1..80usize,
             scale in -1.0..1.0f32,
             transposed: [bool; 5],
             has_mask: bool,

@@ -1,12 +1,14 @@
 //! Functions of one float without branches or calls, so that loops over them vectorise.
 //!
-//! `FUSED` says that the CPU has a fused multiply-add, which halves the work. It can change the last
-//! bit.
+//! They use a fused multiply-add where the CPU has one. That halves the work, and can change the
+//! last bit.
 
 use std::f32::consts::LOG2_E;
 
 use crate::isa::Cpu;
 use crate::simd::dispatch::dispatch;
+use crate::simd::float::FloatSimd;
+use crate::simd::portable::Portable;
 use crate::simd::proof::{MAX_LANES, Simd};
 
 /// Floats that go through both passes of a function while they are in the nearest cache.
@@ -35,14 +37,10 @@ impl Function {
     /// Fills `output` from an `input` that is as long.
     pub fn map(self, cpu: Cpu, input: &[f32], output: &mut [f32]) {
         for (values, results) in input.chunks(BLOCK_LEN).zip(output.chunks_mut(BLOCK_LEN)) {
-            dispatch!(
-                cpu,
-                |simd| simd.vectorize(
-                    #[inline(always)]
-                    move || self.map_block::<true>(values, results)
-                ),
-                |_| self.map_block::<false>(values, results),
-            );
+            dispatch!(cpu, |simd| simd.vectorize(
+                #[inline(always)]
+                move || self.map_block(simd, values, results)
+            ));
         }
     }
 
@@ -61,7 +59,7 @@ impl Function {
 
     /// Each function is one long chain of steps. In two passes, more of its vectors overlap.
     #[inline(always)]
-    fn map_block<const FUSED: bool>(self, values: &[f32], results: &mut [f32]) {
+    fn map_block<S: FloatSimd>(self, _: S, values: &[f32], results: &mut [f32]) {
         macro_rules! pass {
             (|$x:ident, $y:pat_param| $result:expr) => {
                 for (result, &$x) in results.iter_mut().zip(values) {
@@ -71,27 +69,23 @@ impl Function {
             };
         }
         match self {
-            Function::Exp => pass!(|x, _| exp::<FUSED>(x)),
-            Function::Elu => pass!(|x, _| if x < 0.0 {
-                exp_minus_one::<FUSED>(x)
-            } else {
-                x
-            }),
+            Function::Exp => pass!(|x, _| exp_on::<S>(x)),
+            Function::Elu => pass!(|x, _| if x < 0.0 { exp_minus_one::<S>(x) } else { x }),
             Function::Logistic => {
-                pass!(|x, _| exp_of_negative::<FUSED>(-x.abs()));
+                pass!(|x, _| exp_of_negative::<S>(-x.abs()));
                 pass!(|x, small| (if x < 0.0 { small } else { 1.0 }) / (1.0 + small));
             }
             Function::Tanh => {
-                pass!(|x, _| exp_minus_one::<FUSED>(-2.0 * x.abs()));
+                pass!(|x, _| exp_minus_one::<S>(-2.0 * x.abs()));
                 pass!(|x, less_one| (less_one / (less_one + 2.0)).copysign(x));
             }
             Function::Gelu => {
-                pass!(|x, _| polynomial::<FUSED, 9>(gelu_magnitude(x), GELU_ROOT));
+                pass!(|x, _| polynomial::<S, 9>(gelu_magnitude(x), GELU_ROOT));
                 pass!(|x, root| (if x < 0.0 { 0.0 } else { x })
                     - 0.5 * gelu_magnitude(x) / root.powi(8));
             }
             Function::GeluByTanh => {
-                pass!(|x, _| exp_of_negative::<FUSED>(
+                pass!(|x, _| exp_of_negative::<S>(
                     -1.595_769_2 * (x + 0.044_715 * x * x * x).abs()
                 ));
                 pass!(|x, small| x * (if x < 0.0 { small } else { 1.0 }) / (1.0 + small));
@@ -117,23 +111,27 @@ pub fn small_integer(whole: f32) -> i32 {
 }
 
 #[inline(always)]
-fn mul_add<const FUSED: bool>(a: f32, b: f32, c: f32) -> f32 {
-    if FUSED { a.mul_add(b, c) } else { a * b + c }
+fn mul_add<S: FloatSimd>(a: f32, b: f32, c: f32) -> f32 {
+    if S::HAS_FMA {
+        a.mul_add(b, c)
+    } else {
+        a * b + c
+    }
 }
 
 /// The highest power comes first. Even and odd powers are summed apart, which halves the wait.
 #[inline(always)]
-fn polynomial<const FUSED: bool, const N: usize>(x: f32, coefficients: [f32; N]) -> f32 {
+fn polynomial<S: FloatSimd, const N: usize>(x: f32, coefficients: [f32; N]) -> f32 {
     let mut sums = [coefficients[0], coefficients[1]];
     for at in 2..N {
-        sums[at % 2] = mul_add::<FUSED>(sums[at % 2], x * x, coefficients[at]);
+        sums[at % 2] = mul_add::<S>(sums[at % 2], x * x, coefficients[at]);
     }
-    mul_add::<FUSED>(sums[N % 2], x, sums[(N + 1) % 2])
+    mul_add::<S>(sums[N % 2], x, sums[(N + 1) % 2])
 }
 
 /// Splits `e^x` into `2^n * (1 + rest)`.
 #[inline(always)]
-fn exp_parts<const FUSED: bool>(x: f32) -> (i32, f32) {
+fn exp_parts<S: FloatSimd>(x: f32) -> (i32, f32) {
     // ln 2 in two parts, of which the first is so short that its multiples are exact.
     const LN_2: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
     const SERIES: [f32; 6] = [
@@ -144,10 +142,10 @@ fn exp_parts<const FUSED: bool>(x: f32) -> (i32, f32) {
         1.0 / 6.0,
         0.5,
     ];
-    let shifted = mul_add::<FUSED>(x, LOG2_E, SHIFTER);
+    let shifted = mul_add::<S>(x, LOG2_E, SHIFTER);
     let n = shifted - SHIFTER;
-    let r = mul_add::<FUSED>(n, -LN_2[1], mul_add::<FUSED>(n, -LN_2[0], x));
-    let rest = mul_add::<FUSED>(r * r, polynomial::<FUSED, 6>(r, SERIES), r);
+    let r = mul_add::<S>(n, -LN_2[1], mul_add::<S>(n, -LN_2[0], x));
+    let rest = mul_add::<S>(r * r, polynomial::<S, 6>(r, SERIES), r);
     (
         shifted.to_bits().wrapping_sub(SHIFTER.to_bits()) as i32,
         rest,
@@ -159,10 +157,15 @@ fn power_of_two(n: i32) -> f32 {
     f32::from_bits((n.wrapping_add(127) << 23) as u32)
 }
 
-/// `e^x`.
+/// `e^x`, with the same bits on every CPU.
 #[inline(always)]
-pub fn exp<const FUSED: bool>(x: f32) -> f32 {
-    let (n, rest) = exp_parts::<FUSED>(clamp(x, -87.3, 89.0));
+pub fn exp(x: f32) -> f32 {
+    exp_on::<Portable>(x)
+}
+
+#[inline(always)]
+fn exp_on<S: FloatSimd>(x: f32) -> f32 {
+    let (n, rest) = exp_parts::<S>(clamp(x, -87.3, 89.0));
     // Subnormal results are flushed, since computing with them is very slow.
     if x < -87.3 {
         0.0
@@ -173,17 +176,17 @@ pub fn exp<const FUSED: bool>(x: f32) -> f32 {
 
 /// [`exp`], quicker, for `x` up to 0.
 #[inline(always)]
-pub(super) fn exp_of_negative<const FUSED: bool>(x: f32) -> f32 {
+pub(super) fn exp_of_negative<S: FloatSimd>(x: f32) -> f32 {
     // The lowest power of two has the bits of zero, so no result is subnormal.
-    let (n, rest) = exp_parts::<FUSED>(if x < -87.3 { -88.0 } else { x });
-    mul_add::<FUSED>(rest, power_of_two(n), power_of_two(n))
+    let (n, rest) = exp_parts::<S>(if x < -87.3 { -88.0 } else { x });
+    mul_add::<S>(rest, power_of_two(n), power_of_two(n))
 }
 
 /// `e^x - 1`, for `x` up to 0.
 #[inline(always)]
-fn exp_minus_one<const FUSED: bool>(x: f32) -> f32 {
-    let (n, rest) = exp_parts::<FUSED>(if x < -40.0 { -40.0 } else { x });
-    mul_add::<FUSED>(rest, power_of_two(n), power_of_two(n) - 1.0)
+fn exp_minus_one<S: FloatSimd>(x: f32) -> f32 {
+    let (n, rest) = exp_parts::<S>(if x < -40.0 { -40.0 } else { x });
+    mul_add::<S>(rest, power_of_two(n), power_of_two(n) - 1.0)
 }
 
 /// The eighth root of 1 / erfc(z / √2), fitted for the least greatest error in the result.

@@ -7,6 +7,7 @@ use crate::float::epilogue::{Activation, Epilogue};
 use crate::float::gemm::layout::Layout;
 use crate::float::limits::is_vectorizable;
 use crate::float::reference::Reference;
+use crate::float::unpacked;
 use crate::isa::Cpu;
 use crate::pool::ThreadPool;
 use crate::scratch::{bytes, take};
@@ -96,43 +97,69 @@ impl DynamicMatMul {
         pool: &ThreadPool,
     ) {
         if !output.is_empty() {
-            self.multiply(input, self.pack(weights, &mut scratch), output, pool);
+            let rows = output.len() / self.reference.shape.output_channels;
+            self.multiply(input, self.pack(weights, rows, &mut scratch), output, pool);
         }
     }
 
-    /// The weights as [`multiply`](Self::multiply) reads them, taken off the front of `scratch`.
+    /// The weights for so many `rows` in all. Packed ones are taken off the front of `scratch`.
     pub(super) fn pack<'a, 's: 'a>(
-        &self,
+        &'a self,
         weights: &'a [f32],
+        rows: usize,
         scratch: &mut &'s mut [u8],
-    ) -> &'a [f32] {
-        let Some(layout) = &self.layout else {
-            return weights;
-        };
-        let packed = take::<f32>(scratch, layout.len());
-        layout.pack_strided(weights, self.reference.strides, &[], packed);
-        packed
+    ) -> Weights<'a> {
+        let strides = self.reference.strides;
+        match &self.layout {
+            None => Weights::Plain(weights),
+            Some(layout) if unpacked::suits(rows, strides) => Weights::Unpacked(layout, weights),
+            Some(layout) => {
+                let packed = take::<f32>(scratch, layout.len());
+                layout.pack_strided(weights, strides, &[], packed);
+                Weights::Packed(layout, packed)
+            }
+        }
     }
 
     /// Computes as many rows as `output` holds, which is at least one.
     pub(super) fn multiply(
         &self,
         input: &[f32],
-        packed: &[f32],
+        weights: Weights,
         output: &mut [f32],
         pool: &ThreadPool,
     ) {
         let epilogue = Epilogue::of(&Activation::Identity);
-        let Some(layout) = &self.layout else {
-            return self.reference.run(input, packed, epilogue, output);
-        };
-        let args = RunArgs {
-            input,
-            epilogue,
-            output,
-            scratch: &mut [],
-            pool,
-        };
-        dense::multiply(layout, packed, args);
+        match weights {
+            Weights::Plain(weights) => self.reference.run(input, weights, epilogue, output),
+            Weights::Unpacked(layout, weights) => {
+                let shape = [layout.depth(), layout.columns()];
+                unpacked::multiply(
+                    layout.cpu(),
+                    shape,
+                    input,
+                    (weights, self.reference.strides),
+                    output,
+                );
+            }
+            Weights::Packed(layout, packed) => {
+                let args = RunArgs {
+                    input,
+                    epilogue,
+                    output,
+                    scratch: &mut [],
+                    pool,
+                };
+                dense::multiply(layout, packed, args);
+            }
+        }
     }
+}
+
+/// The weights of a [`DynamicMatMul`], as one of its kernels reads them.
+#[derive(Clone, Copy)]
+pub(super) enum Weights<'a> {
+    Plain(&'a [f32]),
+    Unpacked(&'a Layout, &'a [f32]),
+    Packed(&'a Layout, &'a [f32]),
 }

@@ -23,6 +23,7 @@ mod softmax;
 mod strided;
 #[cfg(test)]
 mod tests;
+mod unpacked;
 mod winograd;
 mod writer;
 

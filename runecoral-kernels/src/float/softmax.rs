@@ -13,33 +13,23 @@ const BLOCK_LEN: usize = 2048;
 pub fn softmax(cpu: Cpu, len: usize, beta: f32, input: &[f32], output: &mut [f32]) {
     let block_len = (BLOCK_LEN / len).max(1) * len;
     for (values, results) in input.chunks(block_len).zip(output.chunks_mut(block_len)) {
-        dispatch!(
-            cpu,
-            |simd| simd.vectorize(
-                #[inline(always)]
-                move || block::<_, true>(simd, len, beta, values, results)
-            ),
-            |plain| block::<_, false>(plain, len, beta, values, results)
-        );
+        dispatch!(cpu, |simd| simd.vectorize(
+            #[inline(always)]
+            move || block(simd, len, beta, values, results)
+        ));
     }
 }
 
 /// Within a row each pass waits for the one before, so each takes all rows before the next starts.
 #[inline(always)]
-fn block<S: FloatSimd, const FUSED: bool>(
-    simd: S,
-    len: usize,
-    beta: f32,
-    values: &[f32],
-    results: &mut [f32],
-) {
+fn block<S: FloatSimd>(simd: S, len: usize, beta: f32, values: &[f32], results: &mut [f32]) {
     // With its sign in the values, beta leaves no exponent above zero.
     let sign = 1f32.copysign(beta);
     for (values, results) in values.chunks_exact(len).zip(results.chunks_exact_mut(len)) {
         subtract_largest(simd, sign, values, results);
     }
     for result in &mut *results {
-        *result = exp_of_negative::<FUSED>(*result * beta.abs());
+        *result = exp_of_negative::<S>(*result * beta.abs());
     }
     for terms in results.chunks_exact_mut(len) {
         divide_by_sum(simd, terms);

@@ -138,7 +138,9 @@ impl QuantizationParams {
     #[inline(always)]
     fn quantize(self, value: f32) -> i8 {
         let rounded = (self.zero_point + value * self.inverse).round();
-        small_integer(rounded).clamp(-128, 127) as i8
+        // The sign of a NaN depends on the CPU.
+        let number = if rounded.is_nan() { 0.0 } else { rounded };
+        small_integer(number).clamp(-128, 127) as i8
     }
 
     /// For values that reach so far `below` and `above` zero.

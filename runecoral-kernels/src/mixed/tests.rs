@@ -199,6 +199,13 @@ fn dynamic_quantization_rounds_halves_away_and_survives_any_float() {
             &mut quantized,
         );
         assert!((-128..128).contains(&zero_point));
+        quantize_dynamically(
+            cpu,
+            &[f32::NAN, -f32::NAN, 2.0],
+            Symmetry::Symmetric,
+            &mut quantized,
+        );
+        assert_eq!(quantized[..2], [0, 0]);
     }
 }
 

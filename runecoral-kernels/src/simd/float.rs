@@ -13,6 +13,8 @@ pub trait FloatSimd: Simd {
     /// Whether a multiply can take one lane as its factor, which makes
     /// [`splat_lane`](Self::splat_lane) free.
     const LANE_FACTORS: bool = false;
+    /// Whether a fused multiply-add is an instruction, and not a call.
+    const HAS_FMA: bool = true;
 
     /// One lane of `vector` in every lane.
     #[inline(always)]

@@ -30,6 +30,7 @@ impl Simd for Portable {
 impl FloatSimd for Portable {
     type Vector = Array;
     const REGISTERS: usize = 16;
+    const HAS_FMA: bool = false;
 
     #[inline(always)]
     fn splat(self, value: f32) -> Array {

@@ -94,6 +94,10 @@ fn join_kernel(
     let scratch = scratch::bytes::<u8>(widest.unwrap_or(0) * band_rows);
     let kernel = Kernel::new(move |run| {
         let inputs = run.inputs;
+        // Threads have no way to report a missing input.
+        for index in 0..tables.len() {
+            inputs.bytes(index)?;
+        }
         let join = |(band, output): (usize, &mut [u8]), scratch: &mut [u8]| {
             let count = output.len() / stride;
             let mut start = 0;

@@ -54,7 +54,7 @@ fn half_softmax<T: Element + Into<f32>>(node: &mut Node, beta: f32) -> OpResult<
     by_row_plain(node, move |values: &[T], results: &mut [T]| {
         let values = values.iter().map(|&value| value.into());
         let largest = values.clone().fold(f32::MIN, f32::max);
-        let terms = values.map(|value: f32| exp::<false>((value - largest) * beta));
+        let terms = values.map(|value: f32| exp((value - largest) * beta));
         let sum: f32 = terms.clone().sum();
         for (result, term) in results.iter_mut().zip(terms) {
             *result = (term / sum).convert();
@@ -140,7 +140,7 @@ pub(super) fn log_softmax(node: &mut Node) -> OpResult<Kernel> {
                     values,
                     0.0,
                     #[inline(always)]
-                    |value| exp::<false>(value - largest),
+                    |value| exp(value - largest),
                     |a, b| a + b,
                 );
                 let logarithm = sum.ln();
