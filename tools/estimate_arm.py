@@ -5,10 +5,11 @@
     tools/arm64 cargo build --release
     tools/estimate_arm.py target/aarch64-unknown-linux-gnu/release/runecoral MODEL... [--cores a72] [--blocks N]
 
-A MODEL is a .tflite file or a case folder, of some tens of millions of multiply-adds. Both runtimes run under QEMU, which counts
-each block of instructions, and llvm-mca prices each hot block as if it were a loop. That sees no caches, memory
-bandwidth or missed branches, and no overlap between blocks. QEMU also ends a block at each page, so another build of
-the same code can differ by a percent. It needs Debian 12, from whose packages it assembles an Arm Python for LiteRT.
+A MODEL is a .tflite file or a case folder, of some tens of millions of multiply-adds. Both runtimes run under QEMU,
+which counts each block of instructions, and llvm-mca prices each hot block as if it were a loop. That sees no caches,
+memory bandwidth or missed branches, and no overlap between blocks. QEMU also ends a block at each page, so another
+build of the same code can differ by a few percent. It needs Debian 12, from whose packages it assembles an Arm Python
+for LiteRT.
 """
 
 import argparse
@@ -213,7 +214,9 @@ def cycles_as_loops(core: Core, blocks: list[list[str]]) -> list[float]:
         source.extend("b ." if mnemonic(instruction) in BRANCHES else instruction for instruction in block)
         source.append("# LLVM-MCA-END\n")
     mca = ["llvm-mca-19", "--mtriple=aarch64", f"--mcpu={core.llvm_model}", f"--iterations={LOOP_ITERATIONS}"]
-    report = output_of([*mca, "--all-views=false", "--summary-view"], stdin="\n".join(source))
+    # Its models lack some atomic instructions.
+    options = ["--skip-unsupported-instructions=lack-sched", "--all-views=false", "--summary-view"]
+    report = output_of([*mca, *options], stdin="\n".join(source))
     return [int(cycles) / LOOP_ITERATIONS for cycles in re.findall(r"Total Cycles: +(\d+)", report)]
 
 
