@@ -172,22 +172,26 @@ impl Staircase {
     fn leeway(&self, slope: i64) -> RangeInclusive<i64> {
         let mantissa = self.mantissa;
         let (first, last) = self.results.clone().into_inner();
+        // A step is `width` sums wide, or one more. Products fall behind the heights over the first
+        // kind.
         let width = self.unit() / mantissa;
-        let shortfall = self.unit() % mantissa;
+        let shortfall = self.unit() - width * mantissa;
+        let drift = width * slope - self.unit();
         let mut least = i64::MAX;
         let mut most = i64::MIN;
         for steps in [first + 1..last.min(0) + 1, first.max(0) + 1..last + 1] {
-            // The first sum of each step, and how far its product exceeds the step's height.
+            // How far the products of a step's first sum exceed its height.
             let height = self.height(steps.start);
-            let mut sum = (height + mantissa - 1).div_euclid(mantissa);
-            let mut excess = sum * mantissa - height;
+            let sum = (height + mantissa - 1).div_euclid(mantissa);
+            let mut with_mantissa = sum * mantissa - height;
+            let mut with_slope = sum * slope - height;
             for _ in steps {
-                let above = excess + sum * (slope - mantissa);
-                least = least.min(above);
-                most = most.max(above);
-                let is_wider = excess < shortfall;
-                sum += width + i64::from(is_wider);
-                excess += if is_wider { mantissa } else { 0 } - shortfall;
+                least = least.min(with_slope);
+                most = most.max(with_slope);
+                with_mantissa -= shortfall;
+                let wider = with_mantissa >> 63;
+                with_mantissa += wider & mantissa;
+                with_slope += drift + (wider & slope);
             }
         }
         if first > *self.limits.start() {
