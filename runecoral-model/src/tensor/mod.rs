@@ -7,6 +7,7 @@ mod info;
 mod ndarray;
 mod quantization;
 pub mod random;
+mod reals;
 pub mod strings;
 mod view;
 
