@@ -16,6 +16,7 @@
 //! # Ok::<(), runecoral::ops::OpError>(())
 //! ```
 
+pub mod backward;
 mod layout;
 mod plain;
 mod vectorized;
