@@ -3,7 +3,9 @@
 use std::{collections::HashMap, mem, sync::Arc, time::Duration};
 
 use runecoral_kernels::{Cpu, ThreadPool};
-use runecoral_model::{file::ModelFile, limits::Limits, memory::Budget, tensor::TensorInfo};
+use runecoral_model::{
+    file::ModelFile, graph::Graph, limits::Limits, memory::Budget, tensor::TensorInfo,
+};
 
 pub use crate::executor::OperatorProfile;
 use crate::{
@@ -52,28 +54,12 @@ impl Interpreter {
         settings: Settings,
         canceller: Canceller,
     ) -> OpResult<Interpreter> {
-        let Settings {
-            registry,
-            cpu,
-            threads,
-            limits,
-            timeout,
-        } = settings;
-        calls::check(&file.def.graphs, &limits)?;
-        let budget = Budget::new(limits.tensor_bytes);
-        let graphs = rewrite::for_any_shapes(file, &registry, &budget);
-        let session = Session::new(&limits);
-        let environment = Arc::new(Environment {
-            graphs: graphs.into_iter().map(Arc::new).collect(),
-            registry,
-            cpu,
-            threads,
-            limits,
-            budget,
-            cache,
-            handles: Default::default(),
-            plan_subgraph: |scope, on_mismatch| Ok(Box::new(Executor::new(scope, on_mismatch)?)),
-        });
+        calls::check(&file.def.graphs, &settings.limits)?;
+        let budget = Budget::new(settings.limits.tensor_bytes);
+        let graphs = rewrite::for_any_shapes(file, &settings.registry, &budget);
+        let session = Session::new(&settings.limits);
+        let timeout = settings.timeout;
+        let environment = environment(graphs, cache, budget, settings);
         Ok(Interpreter {
             executor: plan_graph(&environment, 0)?,
             environment,
@@ -172,6 +158,25 @@ impl Interpreter {
         self.graph = graph;
         Ok(())
     }
+}
+
+pub(crate) fn environment(
+    graphs: Vec<Graph>,
+    cache: Arc<Cache>,
+    budget: Budget,
+    settings: Settings,
+) -> Arc<Environment> {
+    Arc::new(Environment {
+        graphs: graphs.into_iter().map(Arc::new).collect(),
+        registry: settings.registry,
+        cpu: settings.cpu,
+        threads: settings.threads,
+        limits: settings.limits,
+        budget,
+        cache,
+        handles: Default::default(),
+        plan_subgraph: |scope, on_mismatch| Ok(Box::new(Executor::new(scope, on_mismatch)?)),
+    })
 }
 
 fn plan_graph(environment: &Arc<Environment>, index: usize) -> OpResult<Executor> {

@@ -7,6 +7,7 @@
 //! | `rewrite` | Infers shapes, folds constants and fuses operators, one pass at a time |
 //! | `plan` | Prepares each node's kernel, and places each tensor |
 //! | [`interpreter`] | Runs the plan, by way of `executor` and `step` |
+//! | [`recorder`] | In place of those three, runs it so that gradients can be carried back |
 //!
 //! The built-in operators, in `ops`, see only the interface in [`operator`] and the loops in
 //! [`elementwise`], as a user's do.
@@ -31,5 +32,6 @@ pub mod operator;
 mod ops;
 mod plan;
 mod prepare;
+pub mod recorder;
 mod rewrite;
 mod step;

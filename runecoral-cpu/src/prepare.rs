@@ -1,7 +1,5 @@
 //! Asking an operator for the kernel of one node.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-
 use itertools::Itertools;
 use runecoral_model::{
     graph::{NodeDef, TensorDef},
@@ -9,7 +7,7 @@ use runecoral_model::{
 };
 
 use crate::{
-    error::{OpError, OpResult},
+    error::{OpError, OpResult, contain_panic},
     internal,
     operator::{Inputs, Kernel, Node, OutputShape, Source, Stage, Work, environment::Scope},
 };
@@ -117,14 +115,4 @@ pub(crate) fn blame(error: OpError, node: &NodeDef, source: Source) -> OpError {
         .map(|id| source.info(id).clone())
         .collect();
     error.in_operator(&node.operator, node.index, inputs)
-}
-
-/// Operators may be a user's, and their panic should not take the application with it.
-#[inline(always)]
-pub(crate) fn contain_panic<T>(operator: impl FnOnce() -> OpResult<T>) -> OpResult<T> {
-    catch_unwind(AssertUnwindSafe(operator)).unwrap_or_else(|panic| {
-        let formatted = panic.downcast_ref::<String>().map(String::as_str);
-        let message = formatted.or(panic.downcast_ref::<&str>().copied());
-        Err(invalid!("it panicked: {}", message.unwrap_or("no message")))
-    })
 }

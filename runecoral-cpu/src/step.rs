@@ -10,13 +10,13 @@ use runecoral_model::{
 };
 
 use crate::{
-    error::OpResult,
+    error::{OpResult, contain_panic},
     operator::{
         Inputs, Outputs, Run, Session, Source, Stage, Target,
         environment::Scope,
         store::{Place, Store, StoreView},
     },
-    prepare::{Prepared, contain_panic},
+    prepare::Prepared,
 };
 
 /// One node in a plan.

@@ -9,7 +9,12 @@ use std::{
     },
 };
 
-use super::{Kernel, Node};
+use runecoral_model::graph::NodeDef;
+
+use super::{
+    Backward, Kernel, Node,
+    tape::{Arguments, Frame},
+};
 use crate::error::OpResult;
 
 /// An operator. Any function with the signature of [`prepare`](Operator::prepare) is one.
@@ -32,6 +37,21 @@ pub(crate) type Row = (
     fn(&mut Node<'_>) -> OpResult<Kernel>,
 );
 
+/// The backward rule of the built-in operator of this name.
+pub(crate) type Rule = (&'static str, fn(&Backward<'_>) -> OpResult);
+
+/// What runs the built-in operator of this name on a tape, and gives the slots of its outputs.
+pub(crate) type Tracer = (&'static str, Trace);
+type Trace = fn(&mut Frame, &NodeDef, Arguments) -> OpResult<Vec<usize>>;
+
+/// How gradients pass through an operator.
+#[derive(Clone)]
+pub(crate) enum Gradient {
+    Rule(Arc<dyn Fn(&Backward<'_>) -> OpResult + Send + Sync>),
+    /// The tape records the operators that it runs, in its place.
+    Traced(Trace),
+}
+
 /// An operator in a [`Registry`].
 #[derive(Clone)]
 pub struct Registration {
@@ -39,6 +59,7 @@ pub struct Registration {
     types: Arc<str>,
     registry: Arc<str>,
     pub(crate) operator: Arc<dyn Operator>,
+    pub(crate) gradient: Option<Gradient>,
     origin: Origin,
 }
 
@@ -64,6 +85,11 @@ impl Registration {
     pub fn registry(&self) -> &str {
         &self.registry
     }
+
+    /// Whether gradients can pass through it.
+    pub fn has_backward(&self) -> bool {
+        self.gradient.is_some()
+    }
 }
 
 /// A set of operators. Later additions replace earlier ones of the same name. Clones are cheap.
@@ -80,6 +106,8 @@ struct Contents {
     documentation: String,
     operators: BTreeMap<Arc<str>, Registration>,
     layers: Vec<Registry>,
+    /// The name in a call of `with_backward` that matched no operator.
+    stray_rule: Option<Arc<str>>,
     revision: u64,
 }
 
@@ -92,6 +120,7 @@ impl Registry {
             documentation: documentation.to_owned(),
             operators: BTreeMap::new(),
             layers: Vec::new(),
+            stray_rule: None,
             revision: 0,
         }))
     }
@@ -102,6 +131,37 @@ impl Registry {
             .fold(empty, |registry, &(name, types, prepare)| {
                 registry.add(name, types, Arc::new(prepare), Origin::Builtin)
             })
+    }
+
+    /// Gives built-in operators their ways of passing gradients.
+    pub(crate) fn with_gradients(mut self, rules: &[Rule], tracers: &[Tracer]) -> Registry {
+        for &(name, rule) in rules {
+            self = self.with_gradient(name, Gradient::Rule(Arc::new(rule)));
+        }
+        for &(name, trace) in tracers {
+            self = self.with_gradient(name, Gradient::Traced(trace));
+        }
+        self
+    }
+
+    #[inline(never)]
+    fn with_gradient(self, name: &str, gradient: Gradient) -> Registry {
+        self.change(|contents| match contents.operators.get_mut(name) {
+            Some(entry) => entry.gradient = Some(gradient),
+            None => contents.stray_rule = Some(name.into()),
+        })
+    }
+
+    /// Fails if it was given a backward rule for an operator that it lacked.
+    #[doc(hidden)]
+    pub fn check_rules(&self) -> OpResult {
+        if let Some(name) = &self.0.stray_rule {
+            let id = self.id();
+            return Err(invalid!(
+                "the registry {id} was given a backward rule for {name} before any such operator"
+            ));
+        }
+        self.layers().iter().try_for_each(Registry::check_rules)
     }
 
     fn change(mut self, change: impl FnOnce(&mut Contents)) -> Registry {
@@ -119,6 +179,7 @@ impl Registry {
             types: types.into(),
             registry,
             operator,
+            gradient: None,
             origin,
         };
         self.change(|contents| _ = contents.operators.insert(Arc::clone(&entry.name), entry))
@@ -134,6 +195,27 @@ impl Registry {
     #[must_use]
     pub fn with_operator(self, name: &str, types: &str, operator: impl Operator) -> Registry {
         self.add(name, types, Arc::new(operator), Origin::User)
+    }
+
+    /// Gives the operator `name` a backward rule, which turns the gradients of its outputs into
+    /// those of its inputs. An operator that replaces it later needs a rule of its own.
+    ///
+    /// ```
+    /// use runecoral::ops::Registry;
+    ///
+    /// let registry = Registry::builtin()
+    ///     .with_unary("Softsign", |x| x / (1.0 + x.abs()))
+    ///     .with_backward("Softsign", |call| call.pointwise(&|x, _| (1.0 + x.abs()).powi(-2)));
+    /// ```
+    ///
+    /// Add the operator first: a rule without one fails `ContextBuilder::load_differentiable`.
+    #[must_use]
+    pub fn with_backward(
+        self,
+        name: &str,
+        rule: impl Fn(&Backward<'_>) -> OpResult + Send + Sync + 'static,
+    ) -> Registry {
+        self.with_gradient(name, Gradient::Rule(Arc::new(rule)))
     }
 
     /// Adds all the operators of `layer`.

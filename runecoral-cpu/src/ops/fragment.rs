@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use runecoral_model::{
     build::{GraphBuilder, TensorId, TensorSpec},
+    graph::Graph,
     read::read_built,
 };
 
 use crate::{
     error::{OpError, OpResult},
-    operator::{Kernel, Node, OnShapeMismatch, Registry, Subgraph},
+    operator::{Backward, Kernel, Node, OnShapeMismatch, Registry, tape::Frame},
 };
 
 type Build =
@@ -20,7 +21,7 @@ impl Registry {
     ///
     /// `build` gets the node, an empty graph and the node's inputs in it, and returns the tensors
     /// that are the node's outputs. They must have the types and quantization that the model
-    /// declares. It is called again for new shapes.
+    /// declares. It is called again for new shapes. Gradients pass through its operators.
     ///
     /// ```
     /// use runecoral::ops::{Options, Registry};
@@ -40,41 +41,96 @@ impl Registry {
         + Sync
         + 'static,
     ) -> Registry {
-        self.with_operator(name, types, move |node: &mut Node| prepare(node, &build))
+        self.with_boxed_fragment(name, types, Arc::new(build))
+    }
+
+    fn with_boxed_fragment(self, name: &str, types: &str, build: Arc<Build>) -> Registry {
+        let again = Arc::clone(&build);
+        self.with_operator(name, types, move |node: &mut Node| prepare(node, &*build))
+            .with_backward(name, move |call| backward(call, &*again))
+    }
+}
+
+/// Follows the fragment's operators. Only the inputs whose gradients are not wanted stay constants.
+fn backward(call: &Backward, build: &Build) -> OpResult {
+    let Fragment { graph, fed, .. } =
+        Fragment::new(&call.node(), build, &|index| call.wants(index))?;
+    let arguments: Vec<_> = fed
+        .iter()
+        .filter_map(|&index| call.input_slot(index))
+        .collect();
+    call.through(&|| {
+        let outputs = Frame::new(&call.tape, &graph).run(&arguments, &[])?;
+        Ok(outputs
+            .iter()
+            .map(|&slot| call.tape.value(Ok(slot)))
+            .collect())
+    })
+}
+
+/// The graph that stands for a node.
+struct Fragment {
+    graph: Graph,
+    /// The node's inputs that are the graph's, in order.
+    fed: Vec<usize>,
+    /// The node's inputs that are constants of the graph.
+    constants: Vec<usize>,
+}
+
+impl Fragment {
+    fn new(node: &Node, build: &Build, must_be_fed: &dyn Fn(usize) -> bool) -> OpResult<Fragment> {
+        let mut graph = GraphBuilder::new();
+        let mut inputs = Vec::new();
+        let mut fed = Vec::new();
+        let mut constants = Vec::new();
+        for index in 0..node.input_count() {
+            inputs.push(match node.optional_input(index) {
+                None => TensorId::OMITTED,
+                // As constants, weights are packed once and shapes are known at load.
+                Some(input) if input.is_constant() && !must_be_fed(index) => {
+                    constants.push(index);
+                    graph.constant_bytes(input.info().into(), input.bytes()?)
+                }
+                Some(input) => {
+                    fed.push(index);
+                    graph.input(TensorSpec::from(input.info()))
+                }
+            });
+        }
+        let outputs = build(node, &mut graph, &inputs)?;
+        let count = node.output_count();
+        ensure!(
+            outputs.len() == count,
+            "its fragment has {} outputs, but the model expects {count}",
+            outputs.len()
+        );
+        for output in outputs.into_iter() {
+            graph.output(output);
+        }
+        let graph = read_built(graph, *node.limits()).map_err(|error| match error {
+            OpError::Invalid(reason) => invalid!("its fragment is not a valid graph: {reason}"),
+            other => other,
+        })?;
+        Ok(Fragment {
+            graph,
+            fed,
+            constants,
+        })
     }
 }
 
 fn prepare(node: &mut Node, build: &Build) -> OpResult<Kernel> {
-    let mut graph = GraphBuilder::new();
-    let mut inputs = Vec::new();
-    let mut fed = Vec::new();
-    let mut constants = Vec::new();
-    for index in 0..node.input_count() {
-        inputs.push(match node.optional_input(index) {
-            None => TensorId::OMITTED,
-            // As constants, weights are packed once and shapes are known at load.
-            Some(input) if input.is_constant() => {
-                constants.push(index);
-                graph.constant_bytes(input.info().into(), input.bytes()?)
-            }
-            Some(input) => {
-                fed.push(index);
-                graph.input(TensorSpec::from(input.info()))
-            }
-        });
-    }
-    let outputs = build(node, &mut graph, &inputs)?;
+    let Fragment {
+        graph,
+        fed,
+        constants,
+    } = Fragment::new(node, build, &|_| false)?;
     let count = node.output_count();
-    ensure!(
-        outputs.len() == count,
-        "its fragment has {} outputs, but the model expects {count}",
-        outputs.len()
-    );
-    for output in outputs.into_iter() {
-        graph.output(output);
-    }
-
-    let mut fragment = plan(node, graph)?;
+    let shapes = graph
+        .input_infos()
+        .map(|input| input.shape().to_vec())
+        .collect();
+    let mut fragment = node.plan_subgraph(Arc::new(graph), shapes, OnShapeMismatch::Refuse)?;
     for index in 0..count {
         let result = fragment.output(index)?;
         let declared = node.output(index)?;
@@ -111,16 +167,4 @@ fn prepare(node: &mut Node, build: &Build) -> OpResult<Kernel> {
     } else {
         kernel
     })
-}
-
-fn plan(node: &Node, graph: GraphBuilder) -> OpResult<Box<dyn Subgraph>> {
-    let graph = read_built(graph, *node.limits()).map_err(|error| match error {
-        OpError::Invalid(reason) => invalid!("its fragment is not a valid graph: {reason}"),
-        other => other,
-    })?;
-    let shapes = graph
-        .input_infos()
-        .map(|input| input.shape().to_vec())
-        .collect();
-    node.plan_subgraph(Arc::new(graph), shapes, OnShapeMismatch::Refuse)
 }

@@ -1,6 +1,7 @@
 //! The built-in operators, in families.
 //!
-//! An operator is a function in its family's folder, and one row in that folder's `mod.rs`.
+//! An operator is a function in its family's folder, and one row in that folder's `mod.rs`. Its
+//! backward rule is a row in the folder's `backward.rs`.
 
 mod array;
 mod closures;
@@ -20,7 +21,7 @@ use std::sync::LazyLock;
 use crate::operator::Registry;
 
 macro_rules! families {
-    ($($family:ident: $documentation:literal,)*) => {
+    ($($family:ident($rules:expr, $tracers:expr): $documentation:literal,)*) => {
         impl Registry {
             /// Every operator that comes with runecoral, one layer for each family.
             pub fn builtin() -> Registry {
@@ -36,6 +37,7 @@ macro_rules! families {
                 #[doc = $documentation]
                 pub fn $family() -> Registry {
                     Registry::family(stringify!($family), $documentation, $family::OPERATORS)
+                        .with_gradients($rules, $tracers)
                 }
             )*
         }
@@ -43,13 +45,22 @@ macro_rules! families {
 }
 
 families! {
-    linear: "Convolutions and matrix products.",
-    math: "Elementwise arithmetic, activations, comparisons, conversions and reductions.",
-    array: "Reshaping, slicing, joining, padding, gathering and sorting.",
-    vision: "Pooling, resizing, softmax, normalization, and the decoders of boxes and poses.",
-    recurrent: "Recurrent layers.",
-    control: "Control flow, variables and hash tables.",
-    signal: "Spectra, the Hadamard transform, random numbers and text features.",
-    edgetpu: "The node that the Edge TPU compiler writes, which runs on a Coral.",
-    stablehlo: "The StableHLO operators that LiteRT runs.",
+    linear(linear::backward::RULES, &[]):
+        "Convolutions and matrix products.",
+    math(math::backward::RULES, &[]):
+        "Elementwise arithmetic, activations, comparisons, conversions and reductions.",
+    array(array::backward::RULES, &[]):
+        "Reshaping, slicing, joining, padding, gathering and sorting.",
+    vision(vision::backward::RULES, &[]):
+        "Pooling, resizing, softmax, normalization, and the decoders of boxes and poses.",
+    recurrent(recurrent::backward::RULES, &[]):
+        "Recurrent layers.",
+    control(&[], control::traced::TRACERS):
+        "Control flow, variables and hash tables.",
+    signal(&[], &[]):
+        "Spectra, the Hadamard transform, random numbers and text features.",
+    edgetpu(&[], &[]):
+        "The node that the Edge TPU compiler writes, which runs on a Coral.",
+    stablehlo(&[], control::traced::STABLEHLO_TRACERS):
+        "The StableHLO operators that LiteRT runs.",
 }

@@ -4,6 +4,8 @@ mod arena;
 mod chain;
 mod place;
 
+pub(crate) use place::initial_value;
+
 use runecoral_model::{
     graph::TensorDef,
     memory::{Lease, SharedBytes},

@@ -203,7 +203,7 @@ fn blank(info: &TensorInfo, budget: &Budget) -> OpResult<AlignedBytes> {
 }
 
 /// The first value of an input or a variable: real zero, unless the model gives one.
-fn initial_value(tensor: &TensorDef, budget: &Budget) -> OpResult<AlignedBytes> {
+pub(crate) fn initial_value(tensor: &TensorDef, budget: &Budget) -> OpResult<AlignedBytes> {
     if let Some(values) = &tensor.data {
         return AlignedBytes::copy_of(values, budget);
     }

@@ -12,7 +12,9 @@ use std::sync::{
 pub use edit::GraphEditor;
 pub use fusion::{EpilogueOp, Fusion, LookupTable};
 
-use crate::{memory::SharedBytes, options::Options, tensor::TensorInfo};
+use crate::{
+    error::GraphError, memory::SharedBytes, options::Options, schema::Builtin, tensor::TensorInfo,
+};
 
 /// One subgraph of a model. Tensors go by their positions in [`tensors`](Self::tensors), their ids.
 ///
@@ -100,6 +102,27 @@ pub struct NodeDef {
 }
 
 impl NodeDef {
+    /// A use of the operator `name`, with no tensors yet. A built-in one gets the schema's defaults
+    /// for the options that it lacks, and a custom one gets them as a FlexBuffers map.
+    pub fn of(name: &str, mut options: Options) -> Result<NodeDef, GraphError> {
+        let mut node = NodeDef {
+            operator: name.into(),
+            ..NodeDef::default()
+        };
+        let Some((_, builtin)) = Builtin::named(name) else {
+            node.is_custom = true;
+            node.custom_options = SharedBytes::copy_of(&options.to_flexbuffer())?;
+            return Ok(node);
+        };
+        for field in builtin.fields {
+            if options.value(field.name).is_none() {
+                options.0.push((field.name.into(), field.default_value()));
+            }
+        }
+        node.options = options;
+        Ok(node)
+    }
+
     /// The tensor that is its input number `index`, unless that is left out.
     pub fn input(&self, index: usize) -> Option<usize> {
         *self.inputs.get(index)?

@@ -1,5 +1,6 @@
 //! Reshaping, slicing, joining, padding, gathering and sorting.
 
+pub(super) mod backward;
 mod blocks;
 mod bucketize;
 mod embedding;

@@ -119,3 +119,10 @@ fn shift_left<T: Element + Into<u64> + Shl<usize, Output = T>>(value: T, count: 
         T::ZERO
     }
 }
+
+/// Adds the product of each pair to its sum, as far as all three reach.
+pub(crate) fn add_products(sums: &mut [f32], left: &[f32], right: &[f32]) {
+    for ((sum, left), right) in sums.iter_mut().zip(left).zip(right) {
+        *sum += left * right;
+    }
+}

@@ -1,6 +1,7 @@
 //! What several families of operators need.
 
 mod activation;
+pub(crate) mod backward;
 mod bytes;
 mod combine;
 mod maps;
@@ -9,11 +10,12 @@ mod quantized;
 mod shape;
 mod sorted_map;
 mod strided_copy;
+mod taps;
 mod window;
 
 pub(crate) use activation::Activation;
 pub(crate) use bytes::{copy_bytes, copy_rows, fill, typed, typed_mut};
-pub(crate) use combine::{BinaryOp, Combine};
+pub(crate) use combine::{BinaryOp, Combine, add_products};
 pub(crate) use maps::{
     Storage, binary, binary_on_bytes, broadcast, float_binary, float_binary_with, float_unary,
     float_unary_kernel, float_unary_with, one_to_one, unary, unary_on_bytes,
@@ -26,4 +28,5 @@ pub(crate) use quantized::{
 pub(crate) use shape::{around, axis, axis_in, broadcast_shape, has_duplicates, position};
 pub(crate) use sorted_map::SortedMap;
 pub(crate) use strided_copy::StridedCopy;
+pub(crate) use taps::Taps;
 pub(crate) use window::{Padding, sliding_axis, sliding_window};

@@ -13,7 +13,7 @@ use crate::{
     ops::common::SortedMap,
 };
 
-fn read_condition(condition: Operand) -> OpResult<bool> {
+pub(super) fn read_condition(condition: Operand) -> OpResult<bool> {
     match condition.of_type(Bool)?.bytes()? {
         [byte] => Ok(*byte != 0),
         _ => Err(invalid!("{condition} should hold one condition")),

@@ -3,6 +3,7 @@
 pub(super) mod flow;
 mod hashtable;
 mod subgraphs;
+pub(super) mod traced;
 mod variables;
 
 use crate::operator::Row;

@@ -62,7 +62,7 @@ pub(super) fn conv_3d_transpose(node: &mut Node) -> OpResult<Kernel> {
     .kernel(node, 2, 3)
 }
 
-fn axes(node: &Node, volume: [usize; 3], kernel: [usize; 3]) -> OpResult<[Axis; 3]> {
+pub(super) fn axes(node: &Node, volume: [usize; 3], kernel: [usize; 3]) -> OpResult<[Axis; 3]> {
     let axis = |index: usize, name: &str| {
         let stride = node.option(&format!("stride_{name}"))?;
         let dilation = node.option(&format!("dilation_{name}_factor"))?;

@@ -1,5 +1,6 @@
 //! Convolutions and matrix products.
 
+pub(super) mod backward;
 mod batch_matmul;
 mod blockwise;
 mod conv;

@@ -41,8 +41,8 @@ pub(super) fn transpose_conv(node: &mut Node) -> OpResult<Kernel> {
     )
 }
 
-/// MediaPipe's `Convolution2DTransposeBias`, whose options are the bytes of a C struct.
-pub(super) fn mediapipe(node: &mut Node) -> OpResult<Kernel> {
+/// The padding and the strides of [`mediapipe`], whose options are the bytes of a C struct.
+pub(super) fn mediapipe_options(node: &Node) -> OpResult<(Padding, [usize; 2])> {
     let [padding, across, down, ..] = *node.custom_options().as_chunks().0 else {
         return Err(invalid!(
             "its options should hold the padding and two strides"
@@ -54,6 +54,12 @@ pub(super) fn mediapipe(node: &mut Node) -> OpResult<Kernel> {
         Padding::Valid
     };
     let strides = [down, across].map(|stride| u32::from_le_bytes(stride) as usize);
+    Ok((padding, strides))
+}
+
+/// MediaPipe's `Convolution2DTransposeBias`.
+pub(super) fn mediapipe(node: &mut Node) -> OpResult<Kernel> {
+    let (padding, strides) = mediapipe_options(node)?;
     let [input, weights] = node.inputs()?;
     let image = input.dimensions::<4>()?;
     let kernel = weights.dimensions::<4>()?;

@@ -3,6 +3,7 @@
 mod activations;
 mod arg_min_max;
 mod arithmetic;
+pub(super) mod backward;
 mod byte_arithmetic;
 mod cast;
 mod comparison;

@@ -15,7 +15,7 @@ use crate::{
     operator::{Kernel, Node, Operand},
 };
 
-const FORWARD: Direction = Direction {
+pub(super) const FORWARD: Direction = Direction {
     input: 0,
     auxiliary: None,
     states: &[18, 19],
@@ -25,6 +25,17 @@ const AUXILIARY_INPUT: usize = 39;
 
 /// The inputs that hold the weights of one direction.
 const WEIGHT_COUNT: usize = 17;
+
+/// The place of the projection among the weights of a direction. Its bias follows.
+pub(super) const PROJECTION: usize = 15;
+
+/// What a float layer adds to the variance when it normalizes.
+pub(super) const NORM_EPSILON: f32 = 1e-8;
+
+/// The input that the weights of a direction start at.
+pub(super) fn first_weight(direction_index: usize) -> usize {
+    1 + WEIGHT_COUNT * direction_index
+}
 
 pub(super) fn single_step(node: &mut Node) -> OpResult<Kernel> {
     match node.option("kernel_type")? {
@@ -40,9 +51,12 @@ pub(super) fn unidirectional(node: &mut Node) -> OpResult<Kernel> {
 
 pub(super) fn bidirectional(node: &mut Node) -> OpResult<Kernel> {
     node.input(0)?.of_type(Float32)?;
-    let weights = AUXILIARY_INPUT + 1 + GateKind::Forget as usize;
-    let directions = Direction::both(node, AUXILIARY_INPUT, weights, [&[35, 36], &[37, 38]]);
-    kernel(node, Sequences::of(node)?, &directions)
+    kernel(node, Sequences::of(node)?, &both_directions(node))
+}
+
+pub(super) fn both_directions(node: &Node) -> [Direction; 2] {
+    let weights = GateInputs::new(0, GateKind::Forget).auxiliary_weights;
+    Direction::both(node, AUXILIARY_INPUT, weights, [&[35, 36], &[37, 38]])
 }
 
 fn kernel(node: &mut Node, sequences: Sequences, directions: &[Direction]) -> OpResult<Kernel> {
@@ -64,6 +78,32 @@ pub(super) enum GateKind {
     Forget,
     Candidate,
     Output,
+}
+
+/// The positions of a gate's tensors among the inputs.
+pub(super) struct GateInputs {
+    pub weights: usize,
+    pub auxiliary_weights: usize,
+    pub recurrent_weights: usize,
+    pub peephole: Option<usize>,
+    /// Only in a layer with one direction.
+    pub norm: usize,
+    pub bias: usize,
+}
+
+impl GateInputs {
+    pub fn new(direction_index: usize, kind: GateKind) -> GateInputs {
+        let first = first_weight(direction_index);
+        let kind = kind as usize;
+        GateInputs {
+            weights: first + kind,
+            auxiliary_weights: AUXILIARY_INPUT + 1 + 4 * direction_index + kind,
+            recurrent_weights: first + 4 + kind,
+            peephole: [Some(8), Some(9), None, Some(10)][kind].map(|place| first + place),
+            norm: FIRST_NORM + kind,
+            bias: first + 11 + kind,
+        }
+    }
 }
 
 /// The tensors of one gate. Its vectors have one element for each cell.
@@ -100,7 +140,7 @@ impl<'a> LstmTensors<'a> {
         directions: &[Direction],
         direction_index: usize,
     ) -> OpResult<LstmTensors<'a>> {
-        let first = 1 + WEIGHT_COUNT * direction_index;
+        let first = first_weight(direction_index);
         let direction = directions[direction_index];
         let [cells, _] = matrix_size(node.input(first + GateKind::Output as usize)?)?;
         let vector = |index, length| {
@@ -109,19 +149,21 @@ impl<'a> LstmTensors<'a> {
                 .transpose()
         };
         let gate = |kind: GateKind| -> OpResult<_> {
-            let peephole = [Some(8), Some(9), None, Some(10)][kind as usize];
+            let inputs = GateInputs::new(direction_index, kind);
             Ok(GateTensors {
                 kind,
-                input_weights: first + kind as usize,
-                auxiliary_weights: AUXILIARY_INPUT + 1 + 4 * direction_index + kind as usize,
-                recurrent_weights: node.input(first + 4 + kind as usize)?,
-                peephole: peephole.map_or(Ok(None), |index| vector(first + index, cells))?,
+                input_weights: inputs.weights,
+                auxiliary_weights: inputs.auxiliary_weights,
+                recurrent_weights: node.input(inputs.recurrent_weights)?,
+                peephole: inputs
+                    .peephole
+                    .map_or(Ok(None), |index| vector(index, cells))?,
                 norm: if directions.len() == 1 {
-                    vector(FIRST_NORM + kind as usize, cells)?
+                    vector(inputs.norm, cells)?
                 } else {
                     None
                 },
-                bias: shaped(node.input(first + 11 + kind as usize)?, &[cells])?,
+                bias: shaped(node.input(inputs.bias)?, &[cells])?,
             })
         };
         let mut gates = Vec::new();
@@ -143,7 +185,7 @@ impl<'a> LstmTensors<'a> {
         );
 
         let width = depth(gates[0].recurrent_weights);
-        let projection = node.optional_input(first + 15);
+        let projection = node.optional_input(first + PROJECTION);
         ensure!(
             width > 0 && (projection.is_some() || width == cells),
             "{cells} cells cannot give {width} features"
@@ -156,7 +198,7 @@ impl<'a> LstmTensors<'a> {
         check_state(states[1], sequences, cells)?;
         let cell_clip = node.option("cell_clip")?;
         let projection_clip = node.option("proj_clip")?;
-        let projection_bias = vector(first + 16, width)?;
+        let projection_bias = vector(first + PROJECTION + 1, width)?;
         Ok(LstmTensors {
             sequences,
             direction,

@@ -9,14 +9,14 @@ use runecoral_model::tensor::ElementType::Float32;
 use super::{
     activate::{activate, add, clip, logistic},
     input_projection::InputProjection,
-    lstm::LstmTensors,
+    lstm::{LstmTensors, NORM_EPSILON},
     sequence::{Layer, Pass, Sequences},
     weights::{Matrix, dequantized, shaped, total},
 };
 use crate::{
     error::OpResult,
     operator::{Node, Operand},
-    ops::common::Activation,
+    ops::common::{Activation, add_products},
 };
 
 /// What a gate does to its sums before the activation. A vector that it lacks is empty.
@@ -40,17 +40,11 @@ impl Gate {
                 .map(|sum| (sum - mean) * (sum - mean))
                 .sum::<f32>()
                 / count;
-            let gain = 1.0 / (variance + 1e-8).sqrt();
+            let gain = 1.0 / (variance + NORM_EPSILON).sqrt();
             for ((sum, norm), bias) in sums.iter_mut().zip(&self.norm).zip(&self.bias) {
                 *sum = (*sum - mean) * gain * norm + bias;
             }
         }
-    }
-}
-
-fn add_products(sums: &mut [f32], left: &[f32], right: &[f32]) {
-    for ((sum, left), right) in sums.iter_mut().zip(left).zip(right) {
-        *sum += left * right;
     }
 }
 

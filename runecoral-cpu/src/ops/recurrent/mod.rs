@@ -1,6 +1,7 @@
 //! Recurrent layers.
 
 mod activate;
+pub(super) mod backward;
 mod fixed_point;
 mod input_projection;
 mod lstm;

@@ -20,12 +20,12 @@ use crate::{
     ops::common::Activation,
 };
 
-const FORWARD: Direction = Direction {
+pub(super) const FORWARD: Direction = Direction {
     input: 0,
     auxiliary: None,
     states: &[4],
 };
-const AUXILIARY_INPUT: usize = 9;
+pub(super) const AUXILIARY_INPUT: usize = 9;
 
 pub(super) fn single_step(node: &mut Node) -> OpResult<Kernel> {
     kernel(node, Sequences::single_step(node)?, &[FORWARD])
@@ -37,12 +37,16 @@ pub(super) fn unidirectional(node: &mut Node) -> OpResult<Kernel> {
 
 pub(super) fn bidirectional(node: &mut Node) -> OpResult<Kernel> {
     let sequences = Sequences::of(node)?;
+    kernel(node, sequences, &both_directions(node, sequences))
+}
+
+pub(super) fn both_directions(node: &Node, sequences: Sequences) -> [Direction; 2] {
     let mut directions = Direction::both(node, AUXILIARY_INPUT, AUXILIARY_INPUT + 1, [&[4], &[8]]);
     if !sequences.is_time_major() {
         // LiteRT feeds the auxiliary input to the backward layer only when time comes first.
         directions[1].input = 0;
     }
-    kernel(node, sequences, &directions)
+    directions
 }
 
 fn kernel(node: &mut Node, sequences: Sequences, directions: &[Direction]) -> OpResult<Kernel> {

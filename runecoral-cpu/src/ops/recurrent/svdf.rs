@@ -18,7 +18,7 @@ use crate::{
 };
 
 const WEIGHTS: [usize; 3] = [1, 2, 3];
-const STATE: usize = 4;
+pub(super) const STATE: usize = 4;
 
 #[derive(Clone, Copy)]
 struct Sizes {

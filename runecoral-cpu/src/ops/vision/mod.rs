@@ -1,6 +1,7 @@
 //! Pooling, resizing, softmax, normalization, and the decoders of boxes and poses.
 
 mod argmax_pool;
+pub(super) mod backward;
 mod dequantized;
 mod detection;
 mod normalize;

@@ -10,8 +10,9 @@ use crate::{
     ops::common::Activation,
 };
 
+pub(super) const MIN_NORM: f32 = 1e-6;
+
 pub(super) fn l2(node: &mut Node) -> OpResult<Kernel> {
-    const MIN_NORM: f32 = 1e-6;
     let input = node.input(0)?;
     if Activation::of(node)? != Activation::None {
         return Err(unsupported!("a fused activation"));
