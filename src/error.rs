@@ -95,6 +95,9 @@ pub enum Error {
     /// [`Bidirectional`](crate::Bidirectional) needs.
     #[error("the model does not turn [batch, steps, ...] into [batch, steps, features]: {0}")]
     NotASequenceModel(String),
+    /// The model cannot be loaded for [gradients](crate::gradients).
+    #[error("the model cannot give gradients: {0}")]
+    NotDifferentiable(String),
     /// A [`Pool`](crate::device::Pool) was given a model with state, of which each device would
     /// hold a part.
     #[error("a model with state cannot be spread over a pool")]

@@ -17,6 +17,7 @@
 //! | Look at a model without running it | [`Model`], [`TensorInfo`] |
 //! | Classify, detect, segment or find poses in photos | `tasks`, with the default feature of that name |
 //! | Choose, share and check Edge TPUs | [`device`], [`doctor`] |
+//! | Find gradients, and change weights | [`gradients`] |
 //! | Add operators and write models | [`ops`], [`ModelBuilder`] |
 //! | Load models that you do not trust | [`Limits`] |
 //! | Write a binding that follows TensorFlow Lite's API | [`interpreter`] |
@@ -25,6 +26,7 @@
 
 pub mod device;
 pub mod doctor;
+pub mod gradients;
 pub mod interpreter;
 pub mod ops;
 #[cfg(feature = "tasks")]

@@ -28,7 +28,10 @@
 pub use runecoral_cpu::{
     elementwise,
     error::{OpError, OpResult},
-    operator::{Inputs, Kernel, Node, Operand, Operator, Outputs, Registration, Registry, Run},
+    operator::{
+        Backward, Floats, Inputs, Kernel, Node, Operand, Operator, Outputs, Registration, Registry,
+        Run, Value,
+    },
 };
 pub use runecoral_model::options::{FromOption, OptionValue, Options};
 

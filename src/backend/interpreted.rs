@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use itertools::Itertools;
 use runecoral_cpu::{
     interpreter::{Interpreter, OperatorProfile, Settings},
     operator::Canceller,
@@ -30,16 +29,7 @@ impl Interpreted {
         backend: Backend,
         canceller: Canceller,
     ) -> Result<Interpreted, Error> {
-        let missing = model
-            .operators()
-            .unique()
-            .filter(|name| settings.registry.get(name).is_none())
-            .sorted()
-            .map(str::to_owned)
-            .collect_vec();
-        if !missing.is_empty() {
-            return Err(Error::UnsupportedOperators(missing));
-        }
+        model.check_operators(&settings.registry)?;
         // Planning locks the cache and fills shared tables, which a forked child needs too.
         let cache = Arc::clone(&model.cache);
         let interpreter =

@@ -149,26 +149,30 @@ impl ContextBuilder {
     ///   [`Error::IsaVariable`], [`Error::BackendVariable`] or [`Error::Threads`] if a setting
     ///   cannot be followed.
     pub fn load(&self, model: &Model) -> Result<InferenceContext, Error> {
+        let settings = Settings {
+            backend: self.chosen_backend()?,
+            interpreter: self.interpreter_settings()?,
+            device: self.device.clone(),
+        };
+        let model = self.resolve_twin(model);
+        model.check_given_twin()?;
+        InferenceContext::open(model, settings)
+    }
+
+    pub(crate) fn interpreter_settings(&self) -> Result<interpreter::Settings, Error> {
         let threads = match &self.threads {
             Threads::Own(count) => {
                 ThreadPool::new(*count).map_err(|error| Error::Threads(error.to_string()))?
             }
             Threads::Shared(pool) => pool.clone(),
         };
-        let settings = Settings {
-            backend: self.chosen_backend()?,
-            interpreter: interpreter::Settings {
-                registry: self.registry.clone(),
-                cpu: self.cpu()?,
-                threads,
-                limits: self.limits,
-                timeout: self.timeout,
-            },
-            device: self.device.clone(),
-        };
-        let model = self.resolve_twin(model);
-        model.check_given_twin()?;
-        InferenceContext::open(model, settings)
+        Ok(interpreter::Settings {
+            registry: self.registry.clone(),
+            cpu: self.cpu()?,
+            threads,
+            limits: self.limits,
+            timeout: self.timeout,
+        })
     }
 
     fn cpu(&self) -> Result<Cpu, Error> {

@@ -77,6 +77,32 @@ impl Role {
 
 /// The checks of [`infer`](super::InferenceContext::infer), for inputs that reach a context later.
 pub(crate) fn check_inputs(expected: &[TensorInfo], given: &[Tensor]) -> Result<(), InferError> {
+    check_input_count(expected, given)?;
+    expected
+        .iter()
+        .zip(given)
+        .enumerate()
+        .try_for_each(|(index, (info, input))| Role::Input.check(index, info, input))
+}
+
+/// The checks of [`run`](super::InferenceContext::run). It gives the inputs with their new shapes.
+pub(crate) fn resized_inputs(
+    expected: &[TensorInfo],
+    given: &[Tensor],
+) -> Result<Vec<TensorInfo>, InferError> {
+    check_input_count(expected, given)?;
+    let mut resized = expected.to_vec();
+    for (index, (info, input)) in resized.iter_mut().zip(given).enumerate() {
+        Role::Input.check_contents(index, info, input)?;
+        if !has_shape_of(info, input) {
+            let outcome = input.sizes().and_then(|shape| info.set_shape(&shape));
+            outcome.map_err(|cause| Role::Input.mismatch(index, info, input, cause))?;
+        }
+    }
+    Ok(resized)
+}
+
+fn check_input_count(expected: &[TensorInfo], given: &[Tensor]) -> Result<(), InferError> {
     if expected.len() != given.len() {
         return Err(InferError::WrongCount {
             role: Role::Input.name(),
@@ -84,11 +110,7 @@ pub(crate) fn check_inputs(expected: &[TensorInfo], given: &[Tensor]) -> Result<
             given: given.len(),
         });
     }
-    expected
-        .iter()
-        .zip(given)
-        .enumerate()
-        .try_for_each(|(index, (info, input))| Role::Input.check(index, info, input))
+    Ok(())
 }
 
 /// With another rank, dimensions of 1 are taken for a shorthand and not for a new shape.

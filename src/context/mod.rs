@@ -10,7 +10,7 @@ use std::fmt;
 
 pub use builder::ContextBuilder;
 use check::{Role, has_shape_of};
-pub(crate) use check::{check_inputs, not_found};
+pub(crate) use check::{check_inputs, not_found, resized_inputs};
 pub use compatible::mimetype;
 use runecoral_cpu::{
     interpreter::OperatorProfile,

@@ -12,7 +12,8 @@ use std::{
 };
 
 pub use builder::ModelBuilder;
-use runecoral_cpu::operator::Cache;
+use itertools::Itertools;
+use runecoral_cpu::operator::{Cache, Registry};
 use runecoral_model::{
     file::ModelFile, limits::Limits, read, signature::Signature, tensor::TensorInfo,
 };
@@ -128,6 +129,21 @@ impl Model {
     /// calls.
     pub fn operators(&self) -> impl Iterator<Item = &str> {
         self.file.operators()
+    }
+
+    /// Fails with the names of the operators that `registry` lacks.
+    pub(crate) fn check_operators(&self, registry: &Registry) -> Result<(), Error> {
+        let missing = self
+            .operators()
+            .unique()
+            .filter(|name| registry.get(name).is_none())
+            .sorted()
+            .map(str::to_owned)
+            .collect_vec();
+        if !missing.is_empty() {
+            return Err(Error::UnsupportedOperators(missing));
+        }
+        Ok(())
     }
 
     /// The model's named entry points.
