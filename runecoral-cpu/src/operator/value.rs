@@ -257,6 +257,21 @@ impl<'a> Value<'a> {
     /// Makes axis `order[n]` the `n`th.
     #[inline(never)]
     pub fn transpose(self, order: &[usize]) -> Value<'a> {
+        let shape = self.shape();
+        let mut new_shape = Vec::new();
+        let mut moved = Vec::new();
+        for &axis in order {
+            new_shape.extend(shape.get(axis));
+            if shape.get(axis) != Some(&1) {
+                moved.push(axis);
+            }
+        }
+        let is_permutation =
+            order.len() == shape.len() && (0..shape.len()).all(|axis| order.contains(&axis));
+        // Axes of one element can move without the elements.
+        if is_permutation && moved.is_sorted() {
+            return self.reshape(&new_shape);
+        }
         self.with("TRANSPOSE", &[self.tape.sizes(order)])
     }
 

@@ -1,6 +1,8 @@
 //! Which input pixel each tap of a sliding kernel reads, for the backward rules of convolutions and
 //! pools.
 
+use std::ops::Range;
+
 use runecoral_kernels::{Axis, Window};
 
 use crate::{
@@ -13,6 +15,25 @@ use crate::{
 pub(crate) struct Taps {
     pub images: usize,
     pub axes: [Axis; 3],
+}
+
+/// Neighbouring output pixels for which one tap is not in the padding. It iterates over each of
+/// them and the input pixel that the tap reads for it.
+pub(crate) struct Span {
+    pub tap: usize,
+    outputs: Range<usize>,
+    input: usize,
+    stride: usize,
+}
+
+impl Iterator for Span {
+    type Item = (usize, usize);
+
+    fn next(&mut self) -> Option<(usize, usize)> {
+        let pixels = (self.outputs.next()?, self.input);
+        self.input += self.stride;
+        Some(pixels)
+    }
 }
 
 impl Taps {
@@ -46,30 +67,41 @@ impl Taps {
         self.images * self.axes.iter().map(|axis| axis.output).product::<usize>()
     }
 
-    /// Calls `visit` with an output pixel, a tap and the input pixel there, for all that are not in
-    /// the padding. It stops early when the pass is interrupted.
+    /// Calls `visit` for each tap on each row of the output, in order. It stops early when the pass
+    /// is interrupted.
     #[inline(never)]
-    pub fn for_each(&self, visit: &mut dyn FnMut(usize, usize, usize)) {
+    pub fn for_each(&self, visit: &mut dyn FnMut(Span)) {
         let [front, rows, columns] = &self.axes;
-        for output in 0..self.outputs() {
-            let column = output % columns.output;
-            let line = output / columns.output;
+        for line in 0..self.images * front.output * rows.output {
             let plane = line / rows.output;
             let image = plane / front.output;
             for tap_line in 0..front.kernel * rows.kernel {
-                if let Some(z) = front.source(plane % front.output, tap_line / rows.kernel)
-                    && let Some(y) = rows.source(line % rows.output, tap_line % rows.kernel)
-                {
-                    let start = ((image * front.input + z) * rows.input + y) * columns.input;
-                    for tap in 0..columns.kernel {
-                        if let Some(x) = columns.source(column, tap) {
-                            visit(output, tap_line * columns.kernel + tap, start + x);
-                        }
+                let z = front.source(plane % front.output, tap_line / rows.kernel);
+                let y = rows.source(line % rows.output, tap_line % rows.kernel);
+                let Some((z, y)) = z.zip(y) else {
+                    continue;
+                };
+                let start = ((image * front.input + z) * rows.input + y) * columns.input;
+                for tap in 0..columns.kernel {
+                    let offset = tap * columns.dilation;
+                    let reaching = |x: usize| {
+                        let distance = (x + columns.padding).saturating_sub(offset);
+                        distance.div_ceil(columns.stride).min(columns.output)
+                    };
+                    let first = reaching(0);
+                    if let Some(x) = columns.source(first, tap) {
+                        visit(Span {
+                            tap: tap_line * columns.kernel + tap,
+                            outputs: line * columns.output + first
+                                ..line * columns.output + reaching(columns.input),
+                            input: start + x,
+                            stride: columns.stride,
+                        });
                     }
                 }
-            }
-            if column == 0 && check_interrupt().is_err() {
-                return;
+                if check_interrupt().is_err() {
+                    return;
+                }
             }
         }
     }
@@ -89,9 +121,12 @@ impl Taps {
         }
         let pixels = &*images.floats()?;
         Ok(images.tape.computed(&shape, &mut |patches| {
-            self.for_each(&mut |output, tap, input| {
-                patches[(output * count + tap) * channels..][..channels]
-                    .copy_from_slice(&pixels[input * channels..][..channels]);
+            self.for_each(&mut |span| {
+                let tap = span.tap;
+                for (output, input) in span {
+                    patches[(output * count + tap) * channels..][..channels]
+                        .copy_from_slice(&pixels[input * channels..][..channels]);
+                }
             });
         }))
     }
@@ -106,10 +141,13 @@ impl Taps {
         Ok(patches
             .tape
             .computed(&[self.inputs(), channels], &mut |pixels| {
-                self.for_each(&mut |output, tap, input| {
-                    let terms = &terms[(output * count + tap) * channels..][..channels];
-                    for (sum, term) in pixels[input * channels..].iter_mut().zip(terms) {
-                        *sum += term;
+                self.for_each(&mut |span| {
+                    let tap = span.tap;
+                    for (output, input) in span {
+                        let terms = &terms[(output * count + tap) * channels..][..channels];
+                        for (sum, term) in pixels[input * channels..].iter_mut().zip(terms) {
+                            *sum += term;
+                        }
                     }
                 });
             }))

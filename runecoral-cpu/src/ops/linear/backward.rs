@@ -281,13 +281,16 @@ fn depthwise_conv_2d(call: &Backward) -> OpResult {
             .broadcast_to(&wide)
             .floats()?;
         let sums = call.computed(call.input_shape(WEIGHTS), &mut |sums| {
-            taps.for_each(&mut |output, tap, input| {
-                let sums = &mut sums[tap * filters..][..filters];
-                add_products(
-                    sums,
-                    &gradient[output * filters..],
-                    &pixels[input * filters..],
-                );
+            taps.for_each(&mut |span| {
+                let tap = span.tap;
+                for (output, input) in span {
+                    let sums = &mut sums[tap * filters..][..filters];
+                    add_products(
+                        sums,
+                        &gradient[output * filters..],
+                        &pixels[input * filters..],
+                    );
+                }
             });
         });
         call.give(WEIGHTS, || sums);
@@ -295,13 +298,16 @@ fn depthwise_conv_2d(call: &Backward) -> OpResult {
     if call.wants(0) {
         let weights = &*call.input(WEIGHTS).floats()?;
         let sums = call.computed(&wide, &mut |sums| {
-            taps.for_each(&mut |output, tap, input| {
-                let sums = &mut sums[input * filters..][..filters];
-                add_products(
-                    sums,
-                    &gradient[output * filters..],
-                    &weights[tap * filters..],
-                );
+            taps.for_each(&mut |span| {
+                let tap = span.tap;
+                for (output, input) in span {
+                    let sums = &mut sums[input * filters..][..filters];
+                    add_products(
+                        sums,
+                        &gradient[output * filters..],
+                        &weights[tap * filters..],
+                    );
+                }
             });
         });
         call.give(0, || sums.sum_to(&narrow));

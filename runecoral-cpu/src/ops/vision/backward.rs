@@ -52,14 +52,19 @@ impl<'a> Pool<'a> {
         let channels = self.channels;
         let totals = &*totals.floats()?;
         let mut counts = vec![0.0f32; self.taps.outputs()];
-        self.taps
-            .for_each(&mut |output, _, _| counts[output] += 1.0);
+        self.taps.for_each(&mut |span| {
+            for (output, _) in span {
+                counts[output] += 1.0;
+            }
+        });
         Ok(self.call.computed(self.call.input_shape(0), &mut |sums| {
-            self.taps.for_each(&mut |output, _, input| {
-                let share = 1.0 / counts[output];
-                let totals = &totals[output * channels..][..channels];
-                for (sum, total) in sums[input * channels..].iter_mut().zip(totals) {
-                    *sum += total * share;
+            self.taps.for_each(&mut |span| {
+                for (output, input) in span {
+                    let share = 1.0 / counts[output];
+                    let totals = &totals[output * channels..][..channels];
+                    for (sum, total) in sums[input * channels..].iter_mut().zip(totals) {
+                        *sum += total * share;
+                    }
                 }
             });
         }))
@@ -93,10 +98,14 @@ fn max_pool(call: &Backward) -> OpResult {
     let largest = &*call.output(0).floats()?;
     let mut unclaimed = gradient.floats()?.to_vec();
     let gradient = call.computed(call.input_shape(0), &mut |sums| {
-        taps.for_each(&mut |output, _, input| {
-            for (to, from) in (input * channels..).zip(output * channels..(output + 1) * channels) {
-                if values[to] == largest[from] {
-                    sums[to] += std::mem::take(&mut unclaimed[from]);
+        taps.for_each(&mut |span| {
+            for (output, input) in span {
+                for (to, from) in
+                    (input * channels..).zip(output * channels..(output + 1) * channels)
+                {
+                    if values[to] == largest[from] {
+                        sums[to] += std::mem::take(&mut unclaimed[from]);
+                    }
                 }
             }
         });
