@@ -5,6 +5,7 @@ use std::fmt;
 use runecoral_cpu::recorder::{Recorder, TensorRef};
 use runecoral_model::{
     graph::Graph,
+    memory::Budget,
     read,
     tensor::{ElementType, Tensor, TensorInfo},
     write::{Buffers, write},
@@ -41,7 +42,7 @@ pub struct Layer<'a> {
     pub weights: Vec<TensorRef>,
     /// What it writes.
     pub outputs: Vec<TensorRef>,
-    /// Whether gradients can pass through it.
+    /// Whether it has a backward rule, or needs none since it gives only integers or the like.
     pub has_backward: bool,
 }
 
@@ -78,6 +79,10 @@ impl Differentiable {
         &self.model
     }
 
+    pub(crate) fn budget(&self) -> &Budget {
+        self.recorder.budget()
+    }
+
     fn main(&self) -> &Graph {
         self.model.file.main()
     }
@@ -104,7 +109,7 @@ impl Differentiable {
                 inputs,
                 weights,
                 outputs: in_main(&node.outputs),
-                has_backward: self.recorder.has_backward(&node.operator),
+                has_backward: self.recorder.has_backward(node),
             });
         }
         layers
@@ -131,7 +136,11 @@ impl Differentiable {
     }
 
     fn is_weight(&self, tensor: TensorRef) -> bool {
-        self.recorder.weight(tensor).is_ok()
+        self.weight_info(tensor).is_ok()
+    }
+
+    pub(crate) fn weight_info(&self, weight: TensorRef) -> Result<&TensorInfo, InferError> {
+        Ok(self.recorder.weight(weight)?.0)
     }
 
     /// The first tensor that is named `name`, in any graph.

@@ -9,7 +9,7 @@ use crate::{context::not_found, error::InferError};
 
 /// A [forward pass](super::Differentiable::forward), with every value that it computed and the
 /// weights that it had. Its memory counts against [`Limits`](crate::Limits) until it is dropped.
-pub struct Recording(pub(super) recorder::Recording);
+pub struct Recording(pub(crate) recorder::Recording);
 
 impl Recording {
     /// An output, in the model's type.

@@ -62,6 +62,13 @@ fn layers_list_their_tensors() {
     assert_eq!(layers[0].outputs, [hidden]);
     assert!(layers[0].has_backward && !layers[1].has_backward);
     assert_eq!(model.weights(), [gains]);
+
+    let mut graph = GraphBuilder::new();
+    let x = graph.input(floats("x", &[2]));
+    let shape = graph.tensor(TensorSpec::new("shape", ElementType::Int32, &[1]));
+    graph.operator("SHAPE", &[x], &[shape], Options::new());
+    graph.output(shape);
+    assert!(load(&finish(graph)).layers()[0].has_backward);
 }
 
 #[test]
@@ -109,7 +116,11 @@ fn an_operator_without_a_rule_is_named_only_if_a_gradient_reaches_it() {
 #[test]
 fn a_faulty_rule_is_an_error_of_its_operator() {
     type Rule = fn(&Backward) -> OpResult;
-    let faults: [(Rule, &str); 4] = [
+    let faults: [(Rule, &str); 5] = [
+        (
+            |call| call.through(&|| Ok(vec![call.input(0).map(&|x| x * x)])),
+            "Value::map",
+        ),
         (|_| panic!("on purpose"), "on purpose"),
         (
             |call| call.input(4).floats().map(drop),
@@ -221,6 +232,26 @@ fn an_empty_batch_gives_zero_gradients() {
     let wanted = [model.inputs(), model.weights()].concat();
     let recording = model.forward(&[vector(&[])], &wanted).unwrap();
     assert_eq!(recording.backward(&[&[]]).unwrap(), [&[][..], &[0.0]]);
+}
+
+#[test]
+fn a_pool_may_be_far_larger_than_its_image() {
+    let mut graph = GraphBuilder::new();
+    let x = graph.input(floats("x", &[1, 2, 2, 1]));
+    let mut options = Options::new().with("stride_h", 1).with("stride_w", 1);
+    for name in ["filter_height", "filter_width"] {
+        options = options.with(name, 1 << 29);
+    }
+    let y = graph.apply("MAX_POOL_2D", &[x], options);
+    graph.output(y);
+    let model = load(&finish(graph));
+    let image = Tensor::from_slice(&[1.0f32, 4.0, 4.0, 2.0], &[1, 2, 2, 1]);
+    let recording = model.forward(&[image], &model.inputs()).unwrap();
+    let to_first_of_largest = [[0.0, 4.0, 0.0, 0.0]];
+    assert_eq!(
+        recording.backward(&[&[1.0; 4]]).unwrap(),
+        to_first_of_largest
+    );
 }
 
 #[test]

@@ -210,8 +210,8 @@ impl<'a> Backward<'a> {
 
     /// The whole rule of an operator that others can stand for. `compute` works out its outputs
     /// from [`input`](Self::input)s, and then the new values of any variables that it updates, and
-    /// the gradients go back through the operators that it used. What [`Value::map`] and
-    /// [`Value::zip`] give counts as a constant.
+    /// the gradients go back through the operators that it used. They cannot pass
+    /// [`Value::map`] or [`Value::zip`], and what is [`computed`](Self::computed) is a constant.
     pub fn through<'s>(&'s self, compute: &dyn Fn() -> OpResult<Vec<Value<'s>>>) -> OpResult {
         let mut positions = Vec::new();
         let mut wanted = Vec::new();

@@ -318,6 +318,11 @@ impl<'a> Value<'a> {
     /// [`zip`](Self::zip) with a loop of the caller's, which can be vectorized.
     #[inline(never)]
     pub(crate) fn zip_slices(self, other: Value, fill: &ZipLoop) -> Value<'a> {
+        let is_watched = |value: Value| value.slot.is_some_and(|slot| self.tape.is_watched(slot));
+        if is_watched(self) || is_watched(other) {
+            let mistake = invalid!("no gradient can pass through Value::map or Value::zip");
+            return self.tape.value(Err(mistake));
+        }
         let shape = self.shape();
         match (self.floats(), other.broadcast_to(&shape).floats()) {
             (Ok(left), Ok(right)) => self

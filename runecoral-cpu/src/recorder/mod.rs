@@ -13,7 +13,7 @@ use std::{
 use evaluate::StepCache;
 use runecoral_kernels::interrupt::Interrupt;
 use runecoral_model::{
-    graph::{Graph, TensorDef},
+    graph::{Graph, NodeDef, TensorDef},
     memory::{AlignedBytes, Budget, SharedBytes},
     tensor::{ElementType, TensorInfo},
 };
@@ -24,7 +24,7 @@ use crate::{
     interpreter::{Settings, environment},
     operator::{
         Registry,
-        tape::{Program, Tape, floats},
+        tape::{Program, Tape, floats, has_gradient},
     },
 };
 
@@ -85,10 +85,17 @@ impl Recorder {
         &self.program.graphs
     }
 
-    /// Whether gradients can pass through the operator `name`.
-    pub fn has_backward(&self, name: &str) -> bool {
-        let registration = self.program.environment.registry.get(name);
+    /// What its recordings count their memory against.
+    pub fn budget(&self) -> &Budget {
+        &self.program.environment.budget
+    }
+
+    /// Whether `node`, of the main graph, has a backward rule or needs none.
+    pub fn has_backward(&self, node: &NodeDef) -> bool {
+        let registration = self.program.environment.registry.get(&node.operator);
+        let needs_rule = |&id: &usize| has_gradient(&self.graphs()[0].tensors[id].info);
         registration.is_some_and(|found| found.has_backward())
+            || !node.outputs.iter().any(needs_rule)
     }
 
     /// The declaration of `tensor`, with its values if it is a constant.

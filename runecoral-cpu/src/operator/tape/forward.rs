@@ -224,7 +224,7 @@ impl<'a> Frame<'a> {
 }
 
 /// Complex numbers count, so that a gradient is refused there and not lost.
-fn has_gradient(info: &TensorInfo) -> bool {
+pub(crate) fn has_gradient(info: &TensorInfo) -> bool {
     use ElementType::{Complex64, Complex128};
     info.is_real() || matches!(info.element_type(), Complex64 | Complex128)
 }

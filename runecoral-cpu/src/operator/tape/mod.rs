@@ -9,7 +9,7 @@ mod reverse;
 
 use std::{cell::RefCell, sync::Arc};
 
-pub(crate) use forward::Frame;
+pub(crate) use forward::{Frame, has_gradient};
 pub(super) use reverse::Gradients;
 use runecoral_model::{
     graph::{Graph, NodeDef, TensorDef},

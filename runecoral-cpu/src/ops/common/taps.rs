@@ -72,35 +72,36 @@ impl Taps {
     #[inline(never)]
     pub fn for_each(&self, visit: &mut dyn FnMut(Span)) {
         let [front, rows, columns] = &self.axes;
+        let last_column = columns.output.saturating_sub(1);
+        let column_taps = taps_inside(columns, last_column).start..taps_inside(columns, 0).end;
         for line in 0..self.images * front.output * rows.output {
-            let plane = line / rows.output;
-            let image = plane / front.output;
-            for tap_line in 0..front.kernel * rows.kernel {
-                let z = front.source(plane % front.output, tap_line / rows.kernel);
-                let y = rows.source(line % rows.output, tap_line % rows.kernel);
-                let Some((z, y)) = z.zip(y) else {
-                    continue;
-                };
-                let start = ((image * front.input + z) * rows.input + y) * columns.input;
-                for tap in 0..columns.kernel {
-                    let offset = tap * columns.dilation;
-                    let reaching = |x: usize| {
-                        let distance = (x + columns.padding).saturating_sub(offset);
-                        distance.div_ceil(columns.stride).min(columns.output)
-                    };
-                    let first = reaching(0);
-                    if let Some(x) = columns.source(first, tap) {
+            let row = line % rows.output;
+            let plane = line / rows.output % front.output;
+            let image = line / rows.output / front.output;
+            for plane_tap in taps_inside(front, plane) {
+                let z = image * front.input + front.source(plane, plane_tap).unwrap_or(0);
+                for row_tap in taps_inside(rows, row) {
+                    let y = z * rows.input + rows.source(row, row_tap).unwrap_or(0);
+                    let tap_line = plane_tap * rows.kernel + row_tap;
+                    for tap in column_taps.clone() {
+                        let outputs = inside(
+                            columns,
+                            tap * columns.dilation,
+                            columns.stride,
+                            columns.output,
+                        );
+                        let x = columns.source(outputs.start, tap).unwrap_or(0);
+                        let first = line * columns.output;
                         visit(Span {
                             tap: tap_line * columns.kernel + tap,
-                            outputs: line * columns.output + first
-                                ..line * columns.output + reaching(columns.input),
-                            input: start + x,
+                            outputs: first + outputs.start..first + outputs.end,
+                            input: y * columns.input + x,
                             stride: columns.stride,
                         });
                     }
-                }
-                if check_interrupt().is_err() {
-                    return;
+                    if check_interrupt().is_err() {
+                        return;
+                    }
                 }
             }
         }
@@ -152,4 +153,19 @@ impl Taps {
                 });
             }))
     }
+}
+
+/// The taps that are not in the padding for one output position. A pool may have billions that are.
+fn taps_inside(axis: &Axis, position: usize) -> Range<usize> {
+    inside(axis, position * axis.stride, axis.dilation, axis.kernel)
+}
+
+/// Of `count` positions in the padded input, `step` apart from `start`, those that are not padding.
+#[inline(never)]
+fn inside(axis: &Axis, start: usize, step: usize, count: usize) -> Range<usize> {
+    let reaching = |position: usize| {
+        let distance = (axis.padding + position).saturating_sub(start);
+        distance.div_ceil(step).min(count)
+    };
+    reaching(0)..reaching(axis.input)
 }

@@ -106,7 +106,7 @@ fn join<'a>(operator: &str, parts: &[Value<'a>], axis: i32) -> Value<'a> {
 fn activate(activation: Activation, value: Value) -> Value {
     let operator = match activation {
         Activation::None => return value,
-        Activation::SignBit => return value.map(&|value| value.is_sign_negative().into()),
+        Activation::SignBit => return (value * -1.0).with("SIGN", &[]).with("RELU", &[]),
         Activation::Relu => "RELU",
         Activation::ReluN1To1 => "RELU_N1_TO_1",
         Activation::Relu6 => "RELU6",
