@@ -39,7 +39,7 @@ mod error;
 mod model;
 
 pub use backend::{AccelerationBackend, Backend, Delegate, Fallback};
-pub use bidirectional::Bidirectional;
+pub use bidirectional::{Bidirectional, BidirectionalGradients, BidirectionalRecording};
 // The crates whose traits and types appear in this one's signatures.
 pub use bytemuck;
 pub use context::{ContextBuilder, InferenceContext, mimetype};

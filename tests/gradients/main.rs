@@ -1,5 +1,6 @@
 //! Gradients: each backward rule against finite differences, and whole networks.
 
+mod bidirectional;
 mod case;
 mod differences;
 mod interface;
