@@ -3,7 +3,9 @@
 mod bidirectional;
 mod case;
 mod differences;
+mod elementwise;
 mod interface;
+mod learning;
 mod quantized;
 mod rules;
 
