@@ -6,7 +6,9 @@ use std::{
     time::Duration,
 };
 
-use runecoral::{Backend, ElementType, InferenceContext, Isa, Limits, StringBuffer};
+use runecoral::{
+    Backend, ContextBuilder, ElementType, InferenceContext, Isa, Limits, Model, StringBuffer,
+};
 
 /// Limits under which no model takes long.
 pub fn tight_limits() -> Limits {
@@ -29,7 +31,11 @@ pub fn load_and_run(bytes: &[u8], limits: Limits) -> Result<(), Box<dyn Error>> 
         .backend(Backend::Cpu)
         .limits(limits)
         .timeout(Duration::from_millis(200));
-    let mut context = builder.isa(sets[draw() % sets.len()]).load_bytes(bytes)?;
+    let builder = builder.isa(sets[draw() % sets.len()]);
+    let model = Model::from_bytes_within(bytes, limits)?;
+    // It has to come first, since it also takes models that a context refuses.
+    _ = find_gradients(&builder, &model, limits);
+    let mut context = builder.load(&model)?;
 
     // Zeros are sound indices and sizes. Then come small numbers, which often are, and then any
     // bytes.
@@ -62,4 +68,28 @@ pub fn load_and_run(bytes: &[u8], limits: Limits) -> Result<(), Box<dyn Error>> 
     }
     context.reset_state()?;
     Ok(outcome?)
+}
+
+/// A forward pass on zeros, and a backward pass for every input and weight.
+fn find_gradients(
+    builder: &ContextBuilder,
+    file: &Model,
+    limits: Limits,
+) -> Result<(), Box<dyn Error>> {
+    let model = builder.load_differentiable(file)?;
+    let longest = file.inputs().map(|info| info.byte_length()).max();
+    let zeros = vec![0; longest.unwrap_or(0).min(limits.tensor_bytes / 4)];
+    let mut inputs = Vec::new();
+    let mut wanted = model.weights();
+    for (input, info) in model.inputs().into_iter().zip(file.inputs()) {
+        inputs.push(info.view(&zeros[..info.byte_length().min(zeros.len())]));
+        wanted.extend(info.is_real().then_some(input));
+    }
+    let recording = model.forward(&inputs, &wanted)?;
+    for output in model.outputs() {
+        if let Ok(values) = recording.values(output) {
+            recording.backward_from(&[(output, &values)])?;
+        }
+    }
+    Ok(())
 }

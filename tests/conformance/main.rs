@@ -1,6 +1,7 @@
 //! Holds the interpreter to what LiteRT's reference kernels compute, with one test for each case.
 //! `CONTRIBUTING.md` describes the cases and the environment variables.
 
+mod gradients;
 mod write_back;
 
 use std::{
@@ -11,7 +12,7 @@ use std::{
 
 use itertools::Itertools;
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
-use runecoral::{InferenceContext, Isa, Model};
+use runecoral::{InferError, InferenceContext, Isa, Model, Tensor};
 use runecoral_npy as npy;
 use runecoral_testing::{
     compare::{Tolerance, compare, is_integer},
@@ -43,11 +44,12 @@ fn main() -> Result<ExitCode, Box<dyn std::error::Error>> {
             Ok(Completion::ignored_with(reason))
         }));
     }
-    trials.extend(
-        cases
-            .into_iter()
-            .map(|(name, folder)| Trial::test(name, move || check(&folder))),
-    );
+    for (name, folder) in cases {
+        let again = folder.clone();
+        let recorded = move || gradients::check(&Case::read(&again)?, &again.to_string_lossy());
+        trials.push(Trial::test(format!("gradients/{name}"), recorded));
+        trials.push(Trial::test(name, move || check(&folder)));
+    }
     Ok(libtest_mimic::run(&Arguments::from_args(), trials).exit_code())
 }
 
@@ -176,9 +178,16 @@ impl Case {
 
     fn run(&self, context: &mut InferenceContext) -> Result<(), Failed> {
         context.run(&self.inputs.iter().map(npy::Array::tensor).collect_vec())?;
+        self.compare(&|index| context.output(index))
+    }
+
+    fn compare<'a>(
+        &self,
+        output: &dyn Fn(usize) -> Result<Tensor<'a>, InferError>,
+    ) -> Result<(), Failed> {
         for (index, expected) in self.expected.iter().enumerate() {
             // By way of a file's bytes, which is what `runecoral run` would give.
-            let got = npy::Array::parse(&npy::save(&context.output(index)?)?)?;
+            let got = npy::Array::parse(&npy::save(&output(index)?)?)?;
             compare(&got.tensor(), &expected.tensor(), self.tolerance)
                 .map_err(|cause| format!("output {index}: {cause}"))?;
         }
