@@ -70,6 +70,7 @@ pub use runecoral_sys::ffi;
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/devices.md")]
 #[doc = include_str!("../docs/fallback.md")]
+#[doc = include_str!("../docs/gradients.md")]
 #[doc = include_str!("../docs/limits.md")]
 #[doc = include_str!("../docs/migrating.md")]
 #[doc = include_str!("../docs/tasks.md")]

@@ -50,7 +50,12 @@ fn print_page(registry: &Registry, out: &mut dyn Write) -> io::Result<()> {
         "`runecoral::ops::Registry`. A model that uses any other is refused at load, with their \
          names."
     )?;
-    writeln!(out, "[Numerics](numerics.md) has the arithmetic.\n")?;
+    writeln!(out, "[Numerics](numerics.md) has the arithmetic.")?;
+    writeln!(
+        out,
+        "[Gradients](gradients.md) pass through those with a backward rule. One that gives only \
+         integers or booleans needs none.\n"
+    )?;
     writeln!(
         out,
         "This page is generated: `cargo run -- ops --markdown > docs/operators.md`."
@@ -62,9 +67,14 @@ fn print_page(registry: &Registry, out: &mut dyn Write) -> io::Result<()> {
             family.id(),
             family.documentation()
         )?;
-        writeln!(out, "| Operator | Types |\n| --- | --- |")?;
+        writeln!(
+            out,
+            "| Operator | Types | Backward rule |\n| --- | --- | --- |"
+        )?;
         for operator in family.operators() {
-            writeln!(out, "| `{}` | {} |", operator.name(), operator.types())?;
+            let name = operator.name();
+            let rule = if operator.has_backward() { "yes" } else { "no" };
+            writeln!(out, "| `{name}` | {} | {rule} |", operator.types())?;
         }
     }
     Ok(())

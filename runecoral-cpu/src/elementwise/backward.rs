@@ -1,8 +1,8 @@
 //! The backward passes of the four loops, and the backward functions to give them.
 //!
-//! Each pass writes a gradient for the elements that lie under an input's view, so it has the length
-//! of their slice. An element that the view repeats gets the sum over its uses. Unlike the loops
-//! themselves, these allocate.
+//! Each pass writes a gradient for the elements that lie under an input's view, so it has the
+//! length of their slice. An element that the view repeats gets the sum over its uses. Unlike the
+//! loops themselves, these allocate.
 //!
 //! ```
 //! use runecoral::ops::elementwise::{Layout, Plain, backward};

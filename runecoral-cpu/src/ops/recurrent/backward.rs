@@ -25,7 +25,9 @@ pub(in crate::ops) const RULES: &[Rule] = &[
         unrolled(call, sequences, &rnn::both_directions(&call.node(), sequences), rnn_layer)
     }),
     ("LSTM", single_lstm_step),
-    ("RNN", |call| unrolled(call, Sequences::single_step(&call.node())?, &[rnn::FORWARD], rnn_layer)),
+    ("RNN", |call| {
+        unrolled(call, Sequences::single_step(&call.node())?, &[rnn::FORWARD], rnn_layer)
+    }),
     ("SVDF", svdf),
     ("UNIDIRECTIONAL_SEQUENCE_LSTM", |call| {
         unrolled(call, Sequences::of(&call.node())?, &[lstm::FORWARD], lstm_layer)
