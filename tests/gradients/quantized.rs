@@ -229,3 +229,40 @@ fn no_gradient_passes_where_an_output_is_clamped() {
         assert_eq!(recording.backward(&[&[1.0; 3]]).unwrap(), [[0.0, 2.0, 0.0]]);
     }
 }
+
+/// The gradient of two `codes` of `scales[0]`, through a pool of each alone to `scales[1]`.
+fn pooled(operator: &str, activation: i32, scales: [f32; 2], codes: [u8; 2]) -> Vec<f32> {
+    let shape = [1, 1, 2, 1];
+    let [x, y] = scales.map(|scale| {
+        let zero_point = 0;
+        TensorSpec::new("", ElementType::UInt8, &shape)
+            .with_quantization(Quantization { scale, zero_point })
+    });
+    let mut graph = GraphBuilder::new();
+    let x = graph.input(x);
+    let y = graph.tensor(y);
+    let mut options = Options::new().with("fused_activation_function", activation);
+    for name in ["stride_h", "stride_w", "filter_height", "filter_width"] {
+        options = options.with(name, 1);
+    }
+    graph.operator(operator, &[x], &[y], options);
+    graph.output(y);
+    let model = load(&finish(graph));
+    let recording = model.forward(&[Tensor::from_slice(&codes, &shape)], &model.inputs());
+    recording.unwrap().backward(&[&[1.0; 2]]).unwrap().remove(0)
+}
+
+#[test]
+fn a_pool_passes_no_gradient_where_its_activation_clamps() {
+    for operator in ["AVERAGE_POOL_2D", "MAX_POOL_2D"] {
+        // The nearest to 6 that this scale has is 5.98.
+        assert_eq!(pooled(operator, RELU6, [0.13; 2], [45, 99]), [1.0, 0.0]);
+        assert_eq!(pooled(operator, 0, [0.13; 2], [0, 255]), [1.0, 1.0]);
+    }
+}
+
+#[test]
+fn a_max_pool_passes_gradients_between_scales_that_differ_slightly() {
+    let scales = [0.125, 0.125f32.next_up()];
+    assert_eq!(pooled("MAX_POOL_2D", 0, scales, [32, 64]), [1.0, 1.0]);
+}

@@ -10,7 +10,7 @@ use crate::{
 
 /// The gradient of the first output, where that lies strictly between two bounds, and else zero.
 #[inline(never)]
-pub(crate) fn gradient_within<'a>(call: &'a Backward, low: f32, high: f32) -> Value<'a> {
+fn gradient_within<'a>(call: &'a Backward, low: f32, high: f32) -> Value<'a> {
     if low == f32::NEG_INFINITY && high == f32::INFINITY {
         return call.gradient(0);
     }

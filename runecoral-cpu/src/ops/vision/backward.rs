@@ -6,7 +6,7 @@ use crate::{
     operator::{Backward, Rule, Value},
     ops::common::{
         Activation, Taps,
-        backward::{gradient_within, moved},
+        backward::{gradient_before_activation, moved},
         sliding_window,
     },
 };
@@ -38,12 +38,16 @@ impl<'a> Pool<'a> {
         let node = call.node();
         let [images, height, width, channels] = node.input(0)?.dimensions()?;
         let kernel = [node.option("filter_height")?, node.option("filter_width")?];
-        let (low, high) = Activation::of(&node)?.bounds()?;
+        // A pool's results lie within its input's range, so only an activation clamps them.
+        let gradient = match Activation::of(&node)? {
+            Activation::None => call.gradient(0),
+            _ => gradient_before_activation(call)?,
+        };
         Ok(Pool {
             call,
             taps: Taps::of_window(images, sliding_window(&node, [height, width], kernel)?),
             channels,
-            gradient: gradient_within(call, low, high),
+            gradient,
         })
     }
 
@@ -94,8 +98,16 @@ fn max_pool(call: &Backward) -> OpResult {
         gradient,
         ..
     } = Pool::of(call)?;
-    let values = &*call.input(0).floats()?;
-    let largest = &*call.output(0).floats()?;
+    let node = call.node();
+    let input = call.input(0);
+    // The kernel copies integers, which stand for other numbers in an output of another scale.
+    let largest = if node.input(0)?.quantization() == node.output(0)?.quantization() {
+        call.output(0)
+    } else {
+        input.apply("MAX_POOL_2D", &[], node.options().clone())
+    };
+    let values = &*input.floats()?;
+    let largest = &*largest.floats()?;
     let mut unclaimed = gradient.floats()?.to_vec();
     let gradient = call.computed(call.input_shape(0), &mut |sums| {
         taps.for_each(&mut |span| {
