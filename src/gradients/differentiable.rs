@@ -217,6 +217,7 @@ impl Differentiable {
             for (tensor, trained) in graph.tensors.iter_mut().zip(&trained.tensors) {
                 tensor.data.clone_from(&trained.data);
             }
+            bypass_densify(graph);
         }
         let bytes = write(&def, Buffers::Inline)?;
         let members = file.embedded_files_besides("")?;
@@ -224,6 +225,24 @@ impl Differentiable {
             return Ok(bytes);
         }
         Ok(read::read_copy(&bytes, file.limits)?.with_embedded_files(&members)?)
+    }
+}
+
+/// Sparse constants are written dense, and LiteRT refuses a `DENSIFY` of one that is.
+fn bypass_densify(graph: &mut Graph) {
+    let mut sources: Vec<_> = (0..graph.tensors.len()).collect();
+    graph.nodes.retain_mut(|node| {
+        for id in node.inputs.iter_mut().flatten() {
+            *id = sources[*id];
+        }
+        match (&*node.operator, node.input(0), node.only_output()) {
+            ("DENSIFY", Some(sparse), Some(dense)) => sources[dense] = sparse,
+            _ => return true,
+        }
+        false
+    });
+    for id in &mut graph.outputs {
+        *id = sources[*id];
     }
 }
 

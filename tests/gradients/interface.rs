@@ -174,6 +174,27 @@ fn a_saved_model_keeps_its_embedded_files() {
     assert_eq!(labels.unwrap(), b"cat\ndog\n");
 }
 
+/// Constants are saved dense, and LiteRT refuses a `DENSIFY` of one that is.
+#[test]
+fn a_saved_model_reads_weights_that_were_sparse_directly() {
+    let mut graph = GraphBuilder::new();
+    let x = graph.input(floats("x", &[2]));
+    let gains = graph.constant_as(floats("gains", &[2]), &[0.0f32, 3.0]);
+    let dense = graph.apply("DENSIFY", &[gains], Options::new());
+    let y = graph.apply("MUL", &[x, dense], Options::new());
+    graph.output(y);
+    graph.output(dense);
+    let mut model = load(&finish(graph));
+    model.set_weight(model.weights()[0], &[4.0, 5.0]).unwrap();
+
+    let saved = load(&Model::from_bytes(&model.to_bytes().unwrap()).unwrap());
+    assert!(saved.model().operators().eq(["MUL"]));
+    assert_eq!(saved.weights(), model.weights());
+    let recording = record(&saved, &[]);
+    assert_eq!(recording.output(0).unwrap(), vector(&[4.0, 10.0]));
+    assert_eq!(recording.output(1).unwrap(), vector(&[4.0, 5.0]));
+}
+
 #[test]
 fn wrong_arguments_are_refused() {
     let mut model = load(&chain("SQUARE"));
