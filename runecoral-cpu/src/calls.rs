@@ -20,7 +20,7 @@ const CALLEES: [&str; 6] = [
     "decomposition_subgraph_index",
 ];
 
-fn callees(node: &NodeDef) -> impl Iterator<Item = usize> {
+pub(crate) fn callees(node: &NodeDef) -> impl Iterator<Item = usize> {
     let branches: Vec<i64> = node
         .options
         .get_or("branch_subgraph_indices", Vec::new())

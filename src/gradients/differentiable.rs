@@ -43,6 +43,7 @@ pub struct Layer<'a> {
     /// What it writes.
     pub outputs: Vec<TensorRef>,
     /// Whether it has a backward rule, or needs none since it gives only integers or the like.
+    /// For a loop or a branch that goes for each operator inside.
     pub has_backward: bool,
 }
 

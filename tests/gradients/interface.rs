@@ -329,6 +329,13 @@ fn an_endless_loop_meets_each_limit() {
 }
 
 #[test]
+fn a_loop_has_a_backward_rule_only_if_its_operators_do() {
+    let registry = Registry::builtin().with_unary("Cube", |x| x * x * x);
+    assert!(!load_with(registry, &looping("Cube")).layers()[0].has_backward);
+    assert!(load(&looping("ABS")).layers()[0].has_backward);
+}
+
+#[test]
 fn state_lasts_through_a_loop_but_not_from_pass_to_pass() {
     let subtract_more_each_time = |node: &mut Node| {
         node.set_output_shape(0, &[1])?;

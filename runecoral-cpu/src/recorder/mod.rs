@@ -23,7 +23,7 @@ use crate::{
     error::OpResult,
     interpreter::{Settings, environment},
     operator::{
-        Registry,
+        Gradient, Registry,
         tape::{Program, Tape, floats, has_gradient},
     },
 };
@@ -90,12 +90,31 @@ impl Recorder {
         &self.program.environment.budget
     }
 
-    /// Whether `node`, of the main graph, has a backward rule or needs none.
+    /// Whether `node`, of the main graph, has a backward rule or needs none. For a loop or a branch
+    /// that goes for each operator inside.
     pub fn has_backward(&self, node: &NodeDef) -> bool {
+        self.has_backward_in(&self.graphs()[0], node)
+    }
+
+    /// `calls::check` has bounded the recursion.
+    fn has_backward_in(&self, graph: &Graph, node: &NodeDef) -> bool {
+        let needs_rule = |&id: &usize| has_gradient(&graph.tensors[id].info);
+        if !node.outputs.iter().any(needs_rule) {
+            return true;
+        }
         let registration = self.program.environment.registry.get(&node.operator);
-        let needs_rule = |&id: &usize| has_gradient(&self.graphs()[0].tensors[id].info);
-        registration.is_some_and(|found| found.has_backward())
-            || !node.outputs.iter().any(needs_rule)
+        match registration.and_then(|found| found.gradient.as_ref()) {
+            None => false,
+            Some(Gradient::Rule(_)) => true,
+            Some(Gradient::Traced(_)) => calls::callees(node)
+                .filter_map(|position| self.graphs().get(position))
+                .all(|inner| {
+                    inner
+                        .nodes
+                        .iter()
+                        .all(|own| self.has_backward_in(inner, own))
+                }),
+        }
     }
 
     /// The declaration of `tensor`, with its values if it is a constant.
