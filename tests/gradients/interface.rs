@@ -3,7 +3,7 @@
 use std::{thread, time::Duration};
 
 use runecoral::{
-    ContextBuilder, Error, InferError, Limits,
+    ContextBuilder, Error, InferError, Limits, Quantization,
     gradients::{Recording, TensorRef},
     ops::{Backward, Kernel, Node, OpResult, Registry},
 };
@@ -333,6 +333,63 @@ fn a_loop_has_a_backward_rule_only_if_its_operators_do() {
     let registry = Registry::builtin().with_unary("Cube", |x| x * x * x);
     assert!(!load_with(registry, &looping("Cube")).layers()[0].has_backward);
     assert!(load(&looping("ABS")).layers()[0].has_backward);
+}
+
+/// Checks that a loop over `input` that never ends fills a megabyte within `iterations`.
+#[track_caller]
+fn assert_runs_out_of_memory(
+    input: Tensor,
+    value: TensorSpec,
+    body: GraphBuilder,
+    iterations: usize,
+) {
+    let mut graph = GraphBuilder::new();
+    let x = graph.input(value.clone());
+    let y = graph.tensor(value.clone());
+    let options = Options::new()
+        .with("cond_subgraph_index", 1)
+        .with("body_subgraph_index", 2);
+    graph.operator("WHILE", &[x], &[y], options);
+    graph.output(y);
+    let mut condition = GraphBuilder::new();
+    condition.input(value);
+    let always = condition.constant_bytes(TensorSpec::new("", ElementType::Bool, &[1]), &[1]);
+    condition.output(always);
+    let builder = ModelBuilder::new(graph).with_subgraph(condition);
+    let file = Model::from_bytes(&builder.with_subgraph(body).to_bytes().unwrap()).unwrap();
+
+    let mut limits = Limits::default();
+    limits.tensor_bytes = 1 << 20;
+    limits.loop_iterations = iterations;
+    let builder = InferenceContext::builder().limits(limits);
+    let model = builder.load_differentiable(&file).unwrap();
+    let error = model.forward(&[input], &model.inputs()).unwrap_err();
+    assert_mentions(error, &["Limits::tensor_bytes"]);
+}
+
+#[test]
+fn a_loop_without_operators_counts_the_values_that_it_relabels() {
+    let quantized = |scale| {
+        let zero_point = 0;
+        TensorSpec::new("value", ElementType::UInt8, &[1])
+            .with_quantization(Quantization { scale, zero_point })
+    };
+    let mut body = GraphBuilder::new();
+    let value = body.input(quantized(2.0));
+    body.output(value);
+    let input = Tensor::from_slice(&[1u8], &[1]);
+    assert_runs_out_of_memory(input, quantized(1.0), body, 10_000);
+}
+
+#[test]
+fn a_loop_counts_the_options_that_it_records() {
+    let mut body = GraphBuilder::new();
+    let value = body.input(floats("value", &[1]));
+    let bucket = body.tensor(TensorSpec::new("bucket", ElementType::Int32, &[1]));
+    let options = Options::new().with("boundaries", vec![0.0f32; 10_000]);
+    body.operator("BUCKETIZE", &[value], &[bucket], options);
+    body.output(value);
+    assert_runs_out_of_memory(vector(&[1.0]), floats("x", &[1]), body, 100);
 }
 
 #[test]

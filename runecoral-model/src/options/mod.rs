@@ -77,6 +77,22 @@ impl Options {
         write_flexbuffer::map(self)
     }
 
+    /// The memory that a clone takes.
+    #[doc(hidden)]
+    pub fn byte_length(&self) -> usize {
+        let mut length = size_of_val(&self.0[..]);
+        for (name, value) in &self.0 {
+            length += name.len();
+            length += match value {
+                OptionValue::Bytes(bytes) => bytes.len(),
+                OptionValue::Ints(numbers) => size_of_val(&numbers[..]),
+                OptionValue::Floats(numbers) => size_of_val(&numbers[..]),
+                _ => 0,
+            };
+        }
+        length
+    }
+
     /// The option `name`, which must be present and fit in a `T`.
     pub fn get<T: FromOption>(&self, name: &str) -> Result<T, GraphError> {
         let value = self

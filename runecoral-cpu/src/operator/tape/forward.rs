@@ -43,6 +43,14 @@ impl Tape {
             slots,
         })
     }
+
+    /// Counts `bytes` of bookkeeping against the budget, for as long as the tape lasts.
+    #[inline(never)]
+    fn count(&self, bytes: usize) -> OpResult {
+        let lease = self.budget().lease(bytes)?;
+        self.bookkeeping.borrow_mut().push(lease);
+        Ok(())
+    }
 }
 
 impl Drop for Frame<'_> {
@@ -135,6 +143,7 @@ impl<'a> Frame<'a> {
                 self.slots[id] = Some(slot);
                 continue;
             }
+            self.tape.count(BOOKKEEPING)?;
             let mut info = declared.clone();
             info.set_shape(given.shape())?;
             let alias = self.tape.alias(slot, info);
@@ -155,9 +164,8 @@ impl<'a> Frame<'a> {
     #[inline(never)]
     pub fn call(&mut self, node: &NodeDef, inputs: Arguments) -> OpResult<Vec<usize>> {
         let tape = self.tape;
-        let described = 1 + inputs.len() + node.outputs.len();
-        let lease = tape.budget().lease(BOOKKEEPING * described)?;
-        tape.bookkeeping.borrow_mut().push(lease);
+        let described = 1 + inputs.len() + node.outputs.len() + node.intermediates.len();
+        tape.count(BOOKKEEPING * described)?;
 
         let (scope, constants) = self.isolate(node, inputs);
         let call = Call {
@@ -185,6 +193,7 @@ impl<'a> Frame<'a> {
             outputs.push(slot);
         }
         if is_watched {
+            tape.count(node.options.byte_length())?;
             tape.record(Some(scope), inputs, &outputs);
         }
         outputs.truncate(node.outputs.len());
