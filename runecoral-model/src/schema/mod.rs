@@ -3,6 +3,7 @@
 
 use crate::options::{FromOption, OptionValue};
 mod builtins;
+pub mod description;
 
 pub(crate) use builtins::BUILTINS;
 

@@ -1,7 +1,10 @@
 //! From graphs to the bytes of a file.
 
+mod description;
+
 use std::{borrow::Cow, collections::HashMap};
 
+pub use description::{ClassifierDescription, ColourSpace};
 use flatbuffers::{
     FlatBufferBuilder, Push, UnionWIPOffset, WIPOffset, field_index_to_field_offset,
 };
