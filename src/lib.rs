@@ -16,6 +16,7 @@
 //! | Pass and read values | [`Tensor`], [`TensorMut`], [`StringBuffer`], [`Quantization`] |
 //! | Look at a model without running it | [`Model`], [`TensorInfo`] |
 //! | Classify, detect, segment or find poses in photos | `tasks`, with the default feature of that name |
+//! | Teach a classifier new classes | `training`, with the same feature |
 //! | Choose, share and check Edge TPUs | [`device`], [`doctor`] |
 //! | Find gradients, and change weights | [`gradients`] |
 //! | Add operators and write models | [`ops`], [`ModelBuilder`] |
@@ -31,12 +32,16 @@ pub mod interpreter;
 pub mod ops;
 #[cfg(feature = "tasks")]
 pub mod tasks;
+#[cfg(feature = "tasks")]
+pub mod training;
 
 mod backend;
 mod bidirectional;
 mod context;
 mod error;
 mod model;
+#[cfg(feature = "tasks")]
+mod network;
 
 pub use backend::{AccelerationBackend, Backend, Delegate, Fallback};
 pub use bidirectional::{Bidirectional, BidirectionalGradients, BidirectionalRecording};
@@ -73,6 +78,7 @@ pub use runecoral_sys::ffi;
 #[doc = include_str!("../docs/gradients.md")]
 #[doc = include_str!("../docs/limits.md")]
 #[doc = include_str!("../docs/migrating.md")]
+#[doc = include_str!("../docs/retraining.md")]
 #[doc = include_str!("../docs/tasks.md")]
 #[doc = include_str!("../docs/tensors.md")]
 struct Manual;

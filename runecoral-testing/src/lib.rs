@@ -8,6 +8,7 @@ pub mod exercise;
 pub mod fixtures;
 pub mod heap;
 pub mod layers;
+pub mod learning;
 pub mod pairs;
 pub mod paths;
 pub mod sums;

@@ -78,6 +78,15 @@ impl ContextBuilder {
         }
     }
 
+    /// For a part of a model that only the CPU can run.
+    #[cfg(feature = "tasks")]
+    pub(crate) fn on_cpu(&self) -> Self {
+        Self {
+            device: DeviceSettings::default(),
+            ..self.clone().backend(Backend::Cpu)
+        }
+    }
+
     /// `None` chooses for itself.
     pub(crate) fn chosen_backend(&self) -> Result<Option<Backend>, Error> {
         match self.backend {

@@ -160,6 +160,13 @@ impl Model {
             .map(|(name, bytes)| (name.as_str(), &**bytes))
     }
 
+    /// The metadata buffer `name`.
+    #[cfg(feature = "tasks")]
+    pub(crate) fn buffer(&self, name: &str) -> Option<&[u8]> {
+        let found = self.metadata().find(|&(known, _)| known == name);
+        found.map(|(_, bytes)| bytes)
+    }
+
     /// The names of the files embedded in the model.
     pub fn embedded_files(&self) -> Vec<String> {
         self.file.embedded_names()

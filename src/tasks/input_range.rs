@@ -54,6 +54,11 @@ fn from_file(
     };
     let stated = outline.metadata.normalization;
     let stated = stated.map(|stated| Decided::new(stated, "from the model's metadata"));
+    if outline.metadata.retrained_with.is_some()
+        && let Some(stated) = stated
+    {
+        return Ok(stated);
+    }
     let holds_pixels = outline.holds_pixels();
     let fits_input =
         |stated: &Decided<Normalization>| !holds_pixels || stated.value.keeps_contrast(input);

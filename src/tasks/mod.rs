@@ -19,6 +19,7 @@
 //! | To | See |
 //! | --- | --- |
 //! | Answer one frame at a time | [`Classifier`], [`Detector`], [`Segmenter`], [`PoseEstimator`] |
+//! | See what decided a class | [`Explainer`] |
 //! | Answer frames on several Corals | [`TaskQueue`] |
 //! | Run the model yourself | [`Reading`], [`Preprocessor`], [`Decoder`] |
 //! | Pass pictures | [`Frame`], [`open_photo`] |
@@ -26,6 +27,7 @@
 mod decode;
 mod error;
 mod evidence;
+mod explain;
 mod families;
 mod input_range;
 mod labels;
@@ -49,10 +51,14 @@ pub use decode::{
 };
 pub use error::TaskError;
 pub use evidence::decision::Decision;
+pub(crate) use evidence::metadata::{Metadata, PREPROCESSING_BUFFER};
+pub use explain::{Explainer, HeatMap};
 pub use image;
 pub use labels::Labels;
 pub use normalization::{ChannelOrder, Normalization};
+pub(crate) use numbers::{best, quantized_span, softmax};
 pub use picture::{
+    files::is_photo,
     format::{ColourMatrix, ColourRange, PixelFormat},
     frame::{Frame, Plane},
     geometry::{Area, Fit, Placement, Rotation},

@@ -54,6 +54,15 @@ impl Normalization {
         std: [1.0; 3],
     };
 
+    /// What most models were trained on, the likeliest first.
+    pub(super) const LIKELY: [Normalization; 5] = [
+        Self::SIGNED,
+        Self::UNIT,
+        Self::RAW,
+        Self::TORCHVISION,
+        Self::CAFFE,
+    ];
+
     pub(super) const fn uniform(mean: f32, std: f32) -> Normalization {
         Normalization {
             mean: [mean; 3],

@@ -37,6 +37,10 @@ impl Preprocessing {
     pub fn size(&self) -> [usize; 2] {
         self.layout.size
     }
+
+    pub(crate) fn is_grey(&self) -> bool {
+        self.layout.is_grey()
+    }
 }
 
 impl fmt::Display for Preprocessing {
@@ -93,6 +97,15 @@ impl Preprocessor {
             canvas: Vec::new(),
             last: None,
         }
+    }
+
+    /// Another, for another thread.
+    pub(crate) fn fresh_copy(&self) -> Preprocessor {
+        Preprocessor::new(self.plan.clone(), self.input.clone(), self.scaler.cpu)
+    }
+
+    pub(crate) fn plan(&self) -> &Preprocessing {
+        &self.plan
     }
 
     /// The tensor that it fills.

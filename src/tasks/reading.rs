@@ -11,14 +11,14 @@ use super::{
     },
     families::{
         self,
-        family::{Family, Head, Lengths, Question},
+        family::{ClassHead, Family, Head, Lengths, Question},
     },
     input_range,
     labels::Labels,
     normalization::{ChannelOrder, Normalization},
     picture::geometry::Fit,
     preprocess::{Preprocessing, Preprocessor},
-    settings::{Settings, fraction},
+    settings::{Scores, Settings, fraction},
     task::Task,
 };
 use crate::{context::InferenceContext, error::Error, model::Model};
@@ -171,6 +171,48 @@ impl Preprocessing {
     pub fn with_settings(model: &Model, settings: &Settings) -> Option<Preprocessing> {
         let reading = Reader::new(None, settings).read(Ends::declared(model));
         Some(reading.ok()?.preprocessing)
+    }
+}
+
+impl Preprocessor {
+    /// Prepares one picture at a time for a classifier, or for any network that could become one.
+    fn for_network(model: &Model, settings: &Settings) -> Result<Preprocessor, TaskError> {
+        let mut ends = Ends::declared(model);
+        if let [input] = &mut ends.inputs[..]
+            && let [_, a, b, c] = *input.shape()
+        {
+            let resized = input.set_shape(&[1, a, b, c]);
+            resized.map_err(|error| TaskError::WrongTensor(error.to_string()))?;
+        }
+        let mut reader = Reader::new(None, settings);
+        let outline = reader.outline(ends)?;
+        let family = families::classifier::family(&outline, ClassHead::Plain(Scores::Logits));
+        let plan = reader.preprocessing(&outline, &family)?;
+        Ok(Preprocessor::new(plan, outline.input, Cpu::best()))
+    }
+
+    /// One for the network, or if nothing tells its range, one for each likely range.
+    pub(crate) fn candidates(
+        model: &Model,
+        settings: &Settings,
+    ) -> Result<Vec<Preprocessor>, TaskError> {
+        let is_open = settings.mean.is_none() && settings.std.is_none();
+        match Preprocessor::for_network(model, settings) {
+            Err(TaskError::Undecided(_)) if is_open => {}
+            decided => return Ok(vec![decided?]),
+        }
+        let mut candidates = Vec::new();
+        for range in Normalization::LIKELY {
+            let mut guess = settings.clone().mean(range.mean).std(range.std);
+            if range == Normalization::CAFFE {
+                guess.channel_order.get_or_insert(ChannelOrder::Bgr);
+            }
+            let candidate = Preprocessor::for_network(model, &guess)?;
+            if range.is_uniform() || !candidate.plan().is_grey() {
+                candidates.push(candidate);
+            }
+        }
+        Ok(candidates)
     }
 }
 

@@ -44,7 +44,7 @@ pub struct Settings {
     pub(super) top_k: Option<usize>,
     pub(super) threshold: Option<f32>,
     pub(super) overlap: Option<f32>,
-    pub(super) labels: Option<Labels>,
+    pub(crate) labels: Option<Labels>,
     pub(super) mean: Option<[f32; 3]>,
     pub(super) std: Option<[f32; 3]>,
     pub(super) channel_order: Option<ChannelOrder>,

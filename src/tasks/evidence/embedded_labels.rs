@@ -27,7 +27,13 @@ impl Labels {
         let Some(bytes) = model.embedded_labels(&name)? else {
             return Ok(None);
         };
+        let text = String::from_utf8_lossy(&bytes);
+        // These are the names of folders, so `1 euro` is a name and not an id.
+        if metadata.retrained_with.is_some() {
+            let names = text.lines().map(str::to_owned).enumerate().collect_vec();
+            return Ok(Some(names.into_iter().collect()));
+        }
         let name = format!("the model's embedded {name}");
-        Labels::from_text(&String::from_utf8_lossy(&bytes), &name).map(Some)
+        Labels::from_text(&text, &name).map(Some)
     }
 }

@@ -1,40 +1,22 @@
 //! What the image tasks use of a model's `TFLITE_METADATA`.
 
-use runecoral_model::flatbuffer::{FlatBuffer, Table};
+use runecoral_model::{
+    flatbuffer::{FlatBuffer, Table},
+    schema::description::*,
+};
 
 use crate::{
     error::Error,
     model::{Description, Model},
-    tasks::normalization::Normalization,
+    tasks::{
+        normalization::{ChannelOrder, Normalization},
+        picture::geometry::Fit,
+    },
 };
 
-// Field slots and enum values of TensorFlow Lite's metadata schema.
-const MODEL_SUBGRAPHS: u16 = 3;
-const SUBGRAPH_INPUTS: u16 = 2;
-const SUBGRAPH_OUTPUTS: u16 = 3;
-const TENSOR_NAME: u16 = 0;
-const TENSOR_CONTENT: u16 = 3;
-const TENSOR_PROCESS_UNITS: u16 = 4;
-const TENSOR_FILES: u16 = 6;
-const UNION_KIND: u16 = 0;
-const UNION_VALUE: u16 = 1;
-const IMAGE_DEFAULT_SIZE: u16 = 1;
-const SIZE_WIDTH: u16 = 0;
-const SIZE_HEIGHT: u16 = 1;
-const NORMALIZATION_MEAN: u16 = 0;
-const NORMALIZATION_STD: u16 = 1;
-const CALIBRATION_TRANSFORMATION: u16 = 0;
-const CALIBRATION_DEFAULT_SCORE: u16 = 1;
-const THRESHOLDING_SCORE: u16 = 0;
-const FILE_NAME: u16 = 0;
-const FILE_KIND: u16 = 2;
-const IMAGE_CONTENT: u8 = 2;
-const AUDIO_CONTENT: u8 = 4;
-const NORMALIZATION_UNIT: u8 = 1;
-const CALIBRATION_UNIT: u8 = 2;
-const THRESHOLDING_UNIT: u8 = 3;
-const LABEL_FILES: [u8; 2] = [2, 3];
-const CALIBRATION_FILE: u8 = 4;
+/// The buffer in which a retrained model states what the standard metadata cannot: the fit and the
+/// order of the colours, as two words.
+pub const PREPROCESSING_BUFFER: &str = "runecoral_preprocessing";
 
 #[derive(Debug, Default)]
 pub struct Metadata {
@@ -50,6 +32,10 @@ pub struct Metadata {
     pub calibration: Option<StatedCalibration>,
     /// The lowest score of a result.
     pub threshold: Option<f32>,
+    /// How a retrained model saw its photos. Its other metadata is then exact too.
+    pub retrained_with: Option<(Fit, ChannelOrder)>,
+    pub author: String,
+    pub license: String,
 }
 
 #[derive(Debug)]
@@ -64,20 +50,25 @@ pub struct StatedCalibration {
 impl Metadata {
     /// Damaged metadata counts as none, since the network itself still runs.
     pub fn of(model: &Model) -> Metadata {
-        let mut buffers = model.describer(Description::Metadata).metadata();
-        let Some((_, bytes)) = buffers.find(|&(name, _)| name == "TFLITE_METADATA") else {
+        let model = model.describer(Description::Metadata);
+        let Some(bytes) = model.buffer(BUFFER) else {
             return Metadata::default();
         };
-        Metadata::read(bytes).unwrap_or_else(|_| {
+        let Ok(mut metadata) = Metadata::read(bytes) else {
             log::warn!("the model's TFLITE_METADATA is damaged and is ignored");
-            Metadata::default()
-        })
+            return Metadata::default();
+        };
+        metadata.retrained_with = model.buffer(PREPROCESSING_BUFFER).and_then(fit_and_order);
+        metadata
     }
 
     fn read(bytes: &[u8]) -> Result<Metadata, Error> {
         let mut metadata = Metadata::default();
         let buffer = FlatBuffer::new(bytes);
-        let Some(&graph) = buffer.root()?.tables(MODEL_SUBGRAPHS)?.first() else {
+        let root = buffer.root()?;
+        metadata.author = root.text(MODEL_AUTHOR).unwrap_or_default();
+        metadata.license = root.text(MODEL_LICENSE).unwrap_or_default();
+        let Some(&graph) = root.tables(MODEL_SUBGRAPHS)?.first() else {
             return Ok(metadata);
         };
         if let Some(input) = graph.tables(SUBGRAPH_INPUTS)?.first() {
@@ -140,6 +131,14 @@ impl Metadata {
         }
         Ok(())
     }
+}
+
+fn fit_and_order(words: &[u8]) -> Option<(Fit, ChannelOrder)> {
+    let (fit, order) = str::from_utf8(words).ok()?.split_once(' ')?;
+    let mut fits = [Fit::Stretch, Fit::Letterbox, Fit::Crop].into_iter();
+    let mut orders = [ChannelOrder::Rgb, ChannelOrder::Bgr].into_iter();
+    let fit = fits.find(|known| known.to_string() == fit)?;
+    Some((fit, orders.find(|known| known.to_string() == order)?))
 }
 
 /// The options of the tensor's first process unit of this kind.

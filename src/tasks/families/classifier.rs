@@ -40,19 +40,34 @@ pub fn recognise(question: &Question) -> Result<Option<Family>, TaskError> {
         let decision = Decision::made("scores", scores.value, &scores.evidence);
         (ClassHead::Plain(scores.value), decision)
     };
-    let (name, evidence, convention) = maker(outline);
     Ok(Some(Family {
-        convention,
         classes: Some(classes),
         first_class: FirstClass::Either,
         threshold: outline.metadata.threshold.unwrap_or(0.0),
         decisions: vec![decision],
-        ..Family::new(name, evidence, Head::Classes(head))
+        ..family(outline, head)
     }))
+}
+
+/// What the model is as a classifier, whatever its outputs are.
+pub fn family(outline: &Outline, head: ClassHead) -> Family {
+    let (name, evidence, convention) = maker(outline);
+    Family {
+        convention,
+        ..Family::new(name, evidence, Head::Classes(head))
+    }
 }
 
 /// The tool that made the classifier, how that shows, and how it prepares pictures.
 fn maker(outline: &Outline) -> (&'static str, &'static str, Convention) {
+    if let Some((fit, channel_order)) = outline.metadata.retrained_with {
+        let convention = Convention {
+            fit: Some(fit),
+            channel_order,
+            ..Convention::NONE
+        };
+        return ("retrained classifier", "from its metadata", convention);
+    }
     if outline.export.is_some() {
         let convention = Convention::new(Normalization::UNIT, Fit::Crop);
         return ("Ultralytics classifier", "from its description", convention);

@@ -3,7 +3,7 @@
 //! To add one, write its module and put it in [`RECOGNISERS`].
 
 mod blazeface;
-mod classifier;
+pub mod classifier;
 pub mod family;
 mod fomo;
 mod grid;

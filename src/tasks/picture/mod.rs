@@ -1,5 +1,6 @@
 //! Pictures: photos from files, frames from cameras, and resizing them.
 
+pub mod files;
 pub mod format;
 pub mod frame;
 pub mod geometry;

@@ -15,7 +15,7 @@ use crate::tasks::error::TaskError;
 /// Keeps its filters and buffers for as long as the frames keep their sizes.
 #[derive(Debug)]
 pub struct Scaler {
-    cpu: Cpu,
+    pub cpu: Cpu,
     /// One for each of the format's samplings.
     passes: [Option<Pass>; 3],
 }
