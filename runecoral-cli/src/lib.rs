@@ -13,6 +13,7 @@ mod ops;
 mod output;
 mod pack;
 mod profile;
+mod retrain;
 mod run;
 mod serve;
 mod terminal;
@@ -39,13 +40,15 @@ struct Arguments {
 enum Command {
     /// Name what photos show. With no model, a demo reads a digit; with no image, its sample
     #[command(mut_arg("images", |images| images.required(false)))]
-    Classify(images::Args),
+    Classify(images::ClassifyArgs),
     /// Find objects in photos, with SSD, YOLO, YOLOX, RT-DETR, BlazeFace or FOMO
     Detect(images::Args),
     /// Give each pixel of photos a class
     Segment(images::SegmentArgs),
     /// Find people's joints in photos, with MoveNet, PoseNet or YOLO
     Pose(images::Args),
+    /// Teach a classifier the classes in a folder of photos
+    Retrain(retrain::Args),
     /// Detect objects for Frigate, over ZeroMQ
     Serve(serve::Args),
     /// Run one inference, from .npy files to .npy files
@@ -66,11 +69,12 @@ enum Command {
 
 fn execute(Arguments { command, common }: Arguments, out: &mut dyn Write) -> Result<ExitCode> {
     match command {
-        Command::Classify(args) => return images::run(Task::Classify, args, &common, out),
+        Command::Classify(args) => return images::classify(args, &common, out),
         Command::Detect(args) => return images::run(Task::Detect, args, &common, out),
         Command::Segment(args) => return images::segment(args, &common, out),
         Command::Pose(args) => return images::run(Task::Pose, args, &common, out),
         Command::Doctor(args) => return doctor::run(args, &common, out),
+        Command::Retrain(args) => retrain::run(args, &common, out)?,
         Command::Serve(args) => serve::run(args, &common, out)?,
         Command::Pack(args) => pack::run(args, &common, out)?,
         Command::Run(args) => run::run(args, &common, out)?,

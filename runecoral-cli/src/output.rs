@@ -116,6 +116,16 @@ impl Destination {
         &self.name
     }
 
+    /// Tries the folder too, for a command that works long before it writes.
+    pub fn probe(&self) -> Result<()> {
+        let tried = match self.target {
+            // Opening a pipe would wait for its reader, and closing it would end its input.
+            Target::Stream => fs::metadata(&self.name).map(drop),
+            _ => self.stage(Vec::new()).map(drop),
+        };
+        tried.map_err(|error| cannot_write(&self.name, error))
+    }
+
     pub fn write(&self, bytes: Vec<u8>) -> Result<()> {
         write_together([Ok((self, bytes))])
     }

@@ -10,7 +10,7 @@ use embedded_graphics::{
     text::{Baseline, Text},
 };
 use runecoral::tasks::{
-    Bounds, Detection, Keypoint, Pose, Segmentation,
+    Bounds, Detection, HeatMap, Keypoint, Pose, Segmentation,
     image::{Rgb, RgbImage},
 };
 
@@ -53,6 +53,17 @@ pub fn draw(photo: &mut RgbImage, answer: &Answer) {
             .iter()
             .enumerate()
             .for_each(|(index, pose)| canvas.skeleton(index, pose)),
+    }
+}
+
+/// Dims the photo where it is cold, and tints it from red to yellow as it gets hot.
+pub fn heat(photo: &mut RgbImage, heat: &HeatMap) {
+    for (x, y, pixel) in photo.enumerate_pixels_mut() {
+        let level = heat.at(x as usize, y as usize);
+        let tint = [2.0 * level, 2.0 * level - 1.0, 0.5 - 2.0 * level];
+        for (value, tint) in pixel.0.iter_mut().zip(tint) {
+            *value = value.midpoint((255.0 * tint) as u8);
+        }
     }
 }
 

@@ -2,13 +2,16 @@
 
 use std::{
     ffi::OsString,
-    fs::{self, File},
-    io::{Cursor, Read},
+    fs,
+    io::Cursor,
     path::{self, Path, PathBuf},
 };
 
 use anyhow::{Context, Result, ensure};
-use runecoral::tasks::image::{self, DynamicImage, ImageFormat};
+use runecoral::tasks::{
+    image::{DynamicImage, ImageFormat},
+    is_photo,
+};
 
 use crate::output::{self, Destination, Outputs};
 
@@ -28,43 +31,6 @@ pub fn expand(path: &Path) -> Result<Vec<PathBuf>> {
         path.display()
     );
     Ok(photos)
-}
-
-/// By name or by content, so that a broken `cat.jpg` or a `cat.heic` is reported and a `labels.txt`
-/// is passed over.
-fn is_photo(file: &Path) -> bool {
-    /// Pictures that the image library does not know by name.
-    const EXTENSIONS: [&str; 18] = [
-        "arw", "cr2", "cr3", "dng", "heic", "heif", "hif", "j2k", "jp2", "jpe", "jxl", "nef",
-        "orf", "pef", "psd", "raf", "rw2", "svg",
-    ];
-    let name = file.file_name().unwrap_or_default();
-    if name.as_encoded_bytes().starts_with(b".") || !file.is_file() {
-        return false;
-    }
-    let extension = file.extension().unwrap_or_default();
-    EXTENSIONS
-        .iter()
-        .any(|known| extension.eq_ignore_ascii_case(known))
-        || ImageFormat::from_path(file).is_ok()
-        || starts_like_photo(file)
-}
-
-fn starts_like_photo(file: &Path) -> bool {
-    let mut start = [0; 16];
-    if File::open(file)
-        .and_then(|mut file| file.read_exact(&mut start))
-        .is_err()
-    {
-        return false;
-    }
-    let is_heif = start[4..].starts_with(b"ftyphe") || start[4..].starts_with(b"ftypmif1");
-    // Text may start with the two letters that mark these.
-    let is_text = start.iter().all(|byte| (b'\t'..=b'~').contains(byte));
-    match image::guess_format(&start) {
-        Ok(ImageFormat::Bmp | ImageFormat::Pnm) => !is_text,
-        guessed => guessed.is_ok() || is_heif,
-    }
 }
 
 fn is_folder(output: &Path) -> bool {
@@ -131,6 +97,15 @@ impl Drawings {
             prefix,
             extension: output.extension().unwrap_or_default().to_owned(),
         })
+    }
+
+    /// New files in the working folder.
+    pub fn here(prefix: &str) -> Drawings {
+        Drawings::PerPhoto {
+            folder: PathBuf::new(),
+            prefix: prefix.into(),
+            extension: "png".into(),
+        }
     }
 
     pub fn named(&self) -> Option<&Destination> {

@@ -4,17 +4,17 @@ use std::{io::Write, path::Path, time::Instant};
 
 use anyhow::{Context, Result};
 use runecoral::tasks::{
-    Frame, Segmentation,
+    Explainer, Frame, HeatMap, Segmentation,
     image::{DynamicImage, ImageBuffer, Luma},
 };
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{
     answer::{Answer, Runner},
     draw,
     files::Drawings,
 };
-use crate::terminal::{milliseconds, print_json, printable};
+use crate::terminal::{milliseconds, number, print_json, printable};
 
 /// Where a picture comes from.
 #[derive(Clone, Copy)]
@@ -26,6 +26,7 @@ pub enum Source<'a> {
 
 pub struct Job {
     pub runner: Runner,
+    pub explainer: Option<Explainer>,
     /// The model's file, or what stands in for one.
     pub model: String,
     pub is_demo: bool,
@@ -37,6 +38,16 @@ pub struct Job {
 impl Job {
     pub fn writes_files(&self) -> bool {
         self.drawings.is_some() || self.masks.is_some()
+    }
+
+    /// The heat map of the best class, if one is asked for.
+    fn explain(&mut self, frame: Frame, answer: &Answer) -> Result<Option<HeatMap>> {
+        if let (Some(explainer), Answer::Classes(classes)) = (&mut self.explainer, answer)
+            && let Some(best) = classes.first()
+        {
+            return Ok(Some(explainer.explain(frame, best.index)?));
+        }
+        Ok(None)
     }
 
     pub fn run(&mut self, source: Source, frame: Frame, out: &mut dyn Write) -> Result<()> {
@@ -53,8 +64,12 @@ impl Job {
         let (backend, timing) = self.runner.last_call();
         let inference = milliseconds(timing.inference);
 
+        let heat = self.explain(frame, &answer).with_context(|| name.clone())?;
         let drawing = self.drawings.as_ref().map(|drawings| {
             let mut photo = frame.to_rgb()?;
+            if let Some(heat) = &heat {
+                draw::heat(&mut photo, heat);
+            }
             draw::draw(&mut photo, &answer);
             drawings.save(&stem, &photo.into())
         });
@@ -82,6 +97,7 @@ impl Job {
                 "inference_ms": inference,
                 "output": files[0],
                 "mask": files[1],
+                "heat": heat.as_ref().map(heat_json),
             });
             print_json(out, &line)?;
         } else {
@@ -112,6 +128,12 @@ impl Job {
             .flatten()
             .try_for_each(|saved| saved.map(drop))
     }
+}
+
+/// A list for each row of cells.
+fn heat_json(heat: &HeatMap) -> Value {
+    let row = |cells: &[f32]| Value::Array(cells.iter().copied().map(number).collect());
+    Value::Array(heat.cells.chunks(heat.width.max(1)).map(row).collect())
 }
 
 /// Each pixel's value is its class, in 8 bits if all fit. White is no class.

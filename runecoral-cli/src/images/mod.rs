@@ -19,7 +19,7 @@ use clap::builder::{PathBufValueParser, TypedValueParser};
 use indicatif::{ProgressBar, ProgressStyle};
 use runecoral::{
     Model,
-    tasks::{self, Settings, Task},
+    tasks::{self, Explainer, Settings, Task},
 };
 
 use self::{
@@ -61,6 +61,16 @@ pub struct Args {
     output: Option<PathBuf>,
     #[command(flatten)]
     reading: ReadingOptions,
+}
+
+#[derive(clap::Args)]
+pub struct ClassifyArgs {
+    /// Draw which parts of the photo decided the best class (Grad-CAM), into --output or else
+    /// explained-NAME.png
+    #[arg(long)]
+    explain: bool,
+    #[command(flatten)]
+    shared: Args,
 }
 
 #[derive(clap::Args)]
@@ -118,24 +128,37 @@ impl Args {
     }
 }
 
+/// What only one of the commands can be asked for.
+#[derive(Default)]
+struct Extras<'a> {
+    mask: Option<&'a Path>,
+    explain: bool,
+}
+
+pub fn classify(args: ClassifyArgs, common: &Common, out: &mut dyn Write) -> Result<ExitCode> {
+    let extras = Extras {
+        explain: args.explain,
+        mask: None,
+    };
+    run_with(Task::Classify, args.shared, extras, common, out)
+}
+
 pub fn segment(args: SegmentArgs, common: &Common, out: &mut dyn Write) -> Result<ExitCode> {
-    run_saving(
-        Task::Segment,
-        args.shared,
-        args.mask.as_deref(),
-        common,
-        out,
-    )
+    let extras = Extras {
+        explain: false,
+        mask: args.mask.as_deref(),
+    };
+    run_with(Task::Segment, args.shared, extras, common, out)
 }
 
 pub fn run(task: Task, args: Args, common: &Common, out: &mut dyn Write) -> Result<ExitCode> {
-    run_saving(task, args, None, common, out)
+    run_with(task, args, Extras::default(), common, out)
 }
 
-fn run_saving(
+fn run_with(
     task: Task,
     mut args: Args,
-    mask: Option<&Path>,
+    extras: Extras,
     common: &Common,
     out: &mut dyn Write,
 ) -> Result<ExitCode> {
@@ -146,6 +169,12 @@ fn run_saving(
     };
     let settings = args.settings()?;
     let runner = Runner::new(task, common.load(&model)?, settings)?;
+    let explainer = match &runner {
+        Runner::Classify(classifier) if extras.explain => Some(
+            Explainer::new(classifier, &common.builder()?).context("cannot explain the answers")?,
+        ),
+        _ => None,
+    };
 
     let mut failures = Failures::default();
     let mut photos = Vec::new();
@@ -165,12 +194,14 @@ fn run_saving(
         .sparing("input", args.model.iter().chain(&args.reading.labels))
         .sparing("twin", &common.twin);
     let mut claim = |path| Drawings::new(path, count, &mut outputs);
+    let drawings = args.output.as_deref().map(&mut claim).transpose()?;
     let mut job = Job {
         runner,
+        explainer,
         model: model_name,
         is_demo: args.model.is_none(),
-        drawings: args.output.as_deref().map(&mut claim).transpose()?,
-        masks: mask.map(&mut claim).transpose()?,
+        drawings: drawings.or_else(|| extras.explain.then(|| Drawings::here("explained-"))),
+        masks: extras.mask.map(&mut claim).transpose()?,
         json: common.json,
     };
     let named = job

@@ -5,6 +5,7 @@ mod devices;
 mod images;
 #[cfg(target_os = "linux")]
 mod outputs;
+mod retrain;
 mod support;
 mod tensors;
 mod twins;
@@ -39,6 +40,9 @@ fn main() -> ExitCode {
         #[cfg(target_os = "linux")]
         ("outputs", outputs::TESTS, None),
         ("twins", twins::TESTS, None),
+        ("retrain", retrain::TESTS, None),
+        ("retrain::device", retrain::device::TESTS, not_linux),
+        ("retrain::coral", retrain::coral::TESTS, absent),
         ("coral", coral::TESTS, absent),
         ("devices", devices::TESTS, not_linux),
         (
