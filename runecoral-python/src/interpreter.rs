@@ -8,7 +8,6 @@ use std::{
 };
 
 use pyo3::{
-    exceptions::{PyRuntimeError, PyValueError},
     prelude::*,
     sync::MutexExt,
     types::{PyByteArray, PyBytes},
@@ -19,17 +18,10 @@ use runecoral::{
 };
 
 use crate::{
+    errors::{runtime_error, value_error},
     logging,
     view::{View, ViewCount},
 };
-
-fn value_error(error: impl ToString) -> PyErr {
-    PyValueError::new_err(error.to_string())
-}
-
-fn runtime_error(error: impl ToString) -> PyErr {
-    PyRuntimeError::new_err(error.to_string())
-}
 
 /// With the phrases that programs for LiteRT look for.
 fn load_error(error: Error) -> PyErr {

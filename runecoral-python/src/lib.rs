@@ -2,7 +2,9 @@
 
 #![forbid(unsafe_code)]
 
+mod errors;
 mod interpreter;
+mod learn;
 mod logging;
 mod view;
 
@@ -17,6 +19,8 @@ mod native {
 
     #[pymodule_export]
     use crate::interpreter::{EdgeTpuOptions, Interpreter};
+    #[pymodule_export]
+    use crate::learn::{Imprinter, SoftmaxRegression};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -1,0 +1,1 @@
+"""Teaching a classifier new classes, from embeddings."""
