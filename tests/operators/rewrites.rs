@@ -339,3 +339,32 @@ fn large_neighbouring_layers_run_together() {
     network.conv(filtered, Some(10), 1, 1, Padding::Same);
     network.assert_merges_into(1);
 }
+
+#[test]
+fn bytes_that_are_cast_and_quantized_are_looked_up() {
+    let bytes = (0..=255).collect_vec();
+    for (element_type, sign_flip) in [(UInt8, 0), (Int8, 0x80)] {
+        let mut graph = GraphBuilder::new();
+        let x = graph.input(TensorSpec::new("x", element_type, &[256]));
+        let reals = graph.tensor(crate::floats("reals", &[256]));
+        let result = graph.tensor(crate::quantized(Int8, &[256], 0.8, -100));
+        graph.operator("CAST", &[x], &[reals], Options::new());
+        graph.operator("QUANTIZE", &[reals], &[result], Options::new());
+        graph.output(result);
+        let mut context = crate::load(graph);
+        let input = Tensor {
+            element_type,
+            buffer: &bytes,
+            shape: vec![256].into(),
+        };
+        let expected = bytes.iter().map(|byte| {
+            let real = f32::from(byte ^ sign_flip) - f32::from(sign_flip);
+            ((real / 0.8).round() - 100.0) as i8
+        });
+        assert_eq!(
+            crate::first_output::<i8>(&mut context, &[input]),
+            expected.collect_vec()
+        );
+        assert_eq!(context.profile().unwrap().len(), 1);
+    }
+}

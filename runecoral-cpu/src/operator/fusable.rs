@@ -14,6 +14,10 @@ pub(crate) enum Fusable {
     Layer(Epilogues),
     /// A function of each byte of the first input.
     Lookup(Box<LookupTable>),
+    /// The `f32` for each byte of the first input.
+    ByteToFloat(fn(u8) -> f32),
+    /// The byte for each `f32` of the first input.
+    FloatToByte(Box<dyn Fn(f32) -> u8 + Send>),
     /// A function of two 8-bit inputs of one shape.
     BinaryOnBytes(Arc<Arithmetic>),
     /// A function of each `f32` of the first input.

@@ -3,6 +3,7 @@
 //! | Pattern | Replacement |
 //! | --- | --- |
 //! | `h(f(x), g(x))`, such as `x * logistic(x)` | One lookup in `x` |
+//! | The `QUANTIZE` of the `CAST` of `x` to floats | One lookup in `x` |
 //! | `g(f(x))`, where nothing else reads `f(x)` | One lookup in `x` |
 
 use std::array;
@@ -45,7 +46,7 @@ impl Lookup {
 
 pub(super) fn fuse(graph: &mut Rewriter) {
     for position in graph.editor.positions() {
-        for pattern in [binary_of_one_source, lookup_of_lookup] {
+        for pattern in [binary_of_one_source, by_way_of_floats, lookup_of_lookup] {
             if let Some(lookup) = pattern(graph, position) {
                 replace(graph, position, lookup);
             }
@@ -76,6 +77,20 @@ fn binary_of_one_source(graph: &Rewriter, position: usize) -> Option<Lookup> {
         &ThreadPool::default(),
     );
     Some(Lookup { table, ..left })
+}
+
+fn by_way_of_floats(graph: &Rewriter, position: usize) -> Option<Lookup> {
+    let second = graph.at(position)?;
+    let first = graph.producer(second.node.input(0)?)?;
+    let (Fusable::ByteToFloat(widen), Fusable::FloatToByte(narrow)) =
+        (first.fusable, second.fusable)
+    else {
+        return None;
+    };
+    Some(Lookup {
+        source: first.node.input(0)?,
+        table: array::from_fn(|byte| narrow(widen(byte as u8))),
+    })
 }
 
 fn lookup_of_lookup(graph: &Rewriter, position: usize) -> Option<Lookup> {

@@ -8,7 +8,7 @@ use runecoral_model::tensor::{Element, ElementType, ElementType::*, Number, Seal
 use crate::{
     elementwise::{Blocks, Plain},
     error::OpResult,
-    operator::{Kernel, Node},
+    operator::{Fusable, Kernel, Node},
     ops::common::{one_to_one, typed, typed_mut, unary},
 };
 
@@ -33,8 +33,14 @@ pub(super) fn cast(node: &mut Node) -> OpResult<Kernel> {
         .filter(|_| to != output.element_type())
         .map(|range| range.into_inner());
     match (from, to) {
-        (UInt8, Float32) => return unary(node, loops, |x: u8| f32::from(x)),
-        (Int8, Float32) => return unary(node, loops, |x: i8| f32::from(x)),
+        (UInt8, Float32) => {
+            let kernel = unary(node, loops, |x: u8| f32::from(x))?;
+            return Ok(kernel.fusable_as(Some(Fusable::ByteToFloat(f32::from))));
+        }
+        (Int8, Float32) => {
+            let kernel = unary(node, loops, |x: i8| f32::from(x))?;
+            return Ok(kernel.fusable_as(Some(Fusable::ByteToFloat(|x| f32::from(x as i8)))));
+        }
         (Int32, Float32) => return unary(node, loops, |x: i32| x as f32),
         (Float32, Int32) => return unary(node, loops, |x: f32| x as i32),
         (Int64, Int32) => return unary(node, Plain, |x: i64| x as i32),

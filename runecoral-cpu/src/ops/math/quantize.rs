@@ -11,7 +11,7 @@ use runecoral_model::tensor::{ElementType::*, Quantization};
 use crate::{
     elementwise::{Blocks, Plain},
     error::OpResult,
-    operator::{Kernel, Node, Operand},
+    operator::{Fusable, Kernel, Node, Operand},
     ops::common::{
         OutputRange, Storage, around, byte_table, float_unary, one_to_one, typed, typed_mut, unary,
         unary_on_bytes,
@@ -49,23 +49,23 @@ where
     let low = (min - zero_point) as f32;
     let high = (max - zero_point) as f32;
     let loops = node.elementwise();
+    let stored = move |real: f32| {
+        let steps = clamp((real / scale).round(), low, high);
+        let steps = if steps.is_nan() { 0.0 } else { steps };
+        small_integer(steps) + zero_point
+    };
     let map = move |reals: &[u8], results: &mut [u8]| {
         loops.map_slice(
             typed(reals),
             typed_mut::<T>(results),
             #[inline(always)]
-            move |real: f32| {
-                let steps = clamp((real / scale).round(), low, high);
-                let steps = if steps.is_nan() { 0.0 } else { steps };
-                (small_integer(steps) + zero_point).as_()
-            },
+            move |real: f32| stored(real).as_(),
         );
     };
-    unary_on_bytes(
-        node,
-        [Float32, output.element_type().storage()],
-        Box::new(map),
-    )
+    let types = [Float32, output.element_type().storage()];
+    let to_byte = Fusable::FloatToByte(Box::new(move |real| stored(real) as u8));
+    let fusable = (size_of::<T>() == 1).then_some(to_byte);
+    Ok(unary_on_bytes(node, types, Box::new(map))?.fusable_as(fusable))
 }
 
 fn requantize(node: &mut Node, input: Operand, output: Operand) -> OpResult<Kernel> {
