@@ -8,7 +8,7 @@ use std::{fmt, str::FromStr};
 pub enum Isa {
     /// The plain reference kernels, which run anywhere.
     Scalar,
-    /// The tiled kernels on plain arrays, for architectures other than x86-64 and 64-bit Arm.
+    /// The tiled kernels on plain arrays, for CPUs that have none of the sets below.
     Portable,
     /// x86-64 with AVX2 and FMA.
     Avx2,
@@ -44,10 +44,7 @@ impl Isa {
     pub fn available() -> impl Iterator<Item = Isa> {
         Isa::ALL.into_iter().filter(|&isa| match isa {
             Isa::Scalar => true,
-            Isa::Portable => cfg!(any(
-                test,
-                not(any(target_arch = "x86_64", target_arch = "aarch64"))
-            )),
+            Isa::Portable => cfg!(any(test, not(target_arch = "aarch64"))),
             _ => detected(isa),
         })
     }

@@ -49,9 +49,9 @@ impl Loop {
         // SAFETY: a backend proves that the CPU has its instruction set.
         unsafe {
             match Backend::of(cpu) {
-                Backend::Portable(_) => None,
-                #[cfg(any(test, not(any(target_arch = "x86_64", target_arch = "aarch64"))))]
-                Backend::Arrays(_) => {
+                Backend::Reference(_) => None,
+                #[cfg(any(test, not(target_arch = "aarch64")))]
+                Backend::Portable(_) => {
                     Some(Loop::new::<crate::simd::arrays::Products<true, true>, 0>())
                 }
                 #[cfg(target_arch = "x86_64")]

@@ -46,7 +46,7 @@ impl Loops {
         // of that set.
         unsafe {
             match cpu.isa() {
-                #[cfg(any(test, not(any(target_arch = "x86_64", target_arch = "aarch64"))))]
+                #[cfg(any(test, not(target_arch = "aarch64")))]
                 Isa::Portable => Some(Loops::new::<
                     crate::simd::arrays::Products<false, false>,
                     2,

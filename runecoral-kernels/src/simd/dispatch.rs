@@ -12,10 +12,10 @@ use crate::simd::{avx2::Avx2, avx512::Avx512};
 #[derive(Clone, Copy)]
 pub enum Backend {
     /// The reference kernels.
-    Portable(Portable),
+    Reference(Portable),
     /// The tiled kernels, on the same arrays.
-    #[cfg(any(test, not(any(target_arch = "x86_64", target_arch = "aarch64"))))]
-    Arrays(Portable),
+    #[cfg(any(test, not(target_arch = "aarch64")))]
+    Portable(Portable),
     #[cfg(target_arch = "x86_64")]
     Avx2(Avx2),
     #[cfg(target_arch = "x86_64")]
@@ -29,31 +29,31 @@ impl Backend {
     #[inline]
     pub fn of(cpu: Cpu) -> Backend {
         match cpu.isa() {
-            #[cfg(any(test, not(any(target_arch = "x86_64", target_arch = "aarch64"))))]
-            Isa::Portable => Backend::Arrays(Portable),
+            #[cfg(any(test, not(target_arch = "aarch64")))]
+            Isa::Portable => Backend::Portable(Portable),
             #[cfg(target_arch = "x86_64")]
             Isa::Avx2 | Isa::AvxVnni => Backend::Avx2(Avx2(())),
             #[cfg(target_arch = "x86_64")]
             Isa::Avx512 | Isa::Avx512Vnni => Backend::Avx512(Avx512(())),
             #[cfg(target_arch = "aarch64")]
             Isa::Neon | Isa::Dotprod | Isa::I8mm => Backend::Neon(Neon(())),
-            _ => Backend::Portable(Portable),
+            _ => Backend::Reference(Portable),
         }
     }
 }
 
 /// Evaluates `|simd| body` with the proof for a [`Cpu`], compiled once for each [`Backend`]. The
 /// body calls [`Simd::vectorize`] where it needs the instructions. A last closure takes the place
-/// of the body for [`Portable`], which then is not compiled for it.
+/// of the body for the reference kernels.
 macro_rules! dispatch {
     ($cpu:expr, |$simd:ident| $body:expr $(,)?) => {
         $crate::simd::dispatch::dispatch!($cpu, |$simd| $body, |$simd| $body)
     };
     ($cpu:expr, |$simd:ident| $body:expr, |$portable:pat_param| $fallback:expr $(,)?) => {
         match $crate::simd::dispatch::Backend::of($cpu) {
-            $crate::simd::dispatch::Backend::Portable($portable) => $fallback,
-            #[cfg(any(test, not(any(target_arch = "x86_64", target_arch = "aarch64"))))]
-            $crate::simd::dispatch::Backend::Arrays($simd) => $body,
+            $crate::simd::dispatch::Backend::Reference($portable) => $fallback,
+            #[cfg(any(test, not(target_arch = "aarch64")))]
+            $crate::simd::dispatch::Backend::Portable($simd) => $body,
             #[cfg(target_arch = "x86_64")]
             $crate::simd::dispatch::Backend::Avx2($simd) => $body,
             #[cfg(target_arch = "x86_64")]

@@ -19,7 +19,7 @@
 //!
 //! The tests then run every kernel on it against the plain one, wherever the CPU has it.
 
-#[cfg(any(test, not(any(target_arch = "x86_64", target_arch = "aarch64"))))]
+#[cfg(any(test, not(target_arch = "aarch64")))]
 pub(crate) mod arrays;
 #[cfg(target_arch = "x86_64")]
 pub(crate) mod avx2;

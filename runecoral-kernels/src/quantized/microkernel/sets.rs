@@ -171,9 +171,9 @@ impl KernelSet {
     /// The kernels for `cpu`, or none if it uses the plain ones.
     pub fn of(cpu: Cpu) -> Option<&'static KernelSet> {
         match Backend::of(cpu) {
-            Backend::Portable(_) => None,
-            #[cfg(any(test, not(any(target_arch = "x86_64", target_arch = "aarch64"))))]
-            Backend::Arrays(_) => Some(&portable::PORTABLE),
+            Backend::Reference(_) => None,
+            #[cfg(any(test, not(target_arch = "aarch64")))]
+            Backend::Portable(_) => Some(&portable::PORTABLE),
             #[cfg(target_arch = "x86_64")]
             Backend::Avx2(_) if cpu.isa() == Isa::AvxVnni => Some(&x86::AVX_VNNI),
             #[cfg(target_arch = "x86_64")]
@@ -241,7 +241,7 @@ impl KernelSet {
     }
 }
 
-#[cfg(any(test, not(any(target_arch = "x86_64", target_arch = "aarch64"))))]
+#[cfg(any(test, not(target_arch = "aarch64")))]
 mod portable {
     use super::*;
     use crate::simd::arrays;
