@@ -230,7 +230,7 @@ impl Differentiable {
 }
 
 /// Sparse constants are written dense, and LiteRT refuses a `DENSIFY` of one that is.
-fn bypass_densify(graph: &mut Graph) {
+pub(crate) fn bypass_densify(graph: &mut Graph) {
     let mut sources: Vec<_> = (0..graph.tensors.len()).collect();
     graph.nodes.retain_mut(|node| {
         for id in node.inputs.iter_mut().flatten() {

@@ -25,6 +25,8 @@
 mod differentiable;
 mod recording;
 
+#[cfg(feature = "tasks")]
+pub(crate) use differentiable::bypass_densify;
 pub use differentiable::{Differentiable, Layer};
 pub use recording::Recording;
 pub use runecoral_cpu::recorder::TensorRef;

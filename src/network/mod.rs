@@ -13,7 +13,7 @@ use runecoral_model::{
     tensor::{ElementType, Quantization, TensorInfo},
 };
 
-use crate::{error::Error, model::Model};
+use crate::{error::Error, gradients::bypass_densify, model::Model};
 
 /// Tensors keep their ids through every edit, until it is [saved](Self::to_bytes).
 #[derive(Clone)]
@@ -28,13 +28,15 @@ impl Network {
     /// The network of `model` for one picture at a time, without its metadata. It must have one
     /// input, one output and no state.
     pub fn of(model: &Model) -> Option<Network> {
-        let graph = model.file.main();
+        let mut rest = model.file.def.clone();
+        rest.graphs.iter_mut().for_each(bypass_densify);
+        let graph = rest.graphs.first()?.clone();
         let (&[input], &[output]) = (&graph.inputs[..], &graph.outputs[..]) else {
             return None;
         };
         let mut network = Network {
-            graph: graph.clone(),
-            rest: model.file.def.clone(),
+            graph,
+            rest,
             limits: model.file.limits,
         };
         network.rest.metadata.clear();

@@ -282,3 +282,37 @@ fn a_damaged_model_is_an_error_or_a_result_and_never_a_panic() {
     }
     assert!(outcomes.iter().all(|&count| count > 10), "{outcomes:?}");
 }
+
+/// Constants are saved dense, and LiteRT refuses a `DENSIFY` of one that is.
+#[test]
+fn a_sparse_classifier_loses_its_head_and_reads_its_weights_directly() {
+    let floats = |name, shape: &[usize]| TensorSpec::new(name, ElementType::Float32, shape);
+    let mut graph = GraphBuilder::new();
+    let picture = graph.input(floats("picture", &[1, SIDE, SIDE, 3]));
+    let mut last = picture;
+    for [rows, columns] in [[WIDTH, SIDE * SIDE * 3], [OLD_CLASSES, WIDTH]] {
+        let sparse = graph.constant(&uniform(1, rows * columns, 0.1), &[rows, columns]);
+        let dense = graph.tensor(floats("dense", &[rows, columns]));
+        graph.operator("DENSIFY", &[sparse], &[dense], Options::new());
+        let sums = graph.tensor(floats("sums", &[1, rows]));
+        graph.operator("FULLY_CONNECTED", &[last, dense], &[sums], Options::new());
+        last = sums;
+    }
+    graph.output(last);
+    let model = fixtures::finish(graph);
+
+    for method in [Method::LastLayer, Method::FineTune(1)] {
+        let retrained = retraining()
+            .method(method)
+            .settings(Settings::new().mean([128.0; 3]).std([128.0; 3]))
+            .run(&model, colours(6))
+            .unwrap();
+        assert_eq!(retrained.embedding_length, WIDTH);
+        let layer = ["DEQUANTIZE", "FULLY_CONNECTED"];
+        assert_eq!(
+            retrained.model.operators().sorted().dedup().collect_vec(),
+            [&layer[..], &["SOFTMAX"]].concat()
+        );
+        assert_knows_colours(&retrained.model, method);
+    }
+}
