@@ -24,8 +24,15 @@ const CLUTTER: [&str; 7] = [
     "__pycache__",
     "lost+found",
 ];
-const SPLITS: [&str; 7] = [
-    "eval", "test", "testing", "train", "training", "val", "valid",
+const SPLITS: [&str; 8] = [
+    "eval",
+    "test",
+    "testing",
+    "train",
+    "training",
+    "val",
+    "valid",
+    "validation",
 ];
 
 #[derive(Clone)]
@@ -54,7 +61,7 @@ impl Observer<'_> {
 pub fn scan(folder: &Path, names: &mut Vec<String>, observer: &mut Observer) -> Result<Vec<Photo>> {
     let entries = entries(folder).map_err(|error| Error::io(folder, &error))?;
     let shown = folder.display();
-    refuse_splits(folder, &entries)?;
+    refuse_splits(folder)?;
     let root = folder
         .canonicalize()
         .map_err(|error| Error::io(folder, &error))?;
@@ -62,6 +69,7 @@ pub fn scan(folder: &Path, names: &mut Vec<String>, observer: &mut Observer) -> 
     let mut strays = 0;
     for entry in &entries {
         if !entry.is_dir() {
+            name_if_broken(entry, observer);
             strays += usize::from(is_photo(entry));
             continue;
         }
@@ -116,31 +124,61 @@ fn entries(folder: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(paths.into_sorted_vec())
 }
 
-/// `train` and `val` are no classes if they hold folders. `train` beside `bus` is one.
-fn refuse_splits(folder: &Path, paths: &[PathBuf]) -> Result<()> {
-    let mut training = None;
-    for path in paths.iter().filter(|path| path.is_dir()) {
-        let name = path
-            .file_name()
-            .unwrap_or_default()
-            .to_string_lossy()
-            .to_lowercase();
-        if !SPLITS.contains(&&*name) && name != "validation" {
-            return Ok(());
-        }
-        let has_folders = entries(path).is_ok_and(|inner| inner.iter().any(|path| path.is_dir()));
-        if name.starts_with("train") && has_folders {
-            training = Some(path);
-        }
-    }
-    match training {
-        None => Ok(()),
-        Some(training) => Err(TrainError::Data(format!(
+/// The part of a data set that a folder is named for, and the other words: `train` and `seg` for
+/// `seg_train`.
+fn part_of(path: &Path) -> Option<(&'static str, String)> {
+    let name = path.file_name()?.to_string_lossy().to_lowercase();
+    let words = name.split(|letter: char| !letter.is_alphabetic());
+    let is_named = |part: &&str| words.clone().any(|word| word == *part);
+    let part = SPLITS.into_iter().find(is_named)?;
+    Some((part, words.filter(|word| *word != part).collect()))
+}
+
+fn subfolders(folder: &Path) -> Vec<PathBuf> {
+    let mut paths = entries(folder).unwrap_or_default();
+    paths.retain(|path| path.is_dir());
+    paths
+}
+
+/// `train` is no class if it holds folders, alone or beside `val`. Beside only `bus` it is one.
+fn refuse_splits(folder: &Path) -> Result<()> {
+    let folders = subfolders(folder);
+    for path in &folders {
+        let Some((part, words)) = part_of(path) else {
+            continue;
+        };
+        let inner = subfolders(path);
+        let is_other_part = |other: &PathBuf| {
+            part_of(other).is_some_and(|other| other.0 != part && other.1 == words)
+        };
+        let is_split = folders.len() == 1 || folders.iter().any(is_other_part);
+        require!(
+            !(part.starts_with("train") && is_split && !inner.is_empty()),
+            Data,
             "{} holds the parts of a data set, not its classes; name {} instead, and another part \
              with `--test` or `Retraining::test_folder`",
             folder.display(),
-            training.display()
-        ))),
+            path.display()
+        );
+        for name in inner.iter().filter_map(|inner| inner.file_name()) {
+            let class = folder.join(name);
+            require!(
+                class == *path || !folders.contains(&class),
+                Data,
+                "{} holds the class \"{}\" again, so it is no class itself; move it out, and give \
+                 it with `--test` or `Retraining::test_folder`",
+                path.display(),
+                name.display()
+            );
+        }
+    }
+    Ok(())
+}
+
+/// A link that leads nowhere may stand for a folder on a disk that is not there.
+fn name_if_broken(path: &Path, observer: &mut Observer) {
+    if let Err(error) = fs::metadata(path) {
+        observer.leave_out(path, error.to_string());
     }
 }
 
@@ -178,6 +216,8 @@ fn collect(
                         pending.push(path);
                     } else if is_photo(&path) {
                         photos.push(Photo { path, class });
+                    } else {
+                        name_if_broken(&path, observer);
                     }
                 }
             }

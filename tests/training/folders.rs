@@ -128,15 +128,55 @@ fn the_parts_of_a_data_set_are_not_taken_for_classes() {
         retraining().run(&extractor(), &folder),
         &["parts of a data set", "--test"],
     );
-    write_class(&folder.path().join("bus"), RED, 1);
-    assert_eq!(
-        retraining()
-            .run(&extractor(), &folder)
-            .unwrap()
-            .classes
-            .len(),
-        3
+}
+
+#[test]
+fn parts_are_known_by_longer_names_and_beside_other_folders() {
+    let run = |paths: &[&str]| {
+        let folder = tempfile::tempdir().unwrap();
+        for path in paths {
+            write_class(&folder.path().join(path), RED, 1);
+        }
+        retraining().run(&extractor(), &folder)
+    };
+    for parts in [
+        &["train/cat", "val/cat", "samples"][..],
+        &["Training_set/cat", "test_set/cat"],
+        &[
+            "seg_train/seg_train/cat",
+            "seg_test/seg_test/cat",
+            "seg_pred",
+        ],
+        &["train2017/cat", "val2017"],
+        &["train/cat"],
+    ] {
+        assert_fails(run(parts), &["parts of a data set"]);
+    }
+    assert_fails(
+        run(&["cat", "dog", "test/cat"]),
+        &["test holds the class \"cat\" again", "--test"],
     );
+    for classes in [
+        ["bus/day", "train/day"],
+        ["test tube/day", "train station/day"],
+        ["invalid/day", "valid/day"],
+        ["test", "train"],
+    ] {
+        assert_eq!(run(&classes).unwrap().classes.len(), 2, "{classes:?}");
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn a_link_to_a_folder_that_is_gone_is_named() {
+    let folder = colours(1);
+    let links = ["red/more", "yellow"].map(|name| folder.path().join(name));
+    for link in &links {
+        std::os::unix::fs::symlink("unmounted/photos", link).unwrap();
+    }
+    let retrained = retraining().run(&extractor(), &folder).unwrap();
+    let paths = retrained.left_out.iter().map(|each| each.path.clone());
+    assert_eq!(paths.collect_vec(), links);
 }
 
 #[test]
