@@ -90,6 +90,13 @@ pub fn run(args: Args, common: &Common, out: &mut dyn Write) -> Result<()> {
         _ => bail!(BadUsage("name one MODEL and one FOLDER".into())),
     };
     let method = args.method()?;
+    ensure!(
+        args.reading.labels.is_none() || method == Method::AddClasses,
+        BadUsage(
+            "--labels is for --method add-classes; new classes have the names and the order of their folders"
+                .into()
+        )
+    );
     let builder = common.builder()?;
     let model = builder.resolve_twin(&read_model(model_path)?);
 

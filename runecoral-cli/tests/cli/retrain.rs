@@ -342,6 +342,11 @@ fn mistakes_in_the_arguments_are_bad_usage() {
         &["--layers is for"],
     );
     assert_fails(&rig.retrain(&["--hold-out", "20"]), 2, &["under 1"]);
+    assert_fails(
+        &rig.retrain(&["--labels", "order.txt"]),
+        2,
+        &["--labels is for"],
+    );
 }
 
 fn a_compiled_classifier_says_what_the_result_runs_on() {
