@@ -60,7 +60,7 @@ impl Retraining {
         model.check_given_twin()?;
         let mut backbone = Backbone::whole(model)?;
         let candidates = Preprocessor::candidates(model, &self.settings)?;
-        let (names, kept) = self.kept_classes(model, &backbone)?;
+        let (names, kept) = self.kept_classes(model, &backbone, candidates[0].plan())?;
         let left_out = Vec::new();
         let observer = &mut Observer { progress, left_out };
         let data = self.read(folder, names, observer)?;
@@ -132,6 +132,7 @@ impl Retraining {
         &self,
         model: &Model,
         backbone: &Backbone,
+        plan: &Preprocessing,
     ) -> Result<(Vec<String>, Option<Prototypes>)> {
         if self.method != Method::AddClasses {
             return Ok((Vec::new(), None));
@@ -146,10 +147,21 @@ impl Retraining {
                     .into(),
             ));
         };
+        // Only classes that were learned from photos here have a preprocessing that is certain.
+        if prototypes.is_original.is_empty()
+            && let Some(stated) = Preprocessing::for_model(model)
+        {
+            require!(
+                stated.to_string() == plan.to_string(),
+                Setting,
+                "the model's classes were learned with \"{stated}\", and would be wrong with \"{plan}\""
+            );
+        }
         let labels = match &self.settings.labels {
             Some(given) => given.clone(),
             None => Labels::from_model(model)?.unwrap_or_default(),
         };
+        let labels = labels.for_classifier(prototypes.classes())?;
         let mut names = Vec::new();
         for class in 0..prototypes.classes() {
             let name = labels

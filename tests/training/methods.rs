@@ -3,7 +3,7 @@
 use std::{fs, path::Path};
 
 use runecoral::{
-    tasks::{Labels, Settings, open_photo},
+    tasks::{Fit, Labels, Settings, open_photo},
     training::{Method, Progress},
 };
 use runecoral_testing::learning::*;
@@ -99,6 +99,45 @@ fn only_a_head_of_directions_keeps_its_own_classes() {
         ["b", "class 2"]
     );
     assert_knows_colours(&added.model, "after the old classes");
+}
+
+#[test]
+fn kept_classes_get_the_labels_that_classify_gives_them() {
+    let model = network(Numbers::UInt8, End::Cosines);
+    let labels = Labels::parse("background\na\nb\nc\nd\ne\nf\ng").unwrap();
+    let added = retraining()
+        .method(Method::AddClasses)
+        .settings(Settings::new().labels(labels))
+        .run(&model, colours(1))
+        .unwrap();
+    let names = added.classes.iter().map(|class| &*class.name);
+    assert_eq!(
+        Vec::from_iter(names),
+        ["a", "b", "c", "d", "e", "f", "g", "blue", "green", "red"]
+    );
+}
+
+#[test]
+fn kept_classes_keep_their_preprocessing() {
+    let folder = colours(2);
+    let cropping = Settings::new().fit(Fit::Crop);
+    let first = retraining()
+        .settings(cropping.clone())
+        .run(&extractor(), &folder)
+        .unwrap();
+    let add = |settings| {
+        let adding = retraining().method(Method::AddClasses).settings(settings);
+        adding.run(&first.model, &folder)
+    };
+    for same in [Settings::new(), cropping] {
+        assert_eq!(add(same).unwrap().preprocessing, first.preprocessing);
+    }
+    for other in [
+        Settings::new().fit(Fit::Stretch),
+        Settings::new().mean([0.0; 3]).std([255.0; 3]),
+    ] {
+        assert_fails(add(other), &["were learned with", "crop to 16×16"]);
+    }
 }
 
 /// Faint stripes in two directions, on grounds of any colour, which random features hardly show.

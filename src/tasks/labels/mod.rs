@@ -232,6 +232,13 @@ impl Labels {
         }
     }
 
+    /// As a classifier with so many `classes` reads them.
+    pub(crate) fn for_classifier(self, classes: usize) -> Result<Labels, TaskError> {
+        let labels = self.fitted(Some(classes), FirstClass::Either)?.0;
+        labels.warn_unless_they_cover(classes);
+        Ok(labels)
+    }
+
     fn shifted(self, classes: Option<usize>, first: FirstClass) -> (Labels, &'static str) {
         let count = self.len();
         if self.is_empty() || classes == Some(count) {
