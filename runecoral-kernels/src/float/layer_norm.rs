@@ -1,12 +1,12 @@
 //! Layer normalisation, and its form by the root mean square.
 
 use crate::isa::Cpu;
-use crate::simd::dispatch::vectorize;
+use crate::simd::dispatch::dispatch;
+use crate::simd::float::{FloatSimd, FloatVector};
+use crate::simd::proof::Simd;
 
 /// Rows that go through each pass together, so that one's sum does not hold up the next.
 const BLOCK_ROWS: usize = 8;
-/// Running totals of a row.
-const LANES: usize = 16;
 
 /// `(x - mean) / sqrt(variance + epsilon) * gain + bias`, along each row.
 #[derive(Debug)]
@@ -26,27 +26,25 @@ impl LayerNorm {
     pub fn run(&self, cpu: Cpu, input: &[f32], output: &mut [f32]) {
         let block_len = self.gain.len().saturating_mul(BLOCK_ROWS);
         for (values, results) in input.chunks(block_len).zip(output.chunks_mut(block_len)) {
-            vectorize(
-                cpu,
+            dispatch!(cpu, |simd| simd.vectorize(
                 #[inline(always)]
-                move || self.block(values, results),
-            );
+                move || self.block(simd, values, results)
+            ));
         }
     }
 
     #[inline(always)]
-    fn block(&self, values: &[f32], results: &mut [f32]) {
+    fn block<S: FloatSimd>(&self, simd: S, values: &[f32], results: &mut [f32]) {
         let len = self.gain.len();
         let mut means = [0.0; BLOCK_ROWS];
         if self.centres {
             for (mean, row) in means.iter_mut().zip(values.chunks_exact(len)) {
-                *mean = sum(row, |x| x) / len as f32;
+                *mean = sum::<S, false>(simd, row, 0.0) / len as f32;
             }
         }
         let mut squares = [0.0; BLOCK_ROWS];
         for (at, row) in values.chunks_exact(len).enumerate() {
-            let mean = means[at];
-            squares[at] = sum(row, |x| (x - mean) * (x - mean));
+            squares[at] = sum::<S, true>(simd, row, means[at]);
         }
         let mut inverses = [0.0; BLOCK_ROWS];
         for at in 0..BLOCK_ROWS {
@@ -65,21 +63,25 @@ impl LayerNorm {
     }
 }
 
+/// The sum of a row, or that of the `SQUARES` of its distances from `mean`.
 #[inline(always)]
-fn sum(row: &[f32], term: impl Fn(f32) -> f32) -> f32 {
-    let (groups, rest) = row.as_chunks::<LANES>();
-    let mut totals = [0.0; LANES];
-    for group in groups {
-        for lane in 0..LANES {
-            totals[lane] += term(group[lane]);
+fn sum<S: FloatSimd, const SQUARES: bool>(simd: S, row: &[f32], mean: f32) -> f32 {
+    let pairs = row.chunks_exact(2 * S::LANES);
+    let term = |x: f32| if SQUARES { (x - mean) * (x - mean) } else { x };
+    let rest: f32 = pairs.remainder().iter().map(|&x| term(x)).sum();
+    let mut totals = [simd.splat(0.0); 2];
+    for pair in pairs {
+        for half in 0..2 {
+            let x = simd.load(&pair[half * S::LANES..]);
+            let distance = x - simd.splat(mean);
+            totals[half] = if SQUARES {
+                distance.mul_add(distance, totals[half])
+            } else {
+                x + totals[half]
+            };
         }
     }
-    for half in [8, 4, 2, 1] {
-        for lane in 0..half {
-            totals[lane] += totals[lane + half];
-        }
-    }
-    rest.iter().fold(totals[0], |total, &x| total + term(x))
+    (totals[0] + totals[1]).sum() + rest
 }
 
 /// The arguments of a function are known not to overlap, which spares each row a check.

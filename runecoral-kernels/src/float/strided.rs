@@ -31,10 +31,17 @@ pub fn copy_matrix([rows, columns]: [usize; 2], from: Strided, to: StridedMut) {
     }
     let has_runs = from_column == 1 && to_column == 1;
     let grouped = if has_runs { columns / GROUP * GROUP } else { 0 };
-    for first in (0..grouped).step_by(GROUP) {
-        for row in 0..rows {
-            let group = &from[row * from_row + first..][..GROUP];
-            to[row * to_row + first..][..GROUP].copy_from_slice(group);
+    if rows > 0 && grouped > 0 {
+        let end = |pitch: usize| (rows - 1).saturating_mul(pitch).saturating_add(grouped);
+        assert!(end(from_row) <= from.len() && end(to_row) <= to.len());
+        for first in (0..grouped).step_by(GROUP) {
+            for row in 0..rows {
+                // SAFETY: the last group of the last row was just checked to lie in both slices.
+                unsafe {
+                    let group = from.as_ptr().add(row * from_row + first);
+                    group.copy_to_nonoverlapping(to.as_mut_ptr().add(row * to_row + first), GROUP);
+                }
+            }
         }
     }
     for column in grouped..columns {

@@ -38,17 +38,49 @@ pub unsafe fn tile<S: FloatSimd, const HEIGHT: usize, const VECTORS: usize>(
                     at += 4;
                 }
             }
-            for at in at..end {
-                let line = next_line::<S, VECTORS>(simd, &mut weights);
-                unroll!(HEIGHT, |row| {
-                    let value = simd.splat(*starts[row].add(at));
-                    unroll!(VECTORS, |v| {
-                        sums[row][v] = line[v].mul_add(value, sums[row][v]);
+            // With fewer rounds, the end of the loop is predicted.
+            if const { S::LANES == 8 && HEIGHT == 6 } {
+                while at + 4 <= end {
+                    unroll!(4, |step| {
+                        add_line::<S, HEIGHT, VECTORS>(
+                            simd,
+                            &mut sums,
+                            starts,
+                            at + step,
+                            &mut weights,
+                        );
                     });
-                });
+                    at += 4;
+                }
+            }
+            for at in at..end {
+                add_line::<S, HEIGHT, VECTORS>(simd, &mut sums, starts, at, &mut weights);
             }
         }
         sums
+    }
+}
+
+/// Adds the products of the next line of a panel with the float `at` of each row.
+///
+/// # Safety
+/// Each of `starts` must be readable at `at`, and `weights` for `VECTORS` vectors.
+#[inline(always)]
+unsafe fn add_line<S: FloatSimd, const HEIGHT: usize, const VECTORS: usize>(
+    simd: S,
+    sums: &mut [[S::Vector; VECTORS]; HEIGHT],
+    starts: [*const f32; HEIGHT],
+    at: usize,
+    weights: &mut *const f32,
+) {
+    // SAFETY: this reads that line and those floats.
+    unsafe {
+        let line = next_line::<S, VECTORS>(simd, weights);
+        unroll!(HEIGHT, |row| {
+            let value = simd.splat(*starts[row].add(at));
+            unroll!(VECTORS, |v| sums[row][v] =
+                line[v].mul_add(value, sums[row][v]));
+        });
     }
 }
 
